@@ -67,9 +67,10 @@ async fn a_bad_value_stops_start_up_and_is_named() {
         ("RUST_LOG", "demo=loud"),
     ] {
         let mut command = Process::command(DEMO);
-        match name.starts_with("--") {
-            true => command.env("PORT", "0").args([name, value]),
-            false => command.env("PORT", "0").env(name, value),
+        if name.starts_with("--") {
+            command.env("PORT", "0").args([name, value])
+        } else {
+            command.env("PORT", "0").env(name, value)
         };
         let (status, log) = Process::spawn(&mut command).exit().await;
         assert!(!status.success() && log.contains(name) && log.contains(value), "{name}: {log}");

@@ -119,9 +119,10 @@ async fn read_only_removes_the_tool_that_writes_and_shows_in_health() {
             .with("x-api-key", "k")
             .call(modern(call(1, "create_note", json!({"text": "a"}))))
             .await;
-        match read_only {
-            true => assert_error(&response, -32602, "Unknown tool"),
-            false => assert_eq!(text(&response), r#"Bearer k{"text":"a"}"#),
+        if read_only {
+            assert_error(&response, -32602, "Unknown tool")
+        } else {
+            assert_eq!(text(&response), r#"Bearer k{"text":"a"}"#)
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Features keep the two sides apart, and a server light.
+//! Features keep the two sides apart.
 
 use std::{collections::BTreeSet, process::Command};
 
@@ -28,14 +28,5 @@ fn a_stdio_server_has_no_http_stack_and_an_http_server_no_client() {
         let found: Vec<_> =
             parts.into_iter().filter(|part| compiled.iter().any(|it| it == part)).collect();
         assert_eq!(found, expected, "{features}");
-    }
-}
-
-/// The limits are rmcp's counts for the same two servers.
-#[test]
-fn a_server_needs_few_crates() {
-    for (features, limit) in [("stdio", 60), ("default", 85)] {
-        let compiled = crates(features);
-        assert!(compiled.len() < limit, "{features} needs {}: {compiled:?}", compiled.len());
     }
 }

@@ -41,12 +41,13 @@ pub struct Serve {
     /// Require this bearer token. Repeat it for callers that must not share a child (env: MCP_BRIDGE_TOKEN)
     #[arg(long)]
     pub token: Vec<String>,
-    /// How many children run at once; the one that has been idle longest makes room
+    /// How many children run at once; an idle one makes room for another
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_children: u16,
-    /// Stop a child that has had no call for this long; 0 for never
-    #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = seconds)]
-    pub idle_timeout: Duration,
+    /// Stop a child that has had no call for this long, and end its session; 0 for never. By default a
+    /// session keeps its child, and any other stops after 600 seconds
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub idle_timeout: Option<Duration>,
     /// The server's program and arguments
     #[arg(last = true, required = true)]
     pub command: Vec<OsString>,

@@ -1,5 +1,6 @@
 //! Connects any MCP host to any MCP server. `mcp-bridge --help` tells how.
 
+mod child;
 mod flags;
 mod headers;
 mod ignore;

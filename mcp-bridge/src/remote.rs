@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use mcp_transports::{
     BoxError, Client, ClientConfig, Connect, Endpoint, EndpointConfig, Error, ErrorKind, Handler,
-    Method, ProtocolVersion, RawJson, Relay, Transport,
+    Method, ProtocolVersion, RawJson, Relay, Strategy, Transport,
     http::client::{HttpClientConfig, Remote},
     oauth::OAuth,
     stdio::Stdio,
@@ -14,18 +14,6 @@ use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::Subscriber
 use url::Url;
 
 use crate::{flags, headers, ignore::Ignored, login, spawn::Spawner};
-
-/// What the library's messages call a setting, and what we do.
-const NAMES: [(&str, &str); 8] = [
-    ("the strategy ", "--transport "),
-    ("unpin the protocol", "use --protocol auto"),
-    ("header or tokens, or log in with oauth", "--header"),
-    ("to root_certificates", "to the file in NODE_EXTRA_CA_CERTS"),
-    ("headers_timeout", "--headers-timeout"),
-    ("body_timeout", "--body-timeout"),
-    ("login_timeout", "--auth-timeout"),
-    ("give its id", "give it in --static-oauth-client-info"),
-];
 
 pub fn parse(url: &str) -> Result<Url, BoxError> {
     let parsed =
@@ -78,12 +66,15 @@ pub async fn run(flags: flags::Remote) -> Result<(), BoxError> {
             Ok(client)
         }
     });
-    let relay = relay.idle_timeout(Duration::MAX);
-    let ignored = Arc::new(Ignored(flags.ignore_tool));
-    let handler = relay.clone().around(move |request, cx, next| {
-        let ignored = ignored.clone();
-        async move { ignored.call(request, cx, &next).await.map_err(explain) }
-    });
+    let relay = relay.local().idle_timeout(Duration::MAX);
+    let (ignored, strategy) = (Arc::new(Ignored(flags.ignore_tool)), flags.transport);
+    let handler =
+        relay.clone().around(move |request, cx, next| {
+            let ignored = ignored.clone();
+            async move {
+                ignored.call(request, cx, &next).await.map_err(|error| explain(error, strategy))
+            }
+        });
     // A host that has closed our input is about to kill us, and a login could wait for minutes.
     let endpoint = Endpoint::with_config(
         handler,
@@ -151,16 +142,27 @@ async fn keep_alive(client: Client, interval: Duration) {
     }
 }
 
-/// Puts a failure of the connection in our terms, and on stderr too. The server's own errors pass.
-fn explain(error: Error) -> Error {
-    let message = error.to_string();
-    let is_ours =
-        !matches!(error.kind(), ErrorKind::Peer | ErrorKind::Protocol | ErrorKind::InputRequired);
-    if !is_ours && !message.starts_with("Could not connect") {
+/// Adds our flag to a failure of the connection, and puts it on stderr too. The server's own errors pass.
+fn explain(error: Error, strategy: Strategy) -> Error {
+    if matches!(error.kind(), ErrorKind::Peer | ErrorKind::Protocol | ErrorKind::InputRequired) {
         return error;
     }
-    let message =
-        NAMES.iter().fold(message, |message, (theirs, ours)| message.replace(theirs, ours));
+    let cure = match error.setting() {
+        Some("strategy") if strategy == Strategy::HttpOnly => Some("try --transport sse-only"),
+        Some("strategy") => Some("try --transport http-only"),
+        Some("protocol") => Some("use --protocol auto"),
+        Some("root_certificates") => Some("add the issuer to the file in NODE_EXTRA_CA_CERTS"),
+        Some("headers_timeout") => Some("raise --headers-timeout"),
+        Some("body_timeout") => Some("raise --body-timeout"),
+        Some("login_timeout") => Some("raise --auth-timeout"),
+        Some("client") => Some("give the client in --static-oauth-client-info"),
+        Some("header") => Some("check the key in --header"),
+        _ => None,
+    };
+    let message = match cure {
+        Some(cure) => format!("{error}\nWith mcp-bridge, {cure}."),
+        None => error.to_string(),
+    };
     tracing::error!("{}", message.replace(char::is_control, " "));
     Error::other(message)
 }

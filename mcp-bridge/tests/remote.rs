@@ -65,7 +65,7 @@ async fn headers_are_expanded_tools_are_ignored_and_no_secret_is_logged() {
     assert_error(&wire.call(echo(1, "a")).await, -32602, "--ignore-tool");
     assert!(wire.finish().await.is_empty());
     let (status, log) = bridge.exit().await;
-    assert!(status.success() && log.contains(MODERN) && !log.contains("s3cret"), "{log}");
+    assert!(status.success() && log.contains(LEGACY) && !log.contains("s3cret"), "{log}");
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! The Model Context Protocol without sockets, HTTP or processes. Most programs use it through the
 //! `mcp-transports` crate; depend on it directly to write a transport.
 //!
-//! - A [`Handler`] answers requests, in the terms of the newest revision only. [`Server`] is the
+//! - A [`Handler`] answers requests, in the newest revision only. [`Server`] is the
 //!   handler that routes to typed tools, prompts and resources, any of which can [`ask`] the client.
 //! - An [`Endpoint`] puts a handler in front of callers of every revision.
 //! - A [`Transport`] connects an endpoint to a peer, which gives a [`Session`].
@@ -22,48 +22,39 @@
 //! # }
 //! ```
 
-pub mod ask;
-mod backoff;
-mod caller;
-mod client;
-mod context;
-pub mod duplex;
-mod endpoint;
-mod error;
-pub mod exchange;
-mod handler;
-mod json;
+// The layers, from the lowest. Each imports only from those before it, and the last three use only
+// the public parts of `call`, `endpoint` and `session`. `tests/layers` holds both rules.
 mod lock;
-pub mod memory;
-mod message;
-mod middleware;
-mod observer;
-mod outbox;
-mod patience;
-pub mod protocol;
+
+mod wire;
+
 mod schema;
+
+mod call;
+
+mod endpoint;
+
+mod session;
+
+mod client;
+mod relay;
 mod server;
-pub mod store;
+
 #[cfg(feature = "testing")]
 pub mod testing;
-mod transport;
-mod version;
 
 pub use async_trait::async_trait;
 
 pub use self::{
-    backoff::Backoff,
-    caller::Caller,
-    client::{Call, Client, ClientConfig, Relay, ServerInfo},
-    context::Context,
-    endpoint::{Endpoint, EndpointConfig},
-    error::{BoxError, Error, ErrorCode, ErrorKind},
-    handler::Handler,
-    json::RawJson,
-    message::{Id, Method, Notification, Reply, Request},
-    middleware::Around,
-    observer::Observer,
-    server::{Change, Json, PromptOutput, ResourceOutput, Server, ToolOutput},
-    transport::{CallOptions, Session, SessionInfo, Transport},
-    version::ProtocolVersion,
+    call::{Around, CallOptions, Caller, Context, Handler, Session, SessionInfo, ask},
+    client::{Call, Client, ClientConfig, ServerInfo},
+    endpoint::{Endpoint, EndpointConfig, Observer, exchange, store},
+    relay::Relay,
+    schema::protocol,
+    server::{Json, PromptOutput, ResourceOutput, Server, ToolOutput},
+    session::{Backoff, Transport, duplex, memory},
+    wire::{
+        BoxError, Change, Error, ErrorCode, ErrorKind, Id, Method, Notification, ProtocolVersion,
+        RawJson, Reply, Request,
+    },
 };

@@ -26,9 +26,10 @@ pub(crate) fn mirror(
     let encode = |text: &str| {
         let is_plain =
             text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
-        match is_plain && !(text.starts_with("=?base64?") && text.ends_with("?=")) {
-            true => text.parse(),
-            false => format!("=?base64?{}?=", BASE64_STANDARD.encode(text)).parse(),
+        if is_plain && !(text.starts_with("=?base64?") && text.ends_with("?=")) {
+            text.parse()
+        } else {
+            format!("=?base64?{}?=", BASE64_STANDARD.encode(text)).parse()
         }
         .map_err(Error::other)
     };

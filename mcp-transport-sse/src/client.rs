@@ -52,17 +52,17 @@ impl LegacySseClient {
 #[async_trait]
 impl Transport for LegacySseClient {
     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
-        let patience = self.0.connect_timeout();
+        let time_limit = self.0.connect_timeout();
         let silent = || {
             Error::new(
                 ErrorKind::Timeout,
                 format!(
-                    "No endpoint event came in {patience:?}; a proxy may be buffering the stream"
+                    "No endpoint event came in {time_limit:?}; a proxy may be buffering the stream"
                 ),
             )
         };
         let (events, inbox) =
-            patiently(patience, || self.last_pause(), self.open()).await.ok_or_else(silent)??;
+            patiently(time_limit, || self.last_pause(), self.open()).await.ok_or_else(silent)??;
 
         let streamed = stream::try_unfold(events, |mut events| async move {
             loop {

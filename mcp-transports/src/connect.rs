@@ -132,7 +132,7 @@ impl Connect {
         Client::connect_with(transports, self.client).await.map_err(|error| match (other, error.status()) {
             (Some(other), Some(400 | 404 | 405 | 406)) => {
                 let message = format!("{error}\nThe server may speak the other transport: try the strategy {other}.");
-                error.reworded(message)
+                error.reworded(message).with_setting("strategy")
             }
             _ => error,
         })

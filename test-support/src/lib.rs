@@ -2,6 +2,7 @@
 //! they test: they send what they are given and show what comes back.
 #![allow(missing_docs, missing_debug_implementations)]
 
+mod connect;
 mod exercise;
 mod http;
 mod issuer;
@@ -16,6 +17,7 @@ use std::time::Duration;
 pub use serde_json::{Value, json};
 
 pub use self::{
+    connect::{Via, WAYS, client_of, http_transport, serve_http},
     exercise::{confirming, exercise},
     http::{Answer, Event, Http, Outbound},
     issuer::{Issuer, browse, now},

@@ -52,9 +52,10 @@ fn login(context: &Context) -> OAuthConfig {
     if let Some(id) = &context.client_id {
         config = config.client(id, context.client_secret.as_deref());
     }
-    match context.name.as_ref().is_some_and(|name| name.contains("client-credentials")) {
-        true => config.grant(Grant::ClientCredentials),
-        false => config,
+    if context.name.as_ref().is_some_and(|name| name.contains("client-credentials")) {
+        config.grant(Grant::ClientCredentials)
+    } else {
+        config
     }
 }
 

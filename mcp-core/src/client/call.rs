@@ -8,14 +8,14 @@ use tokio::time::Instant;
 
 use super::{
     Client, Shared,
-    inbox::{OnProgress, Watch},
-    link::{Link, stamp, unlimited},
+    connection::{Connection, unlimited, with_meta},
+    inbox::{InProgress, OnProgress},
 };
 use crate::{
-    Backoff, Error, ErrorCode, ErrorKind, Id, Method, Reply, Request,
-    error::Quoted,
-    patience::patiently,
+    Backoff, CallOptions, Error, ErrorCode, ErrorKind, Id, Method, Reply, Request,
+    exchange::{Quoted, patiently},
     protocol::{InputRequiredResult, Progress},
+    schema::retry,
 };
 
 /// How often a request that the server certainly did not take is sent again.
@@ -34,8 +34,8 @@ pub struct Call<T> {
 pub(super) struct Settings {
     pub(super) timeout: Option<Duration>,
     pub(super) on_progress: Option<OnProgress>,
-    /// Whether any result is returned as it is, and its questions are left to someone else.
-    pub(super) is_relayed: bool,
+    /// Set if any result is returned as it is, and its questions and progress are left to someone else.
+    pub(super) as_is: Option<CallOptions>,
 }
 
 impl Client {
@@ -112,7 +112,7 @@ impl Shared {
         settings: &Settings,
     ) -> Result<Reply, Error> {
         let mut reply = self.deliver(request, settings).await?;
-        if settings.is_relayed {
+        if settings.as_is.is_some() {
             return Ok(reply);
         }
         for round in 0.. {
@@ -134,14 +134,14 @@ impl Shared {
             let asked: InputRequiredResult = reply.parse()?;
             let mut answers = BTreeMap::new();
             for (key, question) in asked.input_requests.into_iter().flatten() {
-                let question = Request::from_raw(question.method, question.params)?;
+                let question = Request::new(question.method, &question.params)?;
                 answers.insert(key, self.inbox.answer(&question).await?.json().clone());
             }
             if answers.is_empty() {
-                tokio::time::sleep(crate::ask::PAUSE).await;
+                tokio::time::sleep(retry::PAUSE).await;
             }
-            reply =
-                self.deliver(&request.answered(&answers, asked.request_state)?, settings).await?;
+            let again = retry::answered(request, &answers, asked.request_state.as_deref())?;
+            reply = self.deliver(&again, settings).await?;
         }
         Err(self.inbox.too_many_rounds())
     }
@@ -149,10 +149,10 @@ impl Shared {
     async fn deliver(&self, request: &Request, settings: &Settings) -> Result<Reply, Error> {
         let mut backoff = Backoff::default();
         loop {
-            let error = match self.link().await {
-                Ok(link) => match self.send(&link, request, settings).await {
+            let error = match self.connection().await {
+                Ok(connection) => match self.send(&connection, request, settings).await {
                     Err(error) if error.kind() == ErrorKind::Unsent => {
-                        link.retired.cancel();
+                        connection.retired.cancel();
                         error
                     }
                     Err(error) if matches!(error.kind(), ErrorKind::Closed | ErrorKind::Io) => {
@@ -162,10 +162,13 @@ impl Shared {
                         );
                         return Err(error.reworded(message));
                     }
-                    Err(error) if link.may_be_outdated_by(&error) => {
-                        link.retired.cancel();
-                        let now = self.link().await.map(|link| link.server.protocol_version);
-                        if !now.is_ok_and(|version| version != link.server.protocol_version) {
+                    Err(error) if connection.may_be_outdated_by(&error) => {
+                        connection.retired.cancel();
+                        let now = self
+                            .connection()
+                            .await
+                            .map(|connection| connection.server.protocol_version);
+                        if !now.is_ok_and(|version| version != connection.server.protocol_version) {
                             return Err(error);
                         }
                         error
@@ -175,7 +178,7 @@ impl Shared {
                 Err(error) if matches!(error.kind(), ErrorKind::Unsent | ErrorKind::Io) => error,
                 Err(error) => return Err(error),
             };
-            if backoff.failures() == RESENDS {
+            if backoff.failures() == RESENDS || !self.inbox.config.reconnects {
                 return Err(error);
             }
             backoff.wait(Duration::ZERO).await;
@@ -184,50 +187,59 @@ impl Shared {
 
     async fn send(
         &self,
-        link: &Link,
+        connection: &Connection,
         request: &Request,
         settings: &Settings,
     ) -> Result<Reply, Error> {
-        let (config, started) = (&self.inbox.config, Instant::now());
+        let (config, version) = (&self.inbox.config, connection.server.protocol_version);
+        let mut options = settings.as_is.clone().unwrap_or_else(unlimited);
+        if let Some(tool) = request.name().filter(|_| *request.method() == Method::TOOLS_CALL)
+            && let Some(mirrors) = self.mirrors.lock().get(&*tool)
+        {
+            options = options.with_mirrored(mirrors.values(request.arguments()?)?);
+        }
+        if settings.as_is.is_some() {
+            return connection
+                .session
+                .request(with_meta(request, config, version, None)?, options)
+                .await;
+        }
+
+        let started = Instant::now();
         let token = {
             let mut calls = self.inbox.calls.lock();
             calls.last_token += 1;
             let id = Id::from(calls.last_token);
-            let watch = Watch {
+            let call = InProgress {
                 on_progress: settings.on_progress.clone(),
                 last_sign_of_life: started,
                 questions: 0,
             };
-            calls.by_token.insert(id.clone(), watch);
+            calls.by_token.insert(id.clone(), call);
             Token(self, id)
         };
-        let mut options = unlimited();
-        if let Some(tool) = request.name().filter(|_| *request.method() == Method::TOOLS_CALL)
-            && let Some(mirrors) = self.mirrors.lock().get(&*tool)
-        {
-            options.mirrored = mirrors.values(request.arguments()?)?;
-        }
-        // Progress extends a timeout, so it is asked for unless there is none and nobody wants it.
-        let progress = (!settings.is_relayed || settings.on_progress.is_some()).then_some(&token.1);
-        let stamped = stamp(request, config, link.server.protocol_version, progress)?;
-        let response = link.session.request(stamped, options);
+        // Progress extends the timeout, so it is always asked for.
+        let response = connection
+            .session
+            .request(with_meta(request, config, version, Some(&token.1))?, options);
 
-        let patience = settings.timeout.unwrap_or(config.timeout);
-        let limit = config.max_timeout.max(patience);
+        let timeout = settings.timeout.unwrap_or(config.timeout);
+        let limit = config.max_timeout.max(timeout);
         // Progress counts only until it would extend the call beyond its limit.
-        let began = || self.links.last_pause().map_or(started, |it| started.max(it.into()));
+        let began = || self.connections.last_pause().map_or(started, |it| started.max(it.into()));
         let last_sign_of_life = || {
             let calls = self.inbox.calls.lock();
-            let heard = calls.by_token.get(&token.1).map(|watch| watch.last_sign_of_life);
+            let heard = calls.by_token.get(&token.1).map(|call| call.last_sign_of_life);
             let (heard, began) = (heard.max((calls.answering > 0).then(Instant::now))?, began());
-            Some((began + heard.duration_since(began).min(limit - patience)).into())
+            Some((began + heard.duration_since(began).min(limit - timeout)).into())
         };
-        if let Some(outcome) = patiently(patience, last_sign_of_life, response).await {
+        if let Some(outcome) = patiently(timeout, last_sign_of_life, response).await {
             return outcome;
         }
-        let (time, setting) = match limit > patience && began().elapsed() >= limit {
-            true => (limit, "max_timeout"),
-            false => (patience, "timeout"),
+        let (time, setting) = if limit > timeout && began().elapsed() >= limit {
+            (limit, "max_timeout")
+        } else {
+            (timeout, "timeout")
         };
         let method = request.method();
         let message =

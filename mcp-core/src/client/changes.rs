@@ -7,12 +7,12 @@ use tokio::{sync::broadcast::error::RecvError, task::JoinSet, time::Instant};
 
 use super::{
     Client, Shared,
+    connection::{Connection, unlimited, with_meta},
     inbox::Inbox,
-    link::{Link, stamp, unlimited},
 };
 use crate::{
     Backoff, Change, Error, ErrorKind, Method, Request,
-    patience::patiently,
+    exchange::patiently,
     protocol::{ListCapability, ListenParams, ResourceParams, SubscriptionFilter},
 };
 
@@ -85,9 +85,9 @@ impl Client {
     }
 
     async fn follow(&self, legacy_step: Option<(Method, &str)>) -> Result<(), Error> {
-        let link = self.shared.link().await?;
+        let connection = self.shared.connection().await?;
         match legacy_step {
-            _ if link.is_modern() => self.shared.listen(&link).await?,
+            _ if connection.is_modern() => self.shared.listen(&connection).await?,
             Some((method, uri)) => {
                 drop(self.request::<crate::RawJson>(method, ResourceParams::new(uri)).await?)
             }
@@ -95,31 +95,36 @@ impl Client {
         }
         if !std::mem::replace(&mut self.shared.inbox.wanted.lock().supervised, true) {
             let shared = self.shared.clone();
-            tokio::spawn(shared.stopped.clone().run_until_cancelled_owned(supervise(shared, link)));
+            tokio::spawn(
+                shared.stopped.clone().run_until_cancelled_owned(supervise(shared, connection)),
+            );
         }
         Ok(())
     }
 }
 
 /// Restores the subscriptions each time that they are lost.
-async fn supervise(shared: Arc<Shared>, mut link: Arc<Link>) {
+async fn supervise(shared: Arc<Shared>, mut connection: Arc<Connection>) {
     let mut backoff = Backoff::default();
     loop {
         let since = Instant::now();
         tokio::select! {
-            _ = link.session.closed() => {}
-            () = link.retired.cancelled() => {}
-            () = link.listener_ended.notified() => {}
+            _ = connection.session.closed() => {}
+            () = connection.retired.cancelled() => {}
+            () = connection.listener_ended.notified() => {}
         }
-        drop(link);
+        if !shared.inbox.config.reconnects && !connection.is_alive() {
+            return;
+        }
+        drop(connection);
         if since.elapsed() >= STABLE {
             backoff = Backoff::default();
         }
         let mut pause = Duration::ZERO;
-        link = loop {
+        connection = loop {
             backoff.wait(pause).await;
             match shared.restore().await {
-                Ok(link) => break link,
+                Ok(connection) => break connection,
                 Err(error) => {
                     tracing::warn!("subscriptions are not restored yet: {error}");
                     pause =
@@ -136,23 +141,25 @@ async fn supervise(shared: Arc<Shared>, mut link: Arc<Link>) {
 }
 
 impl Shared {
-    async fn restore(&self) -> Result<Arc<Link>, Error> {
-        let link = self.link().await?;
-        if link.is_modern() {
+    async fn restore(&self) -> Result<Arc<Connection>, Error> {
+        let connection = self.connection().await?;
+        if connection.is_modern() {
             // A server that no longer takes this may have been replaced by an older one.
-            let is_other_server =
-                |error: &Error| error.kind() == ErrorKind::Unsent || link.may_be_outdated_by(error);
-            self.listen(&link)
-                .await
-                .inspect_err(|error| _ = is_other_server(error).then(|| link.retired.cancel()))?;
-            return Ok(link);
+            let is_other_server = |error: &Error| {
+                error.kind() == ErrorKind::Unsent || connection.may_be_outdated_by(error)
+            };
+            self.listen(&connection).await.inspect_err(|error| {
+                _ = is_other_server(error).then(|| connection.retired.cancel())
+            })?;
+            return Ok(connection);
         }
         let uris = self.inbox.wanted.lock().uris.clone();
         for uri in uris {
             let request = Request::new(Method::RESOURCES_SUBSCRIBE, &ResourceParams::new(uri))?;
-            let asking = link.session.request(request, unlimited());
+            let asking = connection.session.request(request, unlimited());
             let outcome =
-                patiently(self.inbox.config.timeout, || self.links.last_pause(), asking).await;
+                patiently(self.inbox.config.timeout, || self.connections.last_pause(), asking)
+                    .await;
             match outcome.ok_or_else(|| {
                 Error::new(ErrorKind::Timeout, "resources/subscribe was not answered")
             })? {
@@ -163,13 +170,13 @@ impl Shared {
                 outcome => drop(outcome?),
             }
         }
-        Ok(link)
+        Ok(connection)
     }
 
-    /// Replaces a modern link's listener. The old one goes only when the new one is acknowledged.
-    async fn listen(&self, link: &Link) -> Result<(), Error> {
-        let mut current = link.listener.lock().await;
-        let (has, config) = (&link.server.capabilities, &self.inbox.config);
+    /// Replaces a modern connection's listener. The old one goes only when the new one is acknowledged.
+    async fn listen(&self, connection: &Connection) -> Result<(), Error> {
+        let mut current = connection.listener.lock().await;
+        let (has, config) = (&connection.server.capabilities, &self.inbox.config);
         let tells =
             |list: &Option<ListCapability>| list.as_ref()?.list_changed.filter(|tells| *tells);
         let mut filter = SubscriptionFilter::new();
@@ -181,16 +188,16 @@ impl Shared {
                 .filter(|uris| !uris.is_empty());
         let mut next = JoinSet::new();
         if filter != SubscriptionFilter::new() {
-            let request = stamp(
+            let request = with_meta(
                 &Request::new(Method::LISTEN, &ListenParams::new(filter))?,
                 config,
-                link.server.protocol_version,
+                connection.server.protocol_version,
                 None,
             )?;
-            let (session, ended) = (link.session.clone(), link.listener_ended.clone());
+            let (session, ended) = (connection.session.clone(), connection.listener_ended.clone());
             let acknowledged = patiently(
                 config.timeout,
-                || self.links.last_pause(),
+                || self.connections.last_pause(),
                 self.inbox.acknowledged.notified(),
             );
             next.spawn(async move {
@@ -207,7 +214,7 @@ impl Shared {
             };
             // The end of a listener that never began is no loss to recover from.
             if outcome.is_err() && current.try_join_next().is_none() {
-                futures::FutureExt::now_or_never(link.listener_ended.notified());
+                futures::FutureExt::now_or_never(connection.listener_ended.notified());
             }
             outcome?;
         }

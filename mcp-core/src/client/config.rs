@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 
 use crate::{
-    BoxError, ProtocolVersion,
+    BoxError, Handler, ProtocolVersion,
     protocol::{
         ClientCapabilities, CreateMessageParams, CreateMessageResult, ElicitAction, ElicitParams,
         ElicitResult, Implementation, LogLevel, LogMessage, Root,
@@ -36,8 +36,9 @@ pub struct ClientConfig {
     pub(super) log: Option<(LogLevel, Logger)>,
     pub(super) prepare: Callback<(), ()>,
     pub(super) skips_probe: bool,
-    /// A relay's, which takes the server's requests and other notifications in place of callbacks.
-    pub(super) relay: Option<Arc<dyn crate::Handler>>,
+    pub(super) preferred: Option<ProtocolVersion>,
+    pub(super) reconnects: bool,
+    pub(super) handler: Option<Arc<dyn Handler>>,
 }
 
 fn boxed<P, R, Fut>(callback: impl Fn(P) -> Fut + Send + Sync + 'static) -> Callback<P, R>
@@ -66,7 +67,9 @@ impl ClientConfig {
             log: None,
             prepare: None,
             skips_probe: false,
-            relay: None,
+            preferred: None,
+            reconnects: true,
+            handler: None,
         }
     }
 
@@ -85,6 +88,27 @@ impl ClientConfig {
     /// Sends no probe, and speaks whichever legacy revision the server offers.
     pub fn legacy(mut self) -> Self {
         self.skips_probe = true;
+        self
+    }
+
+    /// Offers this revision first, and otherwise speaks whichever the server has. A pinned
+    /// [`protocol`](ClientConfig::protocol) comes before it.
+    pub fn prefer(mut self, version: ProtocolVersion) -> Self {
+        self.preferred = Some(version);
+        self
+    }
+
+    /// Whether a connection that has ended is replaced, as it is by default. Turn it off if the server
+    /// keeps state that a new connection would lack, and watch [`Client::disconnected`](crate::Client::disconnected).
+    pub fn reconnect(mut self, reconnects: bool) -> Self {
+        self.reconnects = reconnects;
+        self
+    }
+
+    /// Gives `handler` the server's requests and notifications as they are, in place of the callbacks for
+    /// questions. [`Client::changes`](crate::Client::changes) then reports only what may have been missed.
+    pub fn handler(mut self, handler: impl Handler) -> Self {
+        self.handler = Some(Arc::new(handler));
         self
     }
 

@@ -3,41 +3,40 @@
 use std::{pin::pin, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
 
 use super::{
     ClientConfig, ServerInfo,
+    connection::{Connection, unlimited, with_meta},
     inbox::Inbox,
-    link::{Link, stamp, unlimited},
 };
 use crate::{
     Endpoint, Error, ErrorCode, ErrorKind, Method, Notification, ProtocolVersion as Version,
     Request, Session, Transport,
-    error::Quoted,
-    patience::patiently,
-    protocol::{ClientCapabilities, DiscoverResult, Implementation, ServerCapabilities, key},
+    exchange::{Quoted, patiently},
+    protocol::{ClientCapabilities, DiscoverResult, Implementation, ServerCapabilities},
+    wire::key,
 };
 
 pub(super) async fn connect(
     transports: &[Box<dyn Transport>],
     inbox: &Arc<Inbox>,
-) -> Result<Link, Error> {
+) -> Result<Connection, Error> {
     if let Some(prepare) = &inbox.config.prepare {
         prepare(()).await.map_err(|error| Error::other(format!("Could not connect: {error}")))?;
     }
     let (mut report, mut last) =
         (String::from("Could not connect."), Error::new(ErrorKind::Config, ""));
     for transport in transports {
-        let patience = inbox.config.startup_timeout;
-        last = match patiently(patience, || transport.last_pause(), attempt(&**transport, inbox))
+        let timeout = inbox.config.startup_timeout;
+        last = match patiently(timeout, || transport.last_pause(), attempt(&**transport, inbox))
             .await
         {
-            Some(Ok(link)) => return Ok(link),
+            Some(Ok(connection)) => return Ok(connection),
             Some(Err(error)) => error,
             None => Error::new(
                 ErrorKind::Timeout,
                 format!(
-                    "No answer came in {patience:?}; raise startup_timeout if it is slow to start"
+                    "No answer came in {timeout:?}; raise startup_timeout if it is slow to start"
                 ),
             ),
         };
@@ -70,7 +69,7 @@ pub(super) fn is_modern(error: &Error) -> bool {
     )
 }
 
-async fn attempt(transport: &dyn Transport, inbox: &Arc<Inbox>) -> Result<Link, Error> {
+async fn attempt(transport: &dyn Transport, inbox: &Arc<Inbox>) -> Result<Connection, Error> {
     let (config, open) = (&inbox.config, || transport.connect(Endpoint::client(inbox.clone())));
     let session = open().await?;
     match config.protocol {
@@ -82,15 +81,33 @@ async fn attempt(transport: &dyn Transport, inbox: &Arc<Inbox>) -> Result<Link, 
                     "; unpin the protocol if the server is older"
                 };
                 let message = format!("server/discover: {error}{hint}");
-                error.reworded(message)
+                let error = error.reworded(message);
+                if hint.is_empty() { error } else { error.with_setting("protocol") }
             });
         }
         None if !transport.is_legacy_only() && !config.skips_probe => {}
-        _ => return shake_hands(&session, config).await,
+        _ => return initialize(&session, config).await,
+    }
+    if config.preferred.is_some_and(|version| !version.is_modern()) {
+        return match initialize(&session, config).await {
+            // A server that has only the modern revision refuses in words of its own.
+            Err(refusal)
+                if !says_nothing(&refusal)
+                    && (refusal.kind() == ErrorKind::Peer || refusal.status() == Some(400)) =>
+            {
+                let probing = patiently(
+                    config.probe_timeout,
+                    || transport.last_pause(),
+                    probe(&session, config),
+                );
+                probing.await.and_then(Result::ok).ok_or(refusal)
+            }
+            settled => settled,
+        };
     }
 
     let mut probing = pin!(probe(&session, config));
-    let mut shaking = pin!(shake_hands(&session, config));
+    let mut initializing = pin!(initialize(&session, config));
     let refusal = match patiently(config.probe_timeout, || transport.last_pause(), &mut probing)
         .await
     {
@@ -99,10 +116,10 @@ async fn attempt(transport: &dyn Transport, inbox: &Arc<Inbox>) -> Result<Link, 
         None => tokio::select! {
             biased;
             outcome = &mut probing => outcome,
-            shaken = &mut shaking => match shaken {
+            initialized = &mut initializing => match initialized {
                 Err(error) if error.kind() == ErrorKind::Peer || error.status().is_some() => {
-                    let patience = if is_modern(&error) { config.startup_timeout } else { config.timeout };
-                    return timeout(patience, probing).await.ok().and_then(Result::ok).ok_or(error);
+                    let timeout = if is_modern(&error) { config.startup_timeout } else { config.timeout };
+                    return tokio::time::timeout(timeout, probing).await.ok().and_then(Result::ok).ok_or(error);
                 }
                 settled => return settled,
             },
@@ -114,20 +131,21 @@ async fn attempt(transport: &dyn Transport, inbox: &Arc<Inbox>) -> Result<Link, 
         }
         settled => return settled,
     };
-    let shaken = match shaking.await {
+    let initialized = match initializing.await {
         // It exited on the probe.
         Err(error)
             if matches!(error.kind(), ErrorKind::Closed | ErrorKind::Unsent)
                 && error.status().is_none() =>
         {
-            shake_hands(&open().await?, config).await
+            initialize(&open().await?, config).await
         }
-        shaken => shaken,
+        initialized => initialized,
     };
-    shaken.map_err(|error| {
-        let message = match error.message() == refusal.message() {
-            true => format!("server/discover and initialize: {error}"),
-            false => format!("server/discover: {refusal}; then initialize: {error}"),
+    initialized.map_err(|error| {
+        let message = if error.to_string() == refusal.to_string() {
+            format!("server/discover and initialize: {error}")
+        } else {
+            format!("server/discover: {refusal}; then initialize: {error}")
         };
         error.reworded(message)
     })
@@ -144,13 +162,13 @@ fn offers(refusal: &Error, modern: bool) -> bool {
     listed
         .iter()
         .flatten()
-        .filter_map(|date| Version::find(date))
+        .filter_map(|date| date.parse::<Version>().ok())
         .any(|version| version.is_modern() == modern)
 }
 
-async fn probe(session: &Arc<dyn Session>, config: &ClientConfig) -> Result<Link, Error> {
+async fn probe(session: &Arc<dyn Session>, config: &ClientConfig) -> Result<Connection, Error> {
     let version = Version::V2026_07_28;
-    let request = stamp(&Request::new(Method::DISCOVER, &())?, config, version, None)?;
+    let request = with_meta(&Request::new(Method::DISCOVER, &())?, config, version, None)?;
     let reply = match session.request(request.clone(), unlimited()).await {
         // Replicas can disagree while they are being upgraded.
         Err(error) if is_modern(&error) && offers(&error, true) => {
@@ -158,7 +176,8 @@ async fn probe(session: &Arc<dyn Session>, config: &ClientConfig) -> Result<Link
         }
         outcome => outcome,
     };
-    let found: DiscoverResult = reply?.parse()?;
+    let reply = reply?;
+    let found: DiscoverResult = reply.parse()?;
     if !found.supported_versions.iter().flatten().any(|date| date == version.as_str()) {
         return Err(Error::other(format!("The server does not list revision {version}")));
     }
@@ -169,41 +188,50 @@ async fn probe(session: &Arc<dyn Session>, config: &ClientConfig) -> Result<Link
         implementation: info.and_then(|info| serde_json::from_value(info).ok()),
         capabilities: found.capabilities,
         instructions: found.instructions,
+        result: reply.json().clone(),
     };
-    Ok(Link::new(session.clone(), server))
+    Ok(Connection::new(session.clone(), server))
 }
 
-async fn shake_hands(session: &Arc<dyn Session>, config: &ClientConfig) -> Result<Link, Error> {
+async fn initialize(
+    session: &Arc<dyn Session>,
+    config: &ClientConfig,
+) -> Result<Connection, Error> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
-    struct Hello<'a> {
+    struct InitializeParams<'a> {
         protocol_version: Version,
         capabilities: &'a ClientCapabilities,
         client_info: &'a Implementation,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Welcome {
+    struct InitializeResult {
         protocol_version: String,
         capabilities: Option<ServerCapabilities>,
         server_info: Option<serde_json::Value>,
         instructions: Option<String>,
     }
-    let protocol_version = config.protocol.unwrap_or(Version::V2025_11_25);
-    let hello =
-        Hello { protocol_version, capabilities: &config.capabilities, client_info: &config.info };
-    let welcome: Welcome =
-        session.request(Request::new(Method::INITIALIZE, &hello)?, unlimited()).await?.parse()?;
-    let agreed = Version::find(&welcome.protocol_version)
+    let protocol_version =
+        (config.protocol.or(config.preferred).filter(|version| !version.is_modern()))
+            .unwrap_or(Version::V2025_11_25);
+    let params = InitializeParams {
+        protocol_version,
+        capabilities: &config.capabilities,
+        client_info: &config.info,
+    };
+    let reply = session.request(Request::new(Method::INITIALIZE, &params)?, unlimited()).await?;
+    let result: InitializeResult = reply.parse()?;
+    let agreed = result.protocol_version.parse::<Version>().ok()
         .filter(|version| !version.is_modern() && config.protocol.is_none_or(|pinned| pinned == *version))
         .ok_or_else(|| {
-            let offered = Quoted(&welcome.protocol_version);
+            let offered = Quoted(&result.protocol_version);
             let message = format!("The server offers revision {offered} for {protocol_version}; pin no protocol, or one that both sides have");
             Error::protocol(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION, message)
         })?;
     session.notify(Notification::new(Method::INITIALIZED, &())?).await?;
 
-    let capabilities = welcome.capabilities.unwrap_or_default();
+    let capabilities = result.capabilities.unwrap_or_default();
     if let Some((level, _)) = config.log.as_ref().filter(|_| capabilities.logging.is_some()) {
         let request = Request::new(Method::SET_LOG_LEVEL, &serde_json::json!({"level": level}))?;
         if let Err(error) =
@@ -212,9 +240,9 @@ async fn shake_hands(session: &Arc<dyn Session>, config: &ClientConfig) -> Resul
             tracing::warn!("the log level was not set: {error}");
         }
     }
-    let implementation = welcome.server_info.and_then(|info| serde_json::from_value(info).ok());
-    let (transport, instructions) = (session.info().transport(), welcome.instructions);
-    Ok(Link::new(
+    let implementation = result.server_info.and_then(|info| serde_json::from_value(info).ok());
+    let (transport, instructions) = (session.info().transport(), result.instructions);
+    Ok(Connection::new(
         session.clone(),
         ServerInfo {
             transport,
@@ -222,6 +250,7 @@ async fn shake_hands(session: &Arc<dyn Session>, config: &ClientConfig) -> Resul
             implementation,
             capabilities,
             instructions,
+            result: reply.json().clone(),
         },
     ))
 }

@@ -33,13 +33,13 @@ pub(super) struct Inbox {
 #[derive(Default)]
 pub(super) struct Calls {
     pub(super) last_token: i64,
-    pub(super) by_token: BTreeMap<Id, Watch>,
+    pub(super) by_token: BTreeMap<Id, InProgress>,
     /// How many questions of a legacy server the callbacks are busy with.
     pub(super) answering: usize,
 }
 
 /// A call in progress.
-pub(super) struct Watch {
+pub(super) struct InProgress {
     pub(super) on_progress: Option<OnProgress>,
     pub(super) last_sign_of_life: Instant,
     pub(super) questions: u32,
@@ -52,7 +52,7 @@ impl Drop for Answering<'_> {
     fn drop(&mut self) {
         let mut calls = self.0.calls.lock();
         calls.answering -= 1;
-        calls.by_token.values_mut().for_each(|watch| watch.last_sign_of_life = Instant::now());
+        calls.by_token.values_mut().for_each(|call| call.last_sign_of_life = Instant::now());
     }
 }
 
@@ -92,17 +92,20 @@ impl Inbox {
         ))
     }
 
-    /// Says whether it was progress or a change, which a relay passes on in its own way.
-    fn take(&self, notification: &Notification) -> Result<bool, Error> {
-        let announce = |change| drop(self.changes.send(change));
+    fn take(&self, notification: &Notification) -> Result<(), Error> {
+        let announce = |change| {
+            if self.config.handler.is_none() {
+                let _ = self.changes.send(change);
+            }
+        };
         match *notification.method() {
             Method::PROGRESS => {
                 let progress: Progress = notification.params()?;
                 let callback = progress.progress_token.as_ref().and_then(|token| {
                     let mut calls = self.calls.lock();
-                    let watch = calls.by_token.get_mut(token)?;
-                    watch.last_sign_of_life = Instant::now();
-                    watch.on_progress.clone()
+                    let call = calls.by_token.get_mut(token)?;
+                    call.last_sign_of_life = Instant::now();
+                    call.on_progress.clone()
                 });
                 callback.inspect(|callback| callback(progress));
             }
@@ -113,30 +116,26 @@ impl Inbox {
                 {
                     log(message);
                 }
-                return Ok(false);
             }
             Method::LISTEN_ACKNOWLEDGED => self.acknowledged.notify_waiters(),
             Method::TOOLS_CHANGED => announce(Change::Tools),
             Method::PROMPTS_CHANGED => announce(Change::Prompts),
             Method::RESOURCES_CHANGED => announce(Change::Resources),
             Method::RESOURCE_UPDATED if notification.raw_params().is_none() => {
-                self.followed().into_iter().for_each(announce);
+                self.followed().into_iter().for_each(|change| drop(self.changes.send(change)));
             }
             Method::RESOURCE_UPDATED => {
                 announce(Change::Resource(notification.params::<ResourceParams>()?.uri))
             }
-            _ => return Ok(false),
+            _ => {}
         }
-        Ok(true)
+        Ok(())
     }
 }
 
 async fn run<P, R>(callback: &Callback<P, R>, question: &Request, params: P) -> Result<R, Error> {
     let callback = callback.as_ref().ok_or_else(|| Error::method_not_found(question.method()))?;
-    callback(params).await.map_err(|error| match error.downcast::<Error>() {
-        Ok(ours) => *ours,
-        Err(other) => Error::other(&other).with_source(other),
-    })
+    Ok(callback(params).await?)
 }
 
 fn with_defaults(result: ElicitResult, schema: Option<RawJson>) -> Result<ElicitResult, Error> {
@@ -156,21 +155,21 @@ fn with_defaults(result: ElicitResult, schema: Option<RawJson>) -> Result<Elicit
 #[async_trait]
 impl Handler for Inbox {
     async fn call(&self, question: Request, cx: Context) -> Result<Reply, Error> {
-        if let Some(relay) = &self.config.relay {
-            return relay.call(question, cx).await;
+        if let Some(handler) = &self.config.handler {
+            return handler.call(question, cx).await;
         }
         let _answering = {
             let mut calls = self.calls.lock();
             calls
                 .by_token
                 .values_mut()
-                .for_each(|watch| watch.questions = watch.questions.saturating_add(1));
+                .for_each(|call| call.questions = call.questions.saturating_add(1));
             // Each call has an allowance, and it cannot be known whose question this is.
             let allowance = self.config.max_rounds.saturating_mul(calls.by_token.len() as u32);
             if calls
                 .by_token
                 .values()
-                .map(|watch| watch.questions)
+                .map(|call| call.questions)
                 .min()
                 .is_some_and(|least| least > allowance)
             {
@@ -183,10 +182,11 @@ impl Handler for Inbox {
     }
 
     async fn notify(&self, notification: Notification, cx: Context) {
-        match (self.take(&notification), &self.config.relay) {
-            (Ok(false), Some(relay)) => relay.notify(notification, cx).await,
-            (Ok(_), _) => {}
-            (Err(error), _) => tracing::warn!("skipped a notification: {error}"),
+        if let Err(error) = self.take(&notification) {
+            tracing::warn!("skipped a notification: {error}");
+        }
+        if let Some(handler) = &self.config.handler {
+            handler.notify(notification, cx).await;
         }
     }
 }

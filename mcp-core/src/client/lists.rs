@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use super::{Client, call::Settings};
 use crate::{
     Error, Method, RawJson, Request,
-    error::Quoted,
-    json::Members,
+    exchange::Quoted,
     protocol::{ListParams, Prompt, Resource, ResourceTemplate, Tool},
     schema::Mirrors,
+    wire::json::Members,
 };
 
 const MAX_PAGES: usize = 10_000;
@@ -20,9 +20,9 @@ impl Client {
     /// All the server's tools. A malformed one is logged and left out.
     pub async fn list_tools(&self) -> Result<Vec<Tool>, Error> {
         let mut tools: Vec<Tool> = self.list(Method::TOOLS_LIST, "tools").await?;
-        let link = self.shared.links.latest();
+        let connection = self.shared.connections.latest();
         // Marks mean nothing where there are no headers to mirror them in.
-        if link.is_modern() && link.session.info().mirrors_headers {
+        if connection.is_modern() && connection.session.info().mirrors_headers() {
             let mut mirrors = self.shared.mirrors.lock();
             mirrors.clear();
             tools.retain(|tool| {

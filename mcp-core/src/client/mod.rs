@@ -3,25 +3,25 @@
 mod call;
 mod changes;
 mod config;
+mod connection;
 mod detect;
 mod inbox;
-mod link;
 mod lists;
-mod relay;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use self::{call::Call, config::ClientConfig, relay::Relay};
-use self::{inbox::Inbox, link::Links};
+pub use self::{call::Call, config::ClientConfig};
+use self::{call::Settings, connection::Connections, inbox::Inbox};
 use crate::{
-    Error, Method, Notification, ProtocolVersion, RawJson, Request, Transport,
+    CallOptions, Error, Method, Notification, ProtocolVersion, RawJson, Reply, Request, Transport,
     lock::Lock,
     protocol::{
         CallToolParams, CallToolResult, CompleteParams, CompleteResult, GetPromptParams,
-        GetPromptResult, Implementation, ReadResourceResult, ResourceParams, ServerCapabilities,
+        GetPromptResult, Implementation, JsonObject, ReadResourceResult, ResourceParams,
+        ServerCapabilities,
     },
     schema::Mirrors,
 };
@@ -51,7 +51,7 @@ pub struct Client {
 
 struct Shared {
     inbox: Arc<Inbox>,
-    links: Links,
+    connections: Connections,
     /// The marked arguments of each tool, as last listed.
     mirrors: Lock<BTreeMap<String, Mirrors>>,
     /// Set when the client is closed or dropped.
@@ -72,6 +72,8 @@ pub struct ServerInfo {
     pub capabilities: ServerCapabilities,
     /// Its advice for the model.
     pub instructions: Option<String>,
+    /// Its whole result of `server/discover` or `initialize`.
+    pub result: RawJson,
 }
 
 impl Client {
@@ -87,17 +89,23 @@ impl Client {
         config: ClientConfig,
     ) -> Result<Self, Error> {
         let inbox = Arc::new(Inbox::new(config));
-        let (links, stopped) = (Links::open(transports, &inbox).await?, CancellationToken::new());
+        let (connections, stopped) =
+            (Connections::open(transports, &inbox).await?, CancellationToken::new());
         let _stop = Arc::new(stopped.clone().drop_guard());
         Ok(Self {
-            shared: Arc::new(Shared { inbox, links, mirrors: Lock::default(), stopped }),
+            shared: Arc::new(Shared { inbox, connections, mirrors: Lock::default(), stopped }),
             _stop,
         })
     }
 
     /// The server, as of the latest connection.
     pub fn server(&self) -> ServerInfo {
-        self.shared.links.latest().server.clone()
+        self.shared.connections.latest().server.clone()
+    }
+
+    /// The revision of the latest connection.
+    pub fn protocol_version(&self) -> ProtocolVersion {
+        self.shared.connections.latest().server.protocol_version
     }
 
     /// Calls a tool with arguments that serialize to an object, or with `()`. A tool that fails is
@@ -106,8 +114,11 @@ impl Client {
         let mut params = CallToolParams::new(name);
         let request = RawJson::new(&arguments).and_then(|json| {
             // Some servers refuse a call that has no arguments at all.
-            params.arguments =
-                Some(if json.as_str() == "null" { RawJson::empty_object() } else { json });
+            params.arguments = Some(if json.as_str() == "null" {
+                RawJson::new(&JsonObject::new())?
+            } else {
+                json
+            });
             Request::new(Method::TOOLS_CALL, &params)
         });
         Call::new(self, request)
@@ -139,16 +150,28 @@ impl Client {
         Call::new(self, Request::new(method, &params))
     }
 
+    /// Sends a request and returns its reply, whatever that is: questions are not answered, and only the
+    /// `options` limit the time. It is for passing on someone else's request, whose progress token stays.
+    pub async fn send(&self, request: &Request, options: CallOptions) -> Result<Reply, Error> {
+        self.call(request, &Settings { as_is: Some(options), ..Settings::default() }).await
+    }
+
+    /// Waits until the current connection has ended, and the server's state for it is gone.
+    pub async fn disconnected(&self) {
+        let connection = self.shared.connections.latest();
+        connection.retired.run_until_cancelled(connection.session.closed()).await;
+    }
+
     /// Sends a notification.
     pub async fn notify(&self, notification: Notification) -> Result<(), Error> {
-        self.shared.link().await?.session.notify(notification).await
+        self.shared.connection().await?.session.notify(notification).await
     }
 
     /// Ends the connection for all clones, and waits until a session is deleted or a child process
     /// is gone. Calls in progress fail.
     pub async fn close(&self) -> Result<(), Error> {
         self.shared.stopped.cancel();
-        self.shared.links.close().await
+        self.shared.connections.close().await
     }
 }
 

@@ -4,9 +4,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::{EndpointConfig, Error, ErrorCode};
+use crate::{
+    endpoint::EndpointConfig,
+    wire::{Error, ErrorCode},
+};
 
-pub(crate) struct Admission {
+pub(super) struct Admission {
     running: Semaphore,
     calls: Gauge,
     listeners: Gauge,
@@ -17,7 +20,7 @@ pub(crate) struct Admission {
 
 /// Which limits a piece of work counts against.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Charge {
+pub(super) enum Quota {
     Call,
     /// A listener lasts, and so must not take a call's place.
     Listen,
@@ -60,32 +63,32 @@ impl Admission {
     }
 
     /// Never waits, so that a reader is always free to take responses and cancellations.
-    pub(crate) fn admit(&self, charge: Charge, size: usize) -> Result<(), Error> {
-        let (count, bytes) = self.gauges(charge);
+    pub(super) fn admit(&self, quota: Quota, size: usize) -> Result<(), Error> {
+        let (count, bytes) = self.gauges(quota);
         count.take(1)?;
         bytes.take(size).inspect_err(|_| count.give(1))
     }
 
     /// Undoes [`Self::admit`], exactly once.
-    pub(crate) fn release(&self, charge: Charge, size: usize) {
-        let (count, bytes) = self.gauges(charge);
+    pub(super) fn release(&self, quota: Quota, size: usize) {
+        let (count, bytes) = self.gauges(quota);
         count.give(1);
         bytes.give(size);
     }
 
     /// Counts a response that waits for the rest of its batch.
-    pub(crate) fn hold(&self, size: usize) -> bool {
+    pub(super) fn hold_bytes(&self, size: usize) -> bool {
         self.call_bytes.take(size).is_ok()
     }
 
-    pub(crate) fn let_go(&self, size: usize) {
+    pub(super) fn release_bytes(&self, size: usize) {
         self.call_bytes.give(size);
     }
 
-    fn gauges(&self, charge: Charge) -> (&Gauge, &Gauge) {
-        match charge {
-            Charge::Call => (&self.calls, &self.call_bytes),
-            Charge::Listen => (&self.listeners, &self.listener_bytes),
+    fn gauges(&self, quota: Quota) -> (&Gauge, &Gauge) {
+        match quota {
+            Quota::Call => (&self.calls, &self.call_bytes),
+            Quota::Listen => (&self.listeners, &self.listener_bytes),
         }
     }
 

@@ -3,28 +3,31 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Observer, ProtocolVersion, Session, SessionInfo,
-    ask::StateKey,
-    observer::{Observers, OnClose, OnOpen},
-    store::Store,
+    call::{Session, SessionInfo, ask::StateKey},
+    endpoint::{
+        Observer,
+        observer::{Observers, OnClose, OnOpen},
+        store::Store,
+    },
+    wire::ProtocolVersion,
 };
 
 /// The settings of an [`Endpoint`](crate::Endpoint). Its limits count across all its sessions.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EndpointConfig {
-    pub(crate) protocols: Vec<ProtocolVersion>,
-    pub(crate) max_calls: usize,
-    pub(crate) max_queued_calls: usize,
-    pub(crate) max_call_bytes: usize,
-    pub(crate) max_listeners: usize,
-    pub(crate) max_depth: usize,
-    pub(crate) state_keys: Vec<StateKey>,
-    pub(crate) answer_timeout: Duration,
-    pub(crate) write_timeout: Duration,
-    pub(crate) grace_period: Duration,
-    pub(crate) observers: Observers,
-    pub(crate) store: Option<Arc<dyn Store>>,
+    pub(super) protocols: Vec<ProtocolVersion>,
+    pub(super) max_calls: usize,
+    pub(super) max_queued_calls: usize,
+    pub(super) max_call_bytes: usize,
+    pub(super) max_listeners: usize,
+    pub(super) max_depth: usize,
+    pub(super) state_keys: Vec<StateKey>,
+    pub(super) answer_timeout: Duration,
+    pub(super) write_timeout: Duration,
+    pub(super) grace_period: Duration,
+    pub(super) observers: Observers,
+    pub(super) store: Option<Arc<dyn Store>>,
 }
 
 impl EndpointConfig {

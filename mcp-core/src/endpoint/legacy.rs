@@ -4,49 +4,56 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Charge, Terms, rounds, subscriptions};
+use super::{
+    Endpoint,
+    exchange::{Exchange, Peer},
+    observer, rounds, subscriptions,
+};
 use crate::{
-    Context, Endpoint, Error, Id, Method, ProtocolVersion, RawJson, Reply, Request,
-    exchange::{Envelope, Exchange, Peer, Refusal, WeakPeer},
-    observer,
-    protocol::{DiscoverResult, Implementation, LogLevel, ResourceParams, ServerCapabilities, key},
+    call::{Context, Envelope, Handshake, Negotiated},
+    schema::protocol::{
+        DiscoverResult, Implementation, LogLevel, ResourceParams, ServerCapabilities,
+    },
+    wire::{
+        Error, Id, Method, Notification, ProtocolVersion, RawJson, Refusal, Reply, Request,
+        json::Members, key,
+    },
 };
 
 /// The most that a session keeps of a client's capabilities, and of its description.
 const MAX_KEPT: usize = 8 * 1024;
 
-/// What a client said of itself in `initialize`.
-pub(crate) struct Handshake {
-    pub(crate) capabilities: RawJson,
-    pub(crate) client: Option<RawJson>,
-    /// Leads nowhere on a stateless server.
-    pub(crate) session: WeakPeer,
-}
-
-pub(crate) fn accept(
+pub(super) fn accept(
     peer: &Peer,
     id: Id,
     request: Request,
     envelope: Envelope,
 ) -> Result<Exchange, Refusal> {
     let endpoint = peer.endpoint();
-    let terms = match *request.method() {
+    let negotiated = match *request.method() {
         // Answered even under overload, and before the handshake.
         Method::PING => return Ok(answered(endpoint, &id, &request, Ok(()))),
         // Settled before the next message is read: clients send on without waiting for the result.
-        Method::INITIALIZE => negotiate(peer, &request).inspect(|terms| peer.agree(terms)),
-        _ => peer.terms().ok_or_else(|| not_initialized(endpoint)),
+        Method::INITIALIZE => {
+            negotiate(peer, &request).inspect(|negotiated| peer.set_negotiated(negotiated))
+        }
+        _ => peer.negotiated().ok_or_else(|| not_initialized(endpoint)),
     };
-    let terms = terms.map_err(|error| Refusal::new(Some(id.clone()), error))?;
+    let negotiated = negotiated.map_err(|error| Refusal::new(Some(id.clone()), error))?;
     let outcome = match *request.method() {
-        Method::SET_LOG_LEVEL => request.params().map(|Level { level }| {
-            peer.agree(&Terms { log_level: Some(level), ..terms });
-        }),
+        Method::SET_LOG_LEVEL => match request.params() {
+            Ok(Level { level }) => {
+                let negotiated = Negotiated { log_level: Some(level), ..negotiated };
+                peer.set_negotiated(&negotiated);
+                return start(peer, endpoint.context(Some(id), request, negotiated, envelope));
+            }
+            Err(error) => Err(error),
+        },
         Method::RESOURCES_UNSUBSCRIBE => {
             request.params().map(|ResourceParams { uri, .. }| peer.subscriptions().unsubscribe(uri))
         }
         Method::LISTEN => Err(Error::method_not_found(request.method())),
-        _ => return start(peer, Context::new(endpoint, Some(id), request, terms, envelope)),
+        _ => return start(peer, endpoint.context(Some(id), request, negotiated, envelope)),
     };
     Ok(answered(endpoint, &id, &request, outcome))
 }
@@ -69,14 +76,27 @@ pub(super) struct Level {
 }
 
 fn start(peer: &Peer, cx: Context) -> Result<Exchange, Refusal> {
-    let (charge, ours) = (Charge::Call, peer.clone());
-    match *cx.call.request.method() {
-        Method::INITIALIZE => Exchange::start(cx, Some(peer), charge, |cx| initialize(cx, ours)),
-        Method::RESOURCES_SUBSCRIBE => {
-            Exchange::start(cx, Some(peer), charge, |cx| subscriptions::subscribe(cx, ours))
+    let ours = peer.clone();
+    match *cx.received().method() {
+        Method::INITIALIZE => {
+            // With replicas, the client's next message may go to another.
+            peer.handshake().begin(peer.endpoint().store().is_none());
+            peer.start(cx, |cx| async move {
+                let outcome = initialize(cx, &ours).await;
+                ours.handshake().note_answer();
+                outcome
+            })
         }
-        _ => Exchange::start(cx, Some(peer), charge, |cx| rounds::call(cx, ours)),
+        Method::RESOURCES_SUBSCRIBE => peer.start(cx, |cx| subscriptions::subscribe(cx, ours)),
+        Method::SET_LOG_LEVEL => peer.start(cx, |cx| report_log_level(cx, ours)),
+        _ => peer.start(cx, |cx| rounds::call(cx, ours)),
     }
+}
+
+/// The level holds already. A handler that passes calls on must learn of it even if no call follows.
+async fn report_log_level(cx: Context, peer: Peer) -> Result<Reply, Error> {
+    peer.endpoint().0.handler.notify(Notification(cx.received().clone()), cx).await;
+    Ok(Reply::empty())
 }
 
 pub(super) fn not_initialized(endpoint: &Endpoint) -> Error {
@@ -90,7 +110,7 @@ pub(super) fn not_initialized(endpoint: &Endpoint) -> Error {
     Error::invalid_params(format!("The request's revision is not settled: {ways}"))
 }
 
-fn negotiate(peer: &Peer, request: &Request) -> Result<Terms, Error> {
+fn negotiate(peer: &Peer, request: &Request) -> Result<Negotiated, Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Params {
@@ -115,25 +135,22 @@ fn negotiate(peer: &Peer, request: &Request) -> Result<Terms, Error> {
         info.icons = None;
         RawJson::new(&info).ok().filter(|info| info.as_str().len() <= MAX_KEPT)
     });
-    Ok(Terms {
+    Ok(Negotiated {
         handshake: Some(Arc::new(Handshake { capabilities, client, session: peer.downgrade() })),
-        ..Terms::bare(version)
+        ..Negotiated::bare(version)
     })
 }
 
 /// Answers `initialize` from the handler's answer to `server/discover`.
-async fn initialize(cx: Context, peer: Peer) -> Result<Reply, Error> {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Initialized {
-        protocol_version: ProtocolVersion,
-        capabilities: ServerCapabilities,
-        server_info: Implementation,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        instructions: Option<String>,
+async fn initialize(cx: Context, peer: &Peer) -> Result<Reply, Error> {
+    #[derive(Serialize, Deserialize)]
+    struct Params {
+        #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
+        meta: Option<RawJson>,
     }
-    let found: DiscoverResult =
-        super::call(Request::new(Method::DISCOVER, &())?, &cx).await?.parse()?;
+    let discover = Request::new(Method::DISCOVER, &cx.received().params::<Params>()?)?;
+    let reply = peer.endpoint().call(discover, &cx).await?;
+    let found: DiscoverResult = reply.parse()?;
     let mut capabilities = found.capabilities;
     let ServerCapabilities { tools, prompts, resources, .. } = &mut capabilities;
     let mut lists = tools.iter_mut().chain(prompts).chain(resources);
@@ -141,18 +158,26 @@ async fn initialize(cx: Context, peer: Peer) -> Result<Reply, Error> {
         // With no session there is no stream to tell of changes on.
         lists.for_each(|list| (list.list_changed, list.subscribe) = (None, None));
     } else if lists.any(|list| list.list_changed == Some(true))
-        && let Err(error) = subscriptions::follow_lists(&cx, &peer).await
+        && let Err(error) = subscriptions::follow_lists(&cx, peer).await
     {
         tracing::warn!("a session will hear of no changes: {error}");
     }
-    let info = found.meta.and_then(|mut meta| meta.remove(key::SERVER_INFO));
-    Reply::new(&Initialized {
-        protocol_version: cx.protocol_version(),
-        capabilities,
-        server_info: match info {
-            Some(info) => serde_json::from_value(info)?,
-            None => Implementation::new("unnamed", "0"),
-        },
-        instructions: found.instructions,
-    })
+
+    let mut meta = found.meta.unwrap_or_default();
+    let info = match meta.remove(key::SERVER_INFO) {
+        Some(info) => serde_json::from_value(info)?,
+        None => Implementation::new("unnamed", "0"),
+    };
+    // Members that we do not know stay.
+    let mut result: Members = reply.parse()?;
+    result.0.retain(|(name, value)| {
+        value.as_str() != "null" && !["supportedVersions", "_meta"].contains(&&**name)
+    });
+    result.set("protocolVersion", RawJson::new(&cx.protocol_version())?);
+    result.set("capabilities", RawJson::new(&capabilities)?);
+    result.set("serverInfo", RawJson::new(&info)?);
+    if !meta.is_empty() {
+        result.set("_meta", RawJson::new(&meta)?);
+    }
+    Reply::new(&result)
 }

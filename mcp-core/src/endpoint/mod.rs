@@ -2,68 +2,46 @@
 
 mod admission;
 mod config;
-pub(crate) mod legacy;
-pub(crate) mod modern;
+pub mod exchange;
+mod legacy;
+mod modern;
+mod observer;
 mod reshape;
 mod rounds;
-pub(crate) mod snapshot;
-pub(crate) mod subscriptions;
+mod snapshot;
+pub mod store;
+mod subscriptions;
 
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::admission::Charge;
-pub use self::config::EndpointConfig;
-use self::{admission::Admission, legacy::Handshake};
-use crate::{
-    Context, Error, ErrorKind, Handler, Id, ProtocolVersion, Reply, Request,
-    ask::{self, StateKey},
-    exchange::{Envelope, Exchange, Message, Refusal},
-    message::encode,
+use self::{
+    admission::{Admission, Quota},
+    exchange::Exchange,
     observer::Observers,
-    protocol::LogLevel,
     store::Store,
+};
+pub use self::{config::EndpointConfig, observer::Observer};
+use crate::{
+    call::{Context, Envelope, Handler, Negotiated, Origin, ask::Sealer},
+    wire::{Error, ErrorKind, Id, Message, ProtocolVersion, Refusal, Reply, Request, encode},
 };
 
 /// This side of any number of sessions: a handler, with the revisions that it is offered in and
 /// the limits on its work. Clones share the limits.
 #[derive(Clone)]
-pub struct Endpoint(pub(crate) Arc<Shared>);
+pub struct Endpoint(Arc<Shared>);
 
-pub(crate) struct Shared {
-    pub(crate) handler: Box<dyn Handler>,
-    pub(crate) config: EndpointConfig,
-    pub(crate) is_client: bool,
-    pub(crate) admission: Admission,
-    pub(crate) stopping: CancellationToken,
+struct Shared {
+    handler: Box<dyn Handler>,
+    config: EndpointConfig,
+    is_client: bool,
+    admission: Admission,
+    stopping: CancellationToken,
     delays: Arc<()>,
-    /// Seals request state if no key is configured.
-    pub(crate) own_key: OnceLock<StateKey>,
-}
-
-/// The revision of a call, and what a legacy caller said of itself earlier.
-#[derive(Clone)]
-pub(crate) struct Terms {
-    pub(crate) version: ProtocolVersion,
-    pub(crate) handshake: Option<Arc<Handshake>>,
-    /// The least level of log message that the caller wants, if it wants any.
-    pub(crate) log_level: Option<LogLevel>,
-}
-
-impl Terms {
-    pub(crate) fn bare(version: ProtocolVersion) -> Self {
-        Self {
-            version,
-            handshake: None,
-            log_level: (!version.is_modern()).then_some(LogLevel::Info),
-        }
-    }
+    sealer: Arc<Sealer>,
 }
 
 impl Endpoint {
@@ -75,8 +53,9 @@ impl Endpoint {
     /// A server's endpoint. It fails if [`Handler::attach`] does, or if a setting is wrong.
     pub fn with_config(handler: impl Handler, config: EndpointConfig) -> Result<Self, Error> {
         if config.store.is_some() && config.state_keys.is_empty() {
-            let message = "Replicas that share a store (MCP_REDIS_URL) need state_keys (MCP_STATE_KEY): 64 hex digits, the same on each";
-            return Err(Error::new(ErrorKind::Config, message));
+            let message =
+                "Replicas that share a store need state_keys: 64 hex digits, the same on each";
+            return Err(Error::new(ErrorKind::Config, message).with_setting("state_keys"));
         }
         if config.store.is_some() && tokio::runtime::Handle::try_current().is_err() {
             return Err(Error::new(
@@ -101,6 +80,7 @@ impl Endpoint {
 
     fn build(handler: impl Handler, config: EndpointConfig, is_client: bool) -> Self {
         let (admission, stopping) = (Admission::new(&config), CancellationToken::new());
+        let sealer = Arc::new(Sealer::new(config.state_keys.clone(), config.answer_timeout));
         Self(Arc::new(Shared {
             handler: Box::new(handler),
             config,
@@ -108,7 +88,7 @@ impl Endpoint {
             admission,
             stopping,
             delays: Arc::default(),
-            own_key: OnceLock::new(),
+            sealer,
         }))
     }
 
@@ -130,6 +110,11 @@ impl Endpoint {
     /// See [`EndpointConfig::write_timeout`].
     pub fn write_timeout(&self) -> Duration {
         self.0.config.write_timeout
+    }
+
+    /// See [`EndpointConfig::answer_timeout`].
+    pub fn answer_timeout(&self) -> Duration {
+        self.0.config.answer_timeout
     }
 
     /// See [`EndpointConfig::grace_period`].
@@ -160,7 +145,7 @@ impl Endpoint {
         self.observers().tell(|observer| observer.refused(kind));
     }
 
-    pub(crate) fn observers(&self) -> &Observers {
+    fn observers(&self) -> &Observers {
         &self.0.config.observers
     }
 
@@ -185,31 +170,43 @@ impl Endpoint {
             .filter(|version| self.protocols().contains(version))
             .ok_or_else(|| modern::unsupported(self, requested))
     }
-}
 
-/// Runs the handler, once fewer than `max_calls` others are running.
-pub(crate) async fn call(request: Request, cx: &Context) -> Result<Reply, Error> {
-    let shared = &cx.call.endpoint.0;
-    let _permit = shared.admission.permit().await;
-    shared.handler.call(request, cx.clone()).await
-}
-
-/// Runs the handler for a `subscriptions/listen`, which takes no call's place.
-async fn listen(cx: Context) -> Result<Reply, Error> {
-    cx.call.endpoint.0.handler.call(cx.call.request.clone(), cx.clone()).await
-}
-
-/// The response frame for a call's outcome, in the caller's revision.
-pub(crate) fn respond(cx: &Context, outcome: Result<Reply, Error>) -> Result<Bytes, Error> {
-    let call = &*cx.call;
-    if call.endpoint.0.is_client {
-        return Ok(encode::result(call.id.as_ref(), &[], outcome?.into_json()));
+    pub(crate) fn is_client(&self) -> bool {
+        self.0.is_client
     }
-    let outcome = outcome.or_else(|error| reshape::failure(call, error));
-    if call.terms.version.is_modern() {
-        modern::respond(call, ask::conclude(cx, outcome)?)
-    } else {
-        Ok(encode::result(call.id.as_ref(), &[], reshape::result(call, outcome?)?))
+
+    fn context(
+        &self,
+        id: Option<Id>,
+        request: Request,
+        negotiated: Negotiated,
+        envelope: Envelope,
+    ) -> Context {
+        Context::new(id, request, Origin { negotiated, envelope }, self.0.sealer.clone())
+    }
+
+    /// Runs the handler, once fewer than `max_calls` others are running.
+    async fn call(&self, request: Request, cx: &Context) -> Result<Reply, Error> {
+        let _permit = self.0.admission.permit().await;
+        cx.nest("", request, |request, cx| self.0.handler.call(request, cx)).await
+    }
+
+    /// Runs the handler for a `subscriptions/listen`, which takes no call's place.
+    async fn listen(self, cx: Context) -> Result<Reply, Error> {
+        cx.nest("", cx.received().clone(), |request, cx| self.0.handler.call(request, cx)).await
+    }
+
+    /// The response frame for a call's outcome, in the caller's revision.
+    fn respond(&self, cx: &Context, outcome: Result<Reply, Error>) -> Result<Bytes, Error> {
+        if self.is_client() {
+            return Ok(encode::result(cx.request_id(), &[], outcome?.into_json()));
+        }
+        let outcome = outcome.or_else(|error| reshape::failure(cx, error));
+        if cx.protocol_version().is_modern() {
+            modern::respond(self, cx, cx.end_modern_round(outcome)?)
+        } else {
+            Ok(encode::result(cx.request_id(), &[], reshape::result(cx, outcome?)?))
+        }
     }
 }
 

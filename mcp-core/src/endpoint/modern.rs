@@ -4,55 +4,63 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::{Charge, Terms};
+use super::{
+    Endpoint, Quota,
+    exchange::{Exchange, Peer},
+};
 use crate::{
-    Context, Endpoint, Error, ErrorCode, Id, Method, ProtocolVersion, RawJson, Reply, Request,
-    context::Call,
-    error::Quoted,
-    exchange::{Envelope, Exchange, Peer, Refusal},
-    json::{self, Members},
-    message::{Member, Shape, encode},
-    protocol::{CacheScope, key},
+    call::{Context, Envelope, Negotiated},
+    wire::{
+        Error, ErrorCode, Id, Member, Method, ProtocolVersion, Quoted, RawJson, Refusal, Reply,
+        Request, Shape, encode,
+        json::{self, Members},
+        key,
+    },
 };
 
-pub(crate) fn accept(
+pub(super) fn accept(
     endpoint: &Endpoint,
     peer: Option<&Peer>,
     id: Id,
     request: Request,
     envelope: Envelope,
 ) -> Result<Exchange, Refusal> {
-    let terms = match check(endpoint, &request) {
-        Ok(terms) => terms,
+    let negotiated = match check(endpoint, &request) {
+        Ok(negotiated) => negotiated,
         Err(error) => return Err(Refusal::new(Some(id), error)),
     };
-    let cx = Context::new(endpoint, Some(id), request, terms, envelope);
-    if *cx.call.request.method() != Method::LISTEN {
-        return Exchange::start(cx, peer, Charge::Call, |cx| async move {
-            super::call(cx.call.request.clone(), &cx).await
+    let (cx, ours) = (endpoint.context(Some(id), request, negotiated, envelope), endpoint.clone());
+    if *cx.received().method() != Method::LISTEN {
+        return Exchange::start(endpoint, cx, peer, Quota::Call, |cx| async move {
+            ours.call(cx.received().clone(), &cx).await
         });
     }
     match peer {
         Some(peer) => {
-            Exchange::start(cx, Some(peer), Charge::Listen, |cx| listen(cx, peer.ending()))
+            let ending = peer.ending();
+            Exchange::start(endpoint, cx, Some(peer), Quota::Listen, |cx| listen(ours, cx, ending))
         }
         None => {
             let stopping = endpoint.0.stopping.child_token().cancelled_owned();
-            Exchange::start(cx, None, Charge::Listen, |cx| listen(cx, stopping))
+            Exchange::start(endpoint, cx, None, Quota::Listen, |cx| listen(ours, cx, stopping))
         }
     }
 }
 
 /// A listener never ends by itself, so at the end of the session it is told that this is on purpose.
-async fn listen(cx: Context, ending: impl Future<Output = ()>) -> Result<Reply, Error> {
+async fn listen(
+    endpoint: Endpoint,
+    cx: Context,
+    ending: impl Future<Output = ()>,
+) -> Result<Reply, Error> {
     tokio::select! {
         biased;
-        outcome = super::listen(cx.clone()) => outcome,
+        outcome = endpoint.listen(cx.clone()) => outcome,
         () = ending => Reply::new(&serde_json::json!({"_meta": {key::SUBSCRIPTION_ID: cx.request_id()}})),
     }
 }
 
-fn check(endpoint: &Endpoint, request: &Request) -> Result<Terms, Error> {
+fn check(endpoint: &Endpoint, request: &Request) -> Result<Negotiated, Error> {
     let missing = |key| Error::invalid_params(format!("Invalid params: _meta needs {key:?}"));
     let Some(requested) = request.protocol_version() else {
         return Err(missing(key::VERSION));
@@ -73,7 +81,7 @@ fn check(endpoint: &Endpoint, request: &Request) -> Result<Terms, Error> {
         | Method::SET_LOG_LEVEL
         | Method::RESOURCES_SUBSCRIBE
         | Method::RESOURCES_UNSUBSCRIBE => Err(Error::method_not_found(request.method())),
-        _ => Ok(Terms { version, handshake: None, log_level }),
+        _ => Ok(Negotiated { version, handshake: None, log_level }),
     }
 }
 
@@ -85,15 +93,16 @@ pub(super) fn unsupported(endpoint: &Endpoint, requested: &str) -> Error {
     }
     let supported = endpoint.protocols();
     let message = format!(
-        "Unsupported protocol version {}; this server's protocols (MCP_PROTOCOLS) are {}",
+        "Unsupported protocol version {}; this server's protocols are {}",
         Quoted(requested),
         ProtocolVersion::list(supported),
     );
     // The modern code tells a client not to fall back to `initialize`, so a server with no modern
     // revision must not use it.
-    let code = match supported.iter().any(|version| version.is_modern()) {
-        true => ErrorCode::UNSUPPORTED_PROTOCOL_VERSION,
-        false => ErrorCode::INVALID_REQUEST,
+    let code = if supported.iter().any(|version| version.is_modern()) {
+        ErrorCode::UNSUPPORTED_PROTOCOL_VERSION
+    } else {
+        ErrorCode::INVALID_REQUEST
     };
     Error::protocol(code, message).with_data(&Data { supported, requested })
 }
@@ -101,32 +110,22 @@ pub(super) fn unsupported(endpoint: &Endpoint, requested: &str) -> Error {
 const COMPLETE: &str = r#""resultType":"complete""#;
 
 /// Adds to a result whatever the revision requires and the handler left out.
-pub(super) fn respond(call: &Call, mut reply: Reply) -> Result<Bytes, Error> {
-    let method = call.request.method();
-    let cacheable = matches!(
-        *method,
-        Method::DISCOVER
-            | Method::TOOLS_LIST
-            | Method::PROMPTS_LIST
-            | Method::RESOURCES_LIST
-            | Method::RESOURCE_TEMPLATES_LIST
-            | Method::RESOURCES_READ
-    );
-    let (mut ttl, mut scope) = (String::new(), String::new());
-    if cacheable {
-        // A result that says nothing about caching is neither kept nor shared.
-        let (millis, audience) = reply.cache.unwrap_or((0, CacheScope::Private));
-        ttl = format!(r#""ttlMs":{millis}"#);
-        scope = format!(r#""cacheScope":{}"#, serde_json::to_string(&audience)?);
-    }
+pub(super) fn respond(endpoint: &Endpoint, cx: &Context, mut reply: Reply) -> Result<Bytes, Error> {
+    let method = cx.received().method();
+    // A result that says nothing about caching is neither kept nor shared.
+    let (ttl, scope) = match (method.is_cacheable(), reply.is_public) {
+        (false, _) => ("", ""),
+        (true, false) => (r#""ttlMs":0"#, r#""cacheScope":"private""#),
+        (true, true) => (r#""ttlMs":0"#, r#""cacheScope":"public""#),
+    };
     let signature = reply.signature.take();
-    let signed = signature.as_deref().unwrap_or_default();
+    let signed = signature.as_ref().or(cx.output().signature.get()).map_or("", |it| it);
     if reply.shape == Shape::Plain && *method != Method::DISCOVER {
-        let additions = [COMPLETE, &ttl, &scope, signed];
-        return Ok(encode::result(call.id.as_ref(), &additions, reply.into_json()));
+        let additions = [COMPLETE, ttl, scope, signed];
+        return Ok(encode::result(cx.request_id(), &additions, reply.into_json()));
     }
 
-    let versions = serde_json::value::to_raw_value(call.endpoint.protocols())?;
+    let versions = serde_json::value::to_raw_value(endpoint.protocols())?;
     let mut members: Members<&RawValue> = serde_json::from_str(reply.json().as_str())?;
     members.0.retain(|(name, value)| {
         value.get() != "null" || !["resultType", "ttlMs", "cacheScope", "_meta"].contains(&&**name)
@@ -144,11 +143,11 @@ pub(super) fn respond(call: &Call, mut reply: Reply) -> Result<Bytes, Error> {
         |key, member| if is_complete && members.get(key).is_none() { member } else { "" };
     let additions = [
         if_lacking("resultType", COMPLETE),
-        if_lacking("ttlMs", &ttl),
-        if_lacking("cacheScope", &scope),
+        if_lacking("ttlMs", ttl),
+        if_lacking("cacheScope", scope),
         meta,
     ];
-    Ok(encode::result(call.id.as_ref(), &additions, RawJson::new(&members)?))
+    Ok(encode::result(cx.request_id(), &additions, RawJson::new(&members)?))
 }
 
 /// Merges the server's name into a `_meta` that the handler wrote.

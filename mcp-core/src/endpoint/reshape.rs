@@ -2,23 +2,26 @@
 //!
 //! Older clients ignore members that they do not know, so only what they would reject is changed.
 
+use std::mem::take;
+
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    Error, ErrorCode, ErrorKind, Method, ProtocolVersion as Version, RawJson, Reply,
-    context::Call,
-    json::Members,
-    message::Shape,
-    protocol::{
-        CallToolResult, Content, EmbeddedResource, GetPromptResult, ResourceContents,
-        ResourceParams, Text,
+    call::Context,
+    schema::protocol::{
+        CallToolResult, Content, EmbeddedResource, ResourceContents, ResourceParams, Text,
+    },
+    wire::{
+        Error, ErrorCode, ErrorKind, Method, ProtocolVersion as Version, RawJson, Reply, Shape,
+        json::Members,
     },
 };
 
-pub(super) fn failure(call: &Call, error: Error) -> Result<Reply, Error> {
-    let version = call.terms.version;
+pub(super) fn failure(cx: &Context, error: Error) -> Result<Reply, Error> {
+    let version = cx.protocol_version();
     let names_uri = || error.data().is_some_and(|data| data.parse::<ResourceParams>().is_ok());
-    match (call.request.method(), error.code()) {
+    match (cx.received().method(), error.code()) {
         // The model sees a tool's result, and so can mend its arguments.
         (&Method::TOOLS_CALL, _)
             if error.kind() == ErrorKind::Arguments && version >= Version::V2025_11_25 =>
@@ -26,11 +29,13 @@ pub(super) fn failure(call: &Call, error: Error) -> Result<Reply, Error> {
             Reply::new(&CallToolResult::error(error.message()))
         }
         (&Method::RESOURCES_READ, ErrorCode::INVALID_PARAMS)
-            if !version.is_modern() && names_uri() =>
+            if !version.is_modern() && !error.is_verbatim() && names_uri() =>
         {
             Err(error.with_code(ErrorCode::LEGACY_RESOURCE_NOT_FOUND))
         }
-        (_, ErrorCode::LEGACY_RESOURCE_NOT_FOUND) if version.is_modern() => {
+        (_, ErrorCode::LEGACY_RESOURCE_NOT_FOUND)
+            if version.is_modern() && !error.is_verbatim() =>
+        {
             Err(error.with_code(ErrorCode::INVALID_PARAMS))
         }
         _ => Err(error),
@@ -38,31 +43,41 @@ pub(super) fn failure(call: &Call, error: Error) -> Result<Reply, Error> {
 }
 
 /// A modern result as a legacy caller can read it.
-pub(super) fn result(call: &Call, reply: Reply) -> Result<RawJson, Error> {
-    if reply.shape == Shape::Plain {
+pub(super) fn result(cx: &Context, reply: Reply) -> Result<RawJson, Error> {
+    let version = cx.protocol_version();
+    if reply.shape == Shape::Plain || reply.revision == Some(version) {
         return Ok(reply.into_json());
     }
-    let mut members: Members = reply.parse()?;
+    let mut members: Members = reply.json().parse()?;
     for modern in ["resultType", "ttlMs", "cacheScope"] {
         members.remove(modern);
     }
-    match *call.request.method() {
-        Method::TOOLS_LIST => edit_each(&mut members, "tools", tool)?,
-        Method::TOOLS_CALL => return tool_result(&members, call.terms.version),
-        Method::PROMPTS_GET => return prompt_result(&members, call.terms.version),
+    match *cx.received().method() {
+        Method::TOOLS_LIST => edit_each(&mut members, "tools", |_, it| tool(it))?,
+        Method::TOOLS_CALL => tool_result(&mut members, version)?,
+        Method::PROMPTS_GET if version < Version::V2025_06_18 => {
+            edit_each(&mut members, "messages", |index, message: &mut Members| {
+                if let Some(block) = message.get("content") {
+                    let mut block = block.parse()?;
+                    content(&mut block, index, version)?;
+                    message.set("content", RawJson::new(&block)?);
+                }
+                Ok(())
+            })?;
+        }
         _ => {}
     }
     RawJson::new(&members)
 }
 
-fn edit_each(
+fn edit_each<T: Serialize + DeserializeOwned>(
     members: &mut Members,
     list: &str,
-    edit: impl Fn(&mut Members) -> Result<(), Error>,
+    edit: impl Fn(usize, &mut T) -> Result<(), Error>,
 ) -> Result<(), Error> {
     if let Some(items) = members.get(list) {
-        let mut items: Vec<Members> = items.parse()?;
-        items.iter_mut().try_for_each(edit)?;
+        let mut items: Vec<T> = items.parse()?;
+        items.iter_mut().enumerate().try_for_each(|(index, item)| edit(index, item))?;
         members.set(list, RawJson::new(&items)?);
     }
     Ok(())
@@ -78,50 +93,44 @@ fn tool(tool: &mut Members) -> Result<(), Error> {
     Ok(())
 }
 
-fn tool_result(members: &Members, version: Version) -> Result<RawJson, Error> {
-    let mut result: CallToolResult = RawJson::new(members)?.parse()?;
-    let unreadable = |json: &mut RawJson| !json.is_object() || version < Version::V2025_06_18;
-    if let Some(structured) = result.structured_content.take_if(unreadable)
-        && !result.content.iter().any(|block| block.as_text().is_some())
+/// It may be a task, which has no content.
+fn tool_result(result: &mut Members, version: Version) -> Result<(), Error> {
+    let is_early = version < Version::V2025_06_18;
+    if result.get("structuredContent").is_some_and(|json| is_early || !json.is_object())
+        && let Some(structured) =
+            result.remove("structuredContent").filter(|it| it.as_str() != "null")
     {
-        result.content.push(Content::text(structured.as_str()));
+        let mut blocks: Vec<Content> =
+            result.get("content").map_or(Ok(Vec::new()), RawJson::parse)?;
+        if !blocks.iter().any(|block| block.as_text().is_some()) {
+            blocks.push(Content::text(structured.as_str()));
+            result.set("content", RawJson::new(&blocks)?);
+        }
     }
-    contents(result.content.iter_mut(), version)?;
-    RawJson::new(&result)
-}
-
-fn prompt_result(members: &Members, version: Version) -> Result<RawJson, Error> {
-    let mut result: GetPromptResult = RawJson::new(members)?.parse()?;
-    contents(result.messages.iter_mut().map(|message| &mut message.content), version)?;
-    RawJson::new(&result)
-}
-
-fn contents<'a>(
-    blocks: impl Iterator<Item = &'a mut Content>,
-    version: Version,
-) -> Result<(), Error> {
-    for (index, block) in blocks.enumerate() {
-        *block = content(std::mem::replace(block, Content::text("")), index, version)?;
+    if is_early {
+        edit_each(result, "content", |index, block| content(block, index, version))?;
     }
     Ok(())
 }
 
-/// The same information in a type that `version` has.
-fn content(block: Content, index: usize, version: Version) -> Result<Content, Error> {
-    Ok(match block {
+/// Puts the same information in a type that `version` has.
+fn content(block: &mut Content, index: usize, version: Version) -> Result<(), Error> {
+    match block {
         Content::Audio(audio) if version < Version::V2025_03_26 => {
-            let contents = ResourceContents::new(format!("audio:{index}"));
-            let mut block =
-                EmbeddedResource::new(contents.mime_type(audio.mime_type).blob(audio.data));
-            block.annotations = audio.annotations;
-            Content::Resource(block)
+            let contents = ResourceContents::new(format!("audio:{index}"))
+                .mime_type(take(&mut audio.mime_type))
+                .blob(take(&mut audio.data));
+            let mut embedded = EmbeddedResource::new(contents);
+            embedded.annotations = audio.annotations.take();
+            *block = Content::Resource(embedded);
         }
-        Content::ResourceLink(mut link) if version < Version::V2025_06_18 => {
+        Content::ResourceLink(link) if version < Version::V2025_06_18 => {
             let annotations = link.annotations.take();
-            let mut block = Text::new(serde_json::to_string(&Content::ResourceLink(link))?);
-            block.annotations = annotations;
-            Content::Text(block)
+            let mut text = Text::new(serde_json::to_string(block)?);
+            text.annotations = annotations;
+            *block = Content::Text(text);
         }
-        other => other,
-    })
+        _ => {}
+    }
+    Ok(())
 }

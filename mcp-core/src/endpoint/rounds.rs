@@ -5,37 +5,21 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 
+use super::exchange::Peer;
 use crate::{
-    Context, Error, ErrorKind, RawJson, Reply,
-    ask::{self, support},
-    error::Quoted,
-    exchange::Peer,
-    protocol::InputRequest,
+    call::{CallOptions, Context, ask::capabilities},
+    schema::{protocol::InputRequest, retry::PAUSE},
+    wire::{Error, ErrorKind, Quoted, RawJson, Reply},
 };
 
 const MAX_ROUNDS: usize = 64;
 
 pub(super) async fn call(cx: Context, peer: Peer) -> Result<Reply, Error> {
-    let mut request = cx.call.request.clone();
     for _ in 0..MAX_ROUNDS {
+        let outcome = peer.endpoint().call(cx.received().clone(), &cx).await;
+        let Some(questions) = cx.end_legacy_round(&outcome)? else { return outcome };
         // Rounds are rare, so their futures are boxed to keep every call's small.
-        request = match super::call(request, &cx).await {
-            Ok(reply) => match ask::questions_in(&cx, &reply)? {
-                Some(result) => {
-                    let questions = result.input_requests.unwrap_or_default();
-                    let answers = Box::pin(answers(&cx, &peer, questions)).await?;
-                    cx.call.request.answered(&answers, result.request_state)?
-                }
-                None => return Ok(reply),
-            },
-            Err(error) if error.kind() == ErrorKind::InputRequired => {
-                let questions = cx.round(ask::Round::finish)??;
-                let answers = Box::pin(answers(&cx, &peer, questions)).await?;
-                cx.round(|round| round.answers.extend(answers))?;
-                cx.call.request.clone()
-            }
-            failure => return failure,
-        };
+        cx.start_legacy_round(Box::pin(answers(&cx, &peer, questions)).await?);
     }
     Err(Error::other(format!("The call was still asking after {MAX_ROUNDS} rounds")))
 }
@@ -46,13 +30,14 @@ async fn answers(
     questions: BTreeMap<String, InputRequest>,
 ) -> Result<BTreeMap<String, RawJson>, Error> {
     if questions.is_empty() {
-        tokio::time::sleep(ask::PAUSE).await;
+        tokio::time::sleep(PAUSE).await;
     }
     // None is sent unless all can be.
-    let requests: Result<Vec<_>, _> = questions.values().map(|it| support::fit(cx, it)).collect();
+    let requests: Result<Vec<_>, _> =
+        questions.values().map(|it| capabilities::fit(cx, it)).collect();
     let asking = questions.into_keys().zip(requests?).map(|(key, request)| async move {
-        let timeout = cx.call.endpoint.0.config.answer_timeout;
-        match peer.ask(&request, &cx.call.outbox, timeout).await {
+        let timeout = peer.endpoint().answer_timeout();
+        match cx.request(request, CallOptions::new().with_timeout(timeout)).await {
             Ok(reply) => Ok((key, reply.json().clone())),
             Err(error) => Err(Error::other(match error.kind() {
                 ErrorKind::Timeout => {

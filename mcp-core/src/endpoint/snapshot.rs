@@ -4,16 +4,14 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Terms,
-    legacy::{Handshake, Level},
-    subscriptions::{self, MAX_SUBSCRIPTIONS},
-};
+use super::{exchange::Peer, legacy::Level, subscriptions};
 use crate::{
-    Error, Method, ProtocolVersion, RawJson, Request,
-    exchange::Peer,
-    protocol::{LogLevel, ResourceParams},
-    server::MAX_URI,
+    call::{
+        Handshake, Negotiated,
+        listeners::{self, MAX_SUBSCRIPTIONS, MAX_URI},
+    },
+    schema::protocol::{LogLevel, ResourceParams},
+    wire::{Error, Method, Notification, ProtocolVersion, RawJson, Request, encode},
 };
 
 /// A record is loaded for every request, so it must stay small.
@@ -71,7 +69,9 @@ impl Snapshot {
 impl Peer {
     /// The state of a session that has just shaken hands.
     pub fn snapshot(&self) -> Option<Snapshot> {
-        let Terms { version, handshake, log_level } = self.terms()?;
+        let negotiated = self.negotiated()?;
+        let log_level = negotiated.least_logged();
+        let Negotiated { version, handshake, .. } = negotiated;
         let Handshake { capabilities, client, .. } = &*handshake?;
         Some(Snapshot {
             version,
@@ -90,10 +90,10 @@ impl Peer {
         anew: bool,
     ) -> impl Future<Output = ()> + Send + use<> {
         let Snapshot { version, capabilities, client, log_level, uris } = snapshot;
-        if self.terms().is_none() {
+        if self.negotiated().is_none() {
             self.scatter_ids();
         }
-        let terms = Terms {
+        let negotiated = Negotiated {
             version,
             handshake: Some(Arc::new(Handshake {
                 capabilities,
@@ -102,22 +102,18 @@ impl Peer {
             })),
             log_level,
         };
-        self.agree(&terms);
+        self.set_negotiated(&negotiated);
         if anew {
             self.subscriptions().clear();
         }
-        subscriptions::follow_exactly(self.clone(), &terms, uris)
+        subscriptions::follow_exactly(self.clone(), &negotiated, uris)
     }
 
     /// Tells the client that all it follows has changed, because it may have missed something.
     pub fn report_everything(&self) {
-        for (method, uri) in
-            self.subscriptions().followed().into_iter().map(crate::Change::into_parts)
-        {
-            if let Ok(notification) =
-                crate::Notification::new(method, &uri.map(ResourceParams::new))
-            {
-                self.outbox().offer(crate::message::encode::notification(&notification));
+        for (method, uri) in self.subscriptions().followed().into_iter().map(listeners::parts) {
+            if let Ok(notification) = Notification::new(method, &uri.map(ResourceParams::new)) {
+                self.outbox().offer(encode::notification(&notification));
             }
         }
     }

@@ -12,30 +12,35 @@ use std::{
 use bytes::Bytes;
 use futures::{StreamExt, stream::SelectAll};
 
-use super::{Charge, Terms};
+use super::{
+    Endpoint, Quota,
+    exchange::{Exchange, Peer},
+};
 use crate::{
-    Change, Context, Endpoint, Error, ErrorCode, Method, Notification, Reply, Request,
-    exchange::{Envelope, Exchange, Message, Peer},
-    json::Members,
+    call::{
+        Context, Envelope, Negotiated,
+        listeners::{self, MAX_SUBSCRIPTIONS, MAX_URI},
+        outbox::End,
+    },
     lock::Lock,
-    outbox::End,
-    protocol::{JsonObject, ListenParams, ResourceParams, SubscriptionFilter, key},
-    server::MAX_URI,
+    schema::protocol::{ListenParams, ResourceParams, SubscriptionFilter},
+    wire::{Change, Error, ErrorCode, Message, Method, Reply, Request},
 };
 
-/// The most resources that one session or one `subscriptions/listen` may follow.
-pub(crate) const MAX_SUBSCRIPTIONS: usize = 1000;
-
+/// A call runs the user's code when it is polled or dropped, and that code may use the session. So
+/// neither is ever done under the lock.
 #[derive(Default)]
-pub(crate) struct Subscriptions(Lock<State>);
+pub(super) struct Subscriptions(Lock<State>);
 
 #[derive(Default)]
 struct State {
     /// Each call by the URI that it follows, or by `None` for the lists.
     calls: Vec<(Option<String>, Context)>,
-    /// Absent until it is needed, because an empty one takes memory too.
+    /// Absent while they are being polled, and until there is one, since an empty set takes memory too.
     acknowledged: Option<SelectAll<Exchange>>,
     reader: Option<Waker>,
+    /// Counts the calls that have been ended from outside, for a reader that has them meanwhile.
+    ended: u64,
     /// The lists that the handler has agreed to tell of.
     lists: Vec<Change>,
 }
@@ -44,31 +49,68 @@ impl State {
     fn uris(&self) -> impl Iterator<Item = &String> {
         self.calls.iter().filter_map(|(uri, _)| uri.as_ref())
     }
-
-    fn keep(&mut self, listens: impl IntoIterator<Item = Exchange>) {
-        let wanted = |listen: &Exchange| listen.context().is_some_and(|cx| !cx.is_cancelled());
-        self.acknowledged.get_or_insert_default().extend(listens.into_iter().filter(wanted));
-        self.reader.take().inspect(|reader| reader.wake_by_ref());
-    }
 }
 
 impl Subscriptions {
-    pub(crate) fn poll_next(&self, task: &mut task::Context<'_>) -> Poll<Bytes> {
-        let mut state = self.0.lock();
-        while let Some(listens) = &mut state.acknowledged
-            && let Poll::Ready(Some(item)) = listens.poll_next_unpin(task)
-        {
-            if !item.is_response() {
-                return Poll::Ready(item.into_frame());
+    pub(super) fn poll_next(&self, task: &mut task::Context<'_>) -> Poll<Bytes> {
+        let (listens, ended) = {
+            let mut state = self.0.lock();
+            state.reader = Some(task.waker().clone());
+            (state.acknowledged.take(), state.ended)
+        };
+        let Some(mut listens) = listens else { return Poll::Pending };
+        let next = loop {
+            match listens.poll_next_unpin(task) {
+                Poll::Ready(Some(item)) if item.is_response() => {}
+                Poll::Ready(Some(item)) => break Poll::Ready(item.into_frame()),
+                _ => break Poll::Pending,
             }
+        };
+        let mut state = self.0.lock();
+        let is_reader = state.reader.as_ref().is_some_and(|it| it.will_wake(task.waker()));
+        if is_reader && state.ended == ended && state.acknowledged.is_none() {
+            state.acknowledged = Some(listens);
+        } else {
+            drop(state);
+            self.keep(listens);
         }
-        state.reader = Some(task.waker().clone());
-        Poll::Pending
+        next
     }
 
-    pub(crate) fn clear(&self) {
+    /// Has those polled that are still wanted.
+    fn keep(&self, listens: impl IntoIterator<Item = Exchange>) {
+        let mut unwanted = Vec::new();
         let mut state = self.0.lock();
-        *state = State { reader: state.reader.take(), ..State::default() };
+        for listen in listens {
+            if listen.context().is_some_and(|cx| !cx.is_cancelled()) {
+                state.acknowledged.get_or_insert_default().push(listen);
+            } else {
+                unwanted.push(listen);
+            }
+        }
+        let reader = state.reader.take();
+        drop(state);
+        reader.into_iter().for_each(Waker::wake);
+    }
+
+    /// Ends the calls that `is_over` picks by their URIs.
+    fn end(&self, is_over: impl Fn(Option<&str>) -> bool) {
+        let mut state = self.0.lock();
+        let over: Vec<_> = state.calls.extract_if(.., |(uri, _)| is_over(uri.as_deref())).collect();
+        if over.is_empty() {
+            return;
+        }
+        over.iter().for_each(|(_, cx)| cx.output().outbox.close(End::Cancelled));
+        state.ended += 1;
+        let listens = state.acknowledged.take();
+        drop(state);
+        // They are dropped here, since nothing may be polling.
+        self.keep(listens.into_iter().flatten());
+    }
+
+    pub(super) fn clear(&self) {
+        self.0.lock().lists.clear();
+        self.end(|_| true);
     }
 
     pub(super) fn followed(&self) -> Vec<Change> {
@@ -78,14 +120,7 @@ impl Subscriptions {
 
     /// Ends the call for `uri`, if there is one.
     pub(super) fn unsubscribe(&self, uri: String) {
-        let mut state = self.0.lock();
-        if let Some(index) = state.calls.iter().position(|(it, _)| it.as_ref() == Some(&uri)) {
-            let (_, listen) = state.calls.remove(index);
-            listen.call.outbox.close(End::Cancelled);
-            // Dropped here, since nothing may be polling.
-            let listens = state.acknowledged.take();
-            state.keep(listens.into_iter().flatten());
-        }
+        self.end(|followed| followed == Some(&uri));
     }
 
     /// Makes the call for `uri` unless it is there already. This is done as the request is read, so
@@ -93,12 +128,12 @@ impl Subscriptions {
     fn open(
         &self,
         endpoint: &Endpoint,
-        terms: &Terms,
+        negotiated: &Negotiated,
         envelope: &Envelope,
         uri: Option<String>,
     ) -> Result<Option<Exchange>, Error> {
         let mut state = self.0.lock();
-        state.calls.retain(|(_, call)| call.call.outbox.end().is_none());
+        state.calls.retain(|(_, call)| call.output().outbox.end().is_none());
         if state.calls.iter().any(|(it, _)| *it == uri) {
             return Ok(None);
         }
@@ -115,10 +150,16 @@ impl Subscriptions {
                 .resources_list_changed(true),
         };
         let request = Request::new(Method::LISTEN, &ListenParams::new(filter))?;
-        let listen =
-            Context::new(endpoint, Some(0.into()), request, terms.clone(), envelope.lasting());
-        let exchange = Exchange::start(listen.clone(), None, Charge::Listen, super::listen)
-            .map_err(|refusal| refusal.error)?;
+        let listen = endpoint.context(
+            Some(0.into()),
+            request,
+            negotiated.clone(),
+            envelope.without_headers(),
+        );
+        let exchange = Exchange::start(endpoint, listen.clone(), None, Quota::Listen, |cx| {
+            endpoint.clone().listen(cx)
+        })
+        .map_err(|refusal| refusal.error)?;
         state.calls.reserve_exact(1);
         state.calls.push((uri, listen));
         Ok(Some(exchange))
@@ -137,15 +178,19 @@ async fn adopt(peer: &Peer, mut listen: Exchange) -> Result<Option<SubscriptionF
         _ => return Err(Error::other("subscriptions/listen was not acknowledged")),
     };
     if agreed.notifications != SubscriptionFilter::new() && !peer.is_finished() {
-        let mut state = peer.subscriptions().0.lock();
-        state.lists.extend(agreed.notifications.lists());
-        state.keep([listen]);
+        peer.subscriptions().0.lock().lists.extend(listeners::lists(&agreed.notifications));
+        peer.subscriptions().keep([listen]);
     }
     Ok(Some(agreed.notifications))
 }
 
 pub(super) async fn follow_lists(cx: &Context, peer: &Peer) -> Result<(), Error> {
-    match peer.subscriptions().open(peer.endpoint(), &cx.call.terms, &cx.call.envelope, None)? {
+    match peer.subscriptions().open(
+        peer.endpoint(),
+        &cx.origin().negotiated,
+        &cx.origin().envelope,
+        None,
+    )? {
         Some(listen) => adopt(peer, listen).await.map(drop),
         None => Ok(()),
     }
@@ -154,17 +199,14 @@ pub(super) async fn follow_lists(cx: &Context, peer: &Peer) -> Result<(), Error>
 /// Follows the lists and these resources, and no others.
 pub(super) fn follow_exactly(
     peer: Peer,
-    terms: &Terms,
+    negotiated: &Negotiated,
     uris: BTreeSet<String>,
 ) -> impl Future<Output = ()> + use<> {
-    let (subscriptions, mut envelope) = (peer.subscriptions(), Envelope::new());
-    peer.caller().map(|caller| envelope.extensions.insert(caller.clone()));
-    let unwanted: Vec<_> =
-        subscriptions.0.lock().uris().filter(|uri| !uris.contains(*uri)).cloned().collect();
-    unwanted.into_iter().for_each(|uri| subscriptions.unsubscribe(uri));
+    let (subscriptions, envelope) = (peer.subscriptions(), peer.envelope());
+    subscriptions.end(|uri| uri.is_some_and(|uri| !uris.contains(uri)));
     let wanted = [None].into_iter().chain(uris.into_iter().map(Some));
     let listens: Vec<_> = wanted
-        .filter_map(|uri| subscriptions.open(peer.endpoint(), terms, &envelope, uri).ok()?)
+        .filter_map(|uri| subscriptions.open(peer.endpoint(), negotiated, &envelope, uri).ok()?)
         .collect();
     async move {
         for listen in listens {
@@ -176,20 +218,18 @@ pub(super) fn follow_exactly(
 }
 
 pub(super) fn subscribe(cx: Context, peer: Peer) -> impl Future<Output = Result<Reply, Error>> {
-    let listen = cx.call.request.params().and_then(|ResourceParams { uri, .. }| {
-        match cx.call.terms.handshake {
+    let listen = cx.received().params().and_then(|ResourceParams { uri, .. }| {
+        match cx.origin().negotiated.handshake {
             Some(_) if uri.len() > MAX_URI => Err(Error::invalid_params(format!(
                 "A URI that is followed can have {MAX_URI} bytes"
             ))),
             Some(_) => peer.subscriptions().open(
                 peer.endpoint(),
-                &cx.call.terms,
-                &cx.call.envelope,
+                &cx.origin().negotiated,
+                &cx.origin().envelope,
                 Some(uri),
             ),
-            None => Err(Error::invalid_request(
-                "Subscriptions need a session; turn off stateless (MCP_STATELESS)",
-            )),
+            None => Err(Error::invalid_request("Subscriptions need a session; turn off stateless")),
         }
     });
     async move {
@@ -202,20 +242,4 @@ pub(super) fn subscribe(cx: Context, peer: Peer) -> impl Future<Output = Result<
         }
         Ok(Reply::empty())
     }
-}
-
-/// A change notification without the id of a subscription that the client never made.
-pub(crate) fn untagged(notification: &Notification) -> Result<Notification, Error> {
-    let mut params: Members = notification.params()?;
-    if let Some(meta) = params.remove("_meta") {
-        let mut meta: JsonObject = meta.parse()?;
-        meta.remove(key::SUBSCRIPTION_ID);
-        if !meta.is_empty() {
-            params.set("_meta", crate::RawJson::new(&meta)?);
-        }
-    }
-    Notification::new(
-        notification.method().clone(),
-        &Some(params).filter(|params| !params.0.is_empty()),
-    )
 }

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned, Visitor, value::Error as Stop};
 use serde_json::Value;
 
-use super::Rules;
-use crate::{json, protocol::JsonObject};
+use super::{Rules, derive};
+use crate::{schema::protocol::JsonObject, wire::json};
 
 pub(crate) struct Field {
     pub(crate) name: String,
@@ -15,7 +15,7 @@ pub(crate) struct Field {
 
 /// The fields of `T` in the order of its definition, which some hosts take arguments in.
 pub(crate) fn fields<T: DeserializeOwned + JsonSchema>() -> Result<Vec<Field>, String> {
-    let root = super::advertised(super::accepted::<T>())?;
+    let root = derive::advertised(derive::accepted::<T>())?;
     let is_required =
         |name| root["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
     let mut fields: Vec<_> = (root["properties"].as_object().into_iter().flatten())
@@ -66,11 +66,11 @@ pub(crate) struct TextArguments {
 
 impl TextArguments {
     pub(crate) fn of<T: DeserializeOwned + JsonSchema>() -> Result<Self, String> {
-        let accepted = super::accepted::<T>();
+        let accepted = derive::accepted::<T>();
         Ok(Self {
             fields: fields::<T>()?,
             rules: Rules::derived(&accepted)?,
-            takes_nothing: super::is_unit(&accepted),
+            takes_nothing: derive::is_unit(&accepted),
         })
     }
 

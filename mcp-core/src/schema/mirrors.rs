@@ -3,7 +3,7 @@
 use schemars::{Schema, transform::transform_subschemas};
 use serde_json::Value;
 
-use crate::{Context, Error};
+use crate::wire::{Error, json};
 
 const MARK: &str = "x-mcp-header";
 
@@ -44,13 +44,17 @@ impl Mirrors {
         Ok(())
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Each mark, with the value that `arguments` have for it or else null.
     pub(crate) fn values(&self, arguments: &str) -> Result<Vec<(String, Value)>, Error> {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return Ok(Vec::new());
         }
-        let mut arguments: Value = crate::json::parse(arguments).map_err(Error::invalid_params)?;
-        crate::json::respell_whole_numbers(&mut arguments);
+        let mut arguments: Value = json::parse(arguments).map_err(Error::invalid_params)?;
+        json::respell_whole_numbers(&mut arguments);
         let find = |(name, path): &(String, Vec<String>)| {
             let value = path.iter().try_fold(&arguments, |value, key| match value.is_array() {
                 // serde fills a struct from an array too, which would get past the check.
@@ -62,13 +66,6 @@ impl Mirrors {
             Ok((name.clone(), value?.clone()))
         };
         self.0.iter().map(find).collect()
-    }
-
-    pub(crate) fn check(&self, arguments: &str, cx: &Context) -> Result<(), Error> {
-        let (Some(check), Some(headers)) = (cx.call.envelope.check_param, cx.headers()) else {
-            return Ok(());
-        };
-        self.values(arguments)?.iter().try_for_each(|(name, value)| check(headers, name, value))
     }
 }
 

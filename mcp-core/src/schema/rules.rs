@@ -37,9 +37,9 @@ impl Rules {
     #[cfg(feature = "validate")]
     pub(crate) fn check(&self, arguments: &str) -> Result<(), String> {
         let Some(validator) = &self.0 else { return Ok(()) };
-        validator.validate(&crate::json::parse(arguments)?).map_err(|error| {
+        validator.validate(&crate::wire::json::parse(arguments)?).map_err(|error| {
             let path = error.instance_path().as_str().trim_start_matches('/').replace('/', ".");
-            crate::json::shorten(if path.is_empty() {
+            crate::wire::json::shorten(if path.is_empty() {
                 error.to_string()
             } else {
                 format!("{path}: {error}")

@@ -12,8 +12,11 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::mpsc, task::JoinSet};
 
-use super::{Change, Server};
-use crate::store::{self, Store};
+use super::Server;
+use crate::{
+    Change,
+    store::{self, Store},
+};
 
 const TOPIC: &str = "changes";
 /// With more than this unsent, the other replicas are told that everything has changed.

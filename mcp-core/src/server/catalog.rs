@@ -12,8 +12,8 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Serialize;
 
 use crate::{
-    Error, ErrorKind, RawJson, Reply, Request, error::Quoted, lock::Lock, message::Shape,
-    protocol::ListParams,
+    Error, ErrorKind, RawJson, Reply, Request, exchange::Quoted, lock::Lock, protocol::ListParams,
+    schema::replies,
 };
 
 pub(super) struct Catalog<T> {
@@ -36,7 +36,8 @@ pub(super) struct Entry<T> {
     position: u64,
     /// Serialized once.
     listing: RawJson,
-    shape: Shape,
+    /// Whether every revision takes the listing as it is.
+    is_plain: bool,
     pub(super) item: T,
 }
 
@@ -59,7 +60,7 @@ impl<T> Catalog<T> {
         &self,
         name: &str,
         listing: &impl Serialize,
-        shape: Shape,
+        is_plain: bool,
         item: T,
     ) -> Result<(), Error> {
         let listing = RawJson::new(listing)?;
@@ -75,7 +76,7 @@ impl<T> Catalog<T> {
             name: name.to_owned(),
             position: entries.added,
             listing,
-            shape,
+            is_plain,
             item,
         });
         entries.by_name.insert(entry.name.clone(), entry.clone());
@@ -134,8 +135,8 @@ impl<T> Catalog<T> {
         };
         let listings: Vec<_> = page.iter().map(|entry| entry.listing.as_str()).collect();
         let json = format!(r#"{{"{}":[{}]{next}}}"#, self.plural, listings.join(","));
-        let is_plain = page.iter().all(|entry| entry.shape == Shape::Plain);
-        Ok(Reply::shaped(RawJson::trusted(json), Shape::plain_if(is_plain)))
+        let is_plain = page.iter().all(|entry| entry.is_plain);
+        replies::written(json, is_plain)
     }
 
     fn cursor(&self, entry: &Entry<T>) -> String {

@@ -53,9 +53,10 @@ impl Server {
             }
             ("ref/prompt", Some(name), _) => Ok((true, name.clone(), argument.into())),
             ("ref/resource", _, Some(uri)) => {
-                match shared.templates.get(uri).is_some() || shared.resources.get(uri).is_some() {
-                    true => Ok((false, uri.clone(), argument.into())),
-                    false => Err(shared.templates.unknown(uri)),
+                if shared.templates.get(uri).is_some() || shared.resources.get(uri).is_some() {
+                    Ok((false, uri.clone(), argument.into()))
+                } else {
+                    Err(shared.templates.unknown(uri))
                 }
             }
             _ => Err(Error::invalid_params(

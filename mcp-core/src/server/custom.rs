@@ -65,5 +65,5 @@ where
 }
 
 fn reply(result: RawJson) -> Result<Reply, Error> {
-    if result.as_str() == "null" { Ok(Reply::empty()) } else { Reply::from_raw(result) }
+    if result.as_str() == "null" { Ok(Reply::empty()) } else { Reply::new(&result) }
 }

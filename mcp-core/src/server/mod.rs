@@ -5,30 +5,26 @@ mod catalog;
 mod changes;
 mod completion;
 mod custom;
+mod filters;
 mod output;
 mod prompts;
 mod resources;
 mod route;
 mod template;
-mod text;
 mod tools;
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
-use bytestring::ByteString;
 use futures::future::BoxFuture;
 use http::Extensions;
 
-use self::catalog::Catalog;
-pub(crate) use self::changes::{Listeners, agree};
-pub(crate) use self::resources::MAX_URI;
-pub use self::{
-    changes::Change,
-    output::{Json, PromptOutput, ResourceOutput, ToolOutput},
-};
+pub use self::output::{Json, PromptOutput, ResourceOutput, ToolOutput};
+use self::{catalog::Catalog, filters::OwnFilters};
 use crate::{
-    BoxError, Context, Error, Reply,
-    protocol::{CacheScope, Implementation, JsonObject, ServerCapabilities, Tool, key},
+    BoxError, Change, Error, Reply, Request,
+    call::listeners::Listeners,
+    protocol::{CacheScope, Implementation, JsonObject, ServerCapabilities},
+    schema::replies::Signature,
 };
 
 /// A server made of plain async functions. It serves every revision on every transport.
@@ -53,26 +49,24 @@ use crate::{
 /// mistake, such as two tools with one name, stops start-up with an error that names it.
 ///
 /// Clones are cheap and share their tools, prompts, resources and listeners, so one that is kept
-/// can change them while the server runs.
+/// can change them while the server runs. See [`Server::filter_tools`] for what a filter then covers.
 #[derive(Clone)]
 #[must_use]
 pub struct Server(Arc<Settings>);
 
 /// A registered function at work.
 type Work = BoxFuture<'static, Result<Reply, BoxError>>;
-type ToolFilter = dyn Fn(&Context, &Tool) -> bool + Send + Sync;
 
 #[derive(Clone)]
 struct Settings {
     info: Implementation,
-    /// See [`Reply::signature`].
-    signature: ByteString,
+    signature: Signature,
     instructions: Option<String>,
     declared: ServerCapabilities,
     state: Extensions,
     page_size: usize,
     cache: Option<(Duration, CacheScope)>,
-    tool_filter: Option<Arc<ToolFilter>>,
+    filters: OwnFilters,
     completers: BTreeMap<completion::Key, Arc<completion::Completer>>,
     methods: BTreeMap<String, Arc<custom::Function>>,
     notifications: BTreeMap<String, Arc<custom::Function>>,
@@ -100,18 +94,15 @@ impl Server {
 
     /// A server that also has a title, a description, icons or a home page.
     pub fn with_info(info: Implementation) -> Self {
-        // Every result carries this, so icons are left to `server/discover`.
-        let brief =
-            serde_json::json!({ key::SERVER_INFO: { "name": info.name, "version": info.version } });
         Self(Arc::new(Settings {
+            signature: Signature::new(&info),
             info,
-            signature: format!(r#""_meta":{brief}"#).into(),
             instructions: None,
             declared: ServerCapabilities::new(),
             state: Extensions::new(),
             page_size: 1000,
             cache: None,
-            tool_filter: None,
+            filters: OwnFilters::default(),
             completers: BTreeMap::new(),
             methods: BTreeMap::new(),
             notifications: BTreeMap::new(),
@@ -158,7 +149,7 @@ impl Server {
         match change {
             Change::Tools => self.0.shared.tools.offer(),
             Change::Prompts => self.0.shared.prompts.offer(),
-            Change::Resources | Change::Resource(_) => self.0.shared.resources.offer(),
+            _ => self.0.shared.resources.offer(),
         }
         self
     }
@@ -174,7 +165,11 @@ impl Server {
     }
 
     fn settings(&mut self) -> &mut Settings {
-        Arc::make_mut(&mut self.0)
+        let settings = Arc::make_mut(&mut self.0);
+        if settings.filters.0.is_forked() {
+            settings.filters = settings.filters.clone();
+        }
+        settings
     }
 
     /// Keeps the error of a registration for `Handler::attach`, so that the builder can chain.
@@ -192,6 +187,12 @@ impl Server {
         }
         changed
     }
+}
+
+/// The tool, prompt or resource that a request is about, which its params have as `member`.
+fn required_name<'a>(request: &'a Request, member: &str) -> Result<Cow<'a, str>, Error> {
+    let missing = || Error::invalid_params(format!("Invalid params: {member} must be a string"));
+    request.name().ok_or_else(missing)
 }
 
 impl fmt::Debug for Server {

@@ -10,7 +10,7 @@ use crate::{
         CallToolResult, Content, GetPromptResult, PromptMessage, ReadResourceResult,
         ResourceContents,
     },
-    schema,
+    schema::derive,
 };
 
 /// What a tool may return:
@@ -92,7 +92,7 @@ pub struct Json<T>(pub T);
 
 impl<T: Serialize + JsonSchema + 'static> IntoResult<Returned> for Json<T> {
     fn schema() -> Option<Value> {
-        Some(schema::produced::<T>())
+        Some(derive::produced::<T>())
     }
 
     fn into_result(self) -> Result<Returned, BoxError> {

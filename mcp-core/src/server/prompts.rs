@@ -4,14 +4,13 @@ use futures::FutureExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::{Change, PromptOutput, Server, Work, output::IntoResult};
+use super::{PromptOutput, Server, Work, output::IntoResult, required_name};
 use crate::{
-    Context, Error, Reply, Request,
-    error::Quoted,
-    json,
-    message::Shape,
+    Change, Context, Error, Reply, Request,
+    exchange::Quoted,
     protocol::{JsonObject, Prompt, PromptArgument},
     schema::{Field, TextArguments},
+    wire::json,
 };
 
 pub(super) type Item = Box<dyn Fn(Context, JsonObject) -> Result<Work, String> + Send + Sync>;
@@ -64,7 +63,7 @@ impl Server {
             let work = function(cx, reader.read(arguments)?);
             Ok(work.map(|output| Ok(Reply::new(&output.into_result()?)?)).boxed())
         };
-        prompts.add(&prompt.name, &prompt, Shape::Plain, Box::new(start))?;
+        prompts.add(&prompt.name, &prompt, true, Box::new(start))?;
         self.announce(Change::Prompts);
         Ok(())
     }
@@ -75,7 +74,7 @@ impl Server {
     }
 
     pub(super) fn get_prompt(&self, request: &Request, cx: &Context) -> Result<Work, Error> {
-        let (prompts, name) = (&self.0.shared.prompts, request.required_name()?);
+        let (prompts, name) = (&self.0.shared.prompts, required_name(request, "name")?);
         let entry = prompts.get(&name).ok_or_else(|| prompts.unknown(&name))?;
         cx.check_state()?;
         json::parse(request.arguments()?)

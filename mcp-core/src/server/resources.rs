@@ -4,17 +4,19 @@ use futures::FutureExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::{Change, ResourceOutput, Server, Work, template::Template};
+use super::{
+    ResourceOutput, Server, Work,
+    output::{Found, IntoResult},
+    required_name,
+    template::Template,
+};
 use crate::{
-    Context, Error, Reply, Request,
-    error::Quoted,
-    message::Shape,
+    Change, Context, Error, Reply, Request,
+    call::listeners::MAX_URI,
+    exchange::Quoted,
     protocol::{JsonObject, Resource, ResourceParams, ResourceTemplate},
     schema::TextArguments,
 };
-
-/// The longest URI that is matched against templates or followed, in bytes.
-pub(crate) const MAX_URI: usize = 8 * 1024;
 
 pub(super) type Item = Box<dyn Fn(Context, &str) -> Work + Send + Sync>;
 type Start = dyn Fn(Context, &str, JsonObject) -> Result<Work, String> + Send + Sync;
@@ -64,7 +66,7 @@ impl Server {
     {
         let format = resource.mime_type.clone();
         let start = move |cx, uri: &str| read(function(cx), uri, format.clone());
-        self.0.shared.resources.add(&resource.uri, &resource, Shape::Plain, Box::new(start))?;
+        self.0.shared.resources.add(&resource.uri, &resource, true, Box::new(start))?;
         self.announce(Change::Resources);
         Ok(())
     }
@@ -92,12 +94,7 @@ impl Server {
         let start = move |cx, uri: &str, variables| {
             Ok(read(function(cx, reader.read(variables)?), uri, format.clone()))
         };
-        templates.add(
-            text,
-            &listing,
-            Shape::Plain,
-            TemplateItem { template, start: Box::new(start) },
-        )?;
+        templates.add(text, &listing, true, TemplateItem { template, start: Box::new(start) })?;
         self.announce(Change::Resources);
         Ok(())
     }
@@ -113,7 +110,7 @@ impl Server {
     }
 
     pub(super) fn read_resource(&self, request: &Request, cx: &Context) -> Result<Work, Error> {
-        let uri = request.required_name()?;
+        let uri = required_name(request, "uri")?;
         cx.check_state()?;
         if let Some(entry) = self.0.shared.resources.get(&uri) {
             return Ok((entry.item)(cx.clone(), &uri));
@@ -138,9 +135,8 @@ fn read(
     uri: &str,
     format: Option<String>,
 ) -> Work {
-    use super::output::IntoResult;
     let uri = uri.to_owned();
-    let finish = move |found: super::output::Found| {
+    let finish = move |found: Found| {
         // An empty list of contents would leave the client guessing whether the resource exists.
         let mut result =
             found.filter(|it| !it.contents.is_empty()).ok_or_else(|| not_found(&uri, None))?;

@@ -1,13 +1,18 @@
 //! From a method to what answers it.
 
 use async_trait::async_trait;
+use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Server, output::Returned};
+use super::Server;
 use crate::{
     Context, Endpoint, Error, ErrorKind, Handler, Method, Notification, Reply, Request,
+    call::routed_by,
+    exchange::Quoted,
     protocol::{
         CacheScope, CallToolResult, DiscoverResult, JsonObject, ListCapability, ServerCapabilities,
     },
+    schema::replies,
+    wire::json::Members,
 };
 
 /// Which lists the server has.
@@ -19,48 +24,30 @@ pub(super) struct Offered {
 
 #[async_trait]
 impl Handler for Server {
-    async fn call(&self, request: Request, mut cx: Context) -> Result<Reply, Error> {
+    async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
         // A wrapper that does not pass `attach` on must not hide the mistake.
         self.check()?;
-        cx.server = Some(self.clone());
-        let (has, method) = (self.offered(), request.method());
-        let work = match *method {
-            Method::TOOLS_CALL if has.tools => self.call_tool(&request, &cx)?,
-            Method::PROMPTS_GET if has.prompts => self.get_prompt(&request, &cx)?,
-            Method::RESOURCES_READ if has.resources => self.read_resource(&request, &cx)?,
-            Method::COMPLETE if has.prompts || has.resources => self.complete(&request, &cx)?,
-            Method::LISTEN => return self.listen(&request, &cx)?.await,
-            _ => match self.0.methods.get(method.as_str()) {
-                Some(function) => function(cx.clone(), &request)?,
-                None => return self.describe(&request, &cx).map(|reply| self.sign(reply)),
-            },
-        };
-        let reply = work.await.or_else(|error| {
-            let error = cx.recover(error);
-            match (method, error.kind()) {
-                (_, ErrorKind::Protocol | ErrorKind::Arguments | ErrorKind::InputRequired) => {
-                    Err(error)
-                }
-                (&Method::TOOLS_CALL, _) => {
-                    super::tools::reply(Returned::Whole(CallToolResult::error(error.to_string())))
-                }
-                _ => Err(error),
+        let is_tool = *request.method() == Method::TOOLS_CALL;
+        let route = |request, cx| self.route(request, routed_by(cx, self));
+        match cx.nest(&self.0.info.name, request, route).await {
+            Err(error) if is_tool && is_for_the_model(&error) => {
+                let result = replies::tool_result(&CallToolResult::error(error.to_string()));
+                Ok(self.0.signature.sign(result?))
             }
-        })?;
-        Ok(self.sign(reply))
+            outcome => outcome,
+        }
     }
 
-    async fn notify(&self, notification: Notification, mut cx: Context) {
-        let Some(function) = self.0.notifications.get(notification.method().as_str()) else {
-            return;
+    async fn notify(&self, notification: Notification, cx: Context) {
+        let method = notification.method();
+        let Some(function) = self.0.notifications.get(method.as_str()) else { return };
+        let run = |request, cx| async move { Ok(function(routed_by(cx, self), &request)?.await?) };
+        let outcome = match Request::new(method.clone(), &notification.raw_params()) {
+            Ok(request) => cx.nest(&self.0.info.name, request, run).await,
+            Err(error) => Err(error),
         };
-        cx.server = Some(self.clone());
-        if let Err(error) = async { function(cx, &notification.0)?.await }.await {
-            tracing::warn!(
-                "{:?} failed: {}",
-                notification.method(),
-                crate::error::Quoted(&error.to_string())
-            );
+        if let Err(error) = outcome {
+            tracing::warn!("{method:?} failed: {}", Quoted(&error.to_string()));
         }
     }
 
@@ -69,6 +56,11 @@ impl Handler for Server {
         endpoint.store().inspect(|store| self.share_changes(store));
         Ok(())
     }
+}
+
+/// Whether a tool's failure becomes a result that the model reads, and not a JSON-RPC error.
+fn is_for_the_model(error: &Error) -> bool {
+    !matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Arguments | ErrorKind::InputRequired)
 }
 
 impl Server {
@@ -88,19 +80,35 @@ impl Server {
         }
     }
 
-    fn sign(&self, mut reply: Reply) -> Reply {
-        reply.signature = Some(self.0.signature.clone());
-        reply
+    async fn route(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        let (has, method) = (self.offered(), request.method());
+        let work = match *method {
+            Method::TOOLS_CALL if has.tools => self.call_tool(&request, &cx)?,
+            Method::PROMPTS_GET if has.prompts => self.get_prompt(&request, &cx)?,
+            Method::RESOURCES_READ if has.resources => self.read_resource(&request, &cx)?,
+            Method::COMPLETE if has.prompts || has.resources => self.complete(&request, &cx)?,
+            Method::LISTEN => return self.listen(&request, &cx)?.await,
+            _ => match self.0.methods.get(method.as_str()) {
+                Some(function) => function(cx.clone(), &request)?,
+                None => return Ok(self.0.signature.sign(self.describe(&request, &cx)?)),
+            },
+        };
+        match work.await.map_err(Error::from) {
+            Ok(reply) => Ok(self.0.signature.sign(reply)),
+            // Another server's code would mislead our caller.
+            Err(error) if error.kind() == ErrorKind::Peer => {
+                Err(Error::other(&error).with_source(error))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Answers the methods that say what the server has.
     fn describe(&self, request: &Request, cx: &Context) -> Result<Reply, Error> {
         let (has, shared, size) = (self.offered(), &self.0.shared, self.0.page_size);
-        let mut reply = match *request.method() {
+        let reply = match *request.method() {
             Method::DISCOVER => self.discover(),
-            Method::TOOLS_LIST if has.tools => {
-                shared.tools.list(request, size, |item| self.shows(cx, item))
-            }
+            Method::TOOLS_LIST if has.tools => shared.tools.list(request, size, self.shows(cx)),
             Method::PROMPTS_LIST if has.prompts => shared.prompts.list(request, size, |_| true),
             Method::RESOURCES_LIST if has.resources => {
                 shared.resources.list(request, size, |_| true)
@@ -110,14 +118,14 @@ impl Server {
             }
             _ => Err(Error::method_not_found(request.method())),
         }?;
-        let is_personal = *request.method() == Method::TOOLS_LIST && self.0.tool_filter.is_some();
-        reply.cache = self.0.cache.map(|(ttl, scope)| {
-            (
-                ttl.as_millis().try_into().unwrap_or(u32::MAX),
-                if is_personal { CacheScope::Private } else { scope },
-            )
-        });
-        Ok(reply)
+        let Some((ttl, scope)) = self.0.cache else { return Ok(reply) };
+        let is_personal = *request.method() == Method::TOOLS_LIST && self.has_filters();
+        let ttl = to_raw_value(&ttl.as_millis().try_into().unwrap_or(u32::MAX))?;
+        let scope = to_raw_value(&if is_personal { CacheScope::Private } else { scope })?;
+        let mut result: Members<&RawValue> = serde_json::from_str(reply.json().as_str())?;
+        result.set("ttlMs", &ttl);
+        result.set("cacheScope", &scope);
+        Reply::new(&result)
     }
 
     pub(super) fn capabilities(&self) -> ServerCapabilities {

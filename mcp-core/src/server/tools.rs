@@ -8,16 +8,17 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    Change, Server, ToolOutput, Work,
+    Server, ToolOutput, Work,
+    filters::Filters,
     output::{IntoResult, Returned},
+    required_name,
 };
 use crate::{
-    Context, Error, ErrorKind, RawJson, Reply, Request,
-    error::Quoted,
-    json,
-    message::Shape,
+    Change, Context, Error, ErrorKind, Reply, Request,
+    exchange::Quoted,
     protocol::Tool,
-    schema::{self, Mirrors, Rules},
+    schema::{Mirrors, Rules, derive, replies},
+    wire::json,
 };
 
 /// Parses the arguments and starts the function, or says which argument is wrong.
@@ -27,6 +28,8 @@ pub(super) struct Item {
     tool: Tool,
     rules: Rules,
     mirrors: Mirrors,
+    /// Those of the clone that added it.
+    filters: Arc<Filters>,
     start: Box<Start>,
 }
 
@@ -47,12 +50,14 @@ impl Server {
 
     /// Adds a tool that has more than a description: a title, annotations, icons, or schemas that
     /// are known only at run time. For those, take the arguments as a `serde_json::Value`.
-    pub fn tool_with<A, F, Fut>(self, tool: Tool, function: F) -> Self
+    pub fn tool_with<A, F, Fut>(mut self, tool: Tool, function: F) -> Self
     where
         A: DeserializeOwned + JsonSchema, // #[derive(serde::Deserialize, schemars::JsonSchema)]
         F: Fn(Context, A) -> Fut + Send + Sync + 'static, // async fn(Context, OneStructOfArguments)
         Fut: Future<Output: ToolOutput> + Send + 'static, // a tool is an `async fn`
     {
+        // So that the tool refers to this clone's filters, and to no other's.
+        self.settings();
         let added = self.add_tool(tool, function);
         self.note(added)
     }
@@ -64,8 +69,8 @@ impl Server {
         F: Fn(Context, A) -> Fut + Send + Sync + 'static, // async fn(Context, OneStructOfArguments)
         Fut: Future<Output: ToolOutput> + Send + 'static, // a tool is an `async fn`
     {
-        let derived = schema::accepted::<A>();
-        let takes_nothing = schema::is_unit(&derived);
+        let derived = derive::accepted::<A>();
+        let takes_nothing = derive::is_unit(&derived);
         tool.output_schema =
             tool.output_schema.or_else(<Fut::Output as IntoResult<Returned>>::schema);
         let start = move |cx: Context, arguments: &str| {
@@ -85,15 +90,15 @@ impl Server {
         let (tools, name) = (&self.0.shared.tools, tool.name.clone());
         let mistake = |reason| tools.mistake(&name, reason);
         let (rules, schema) = match tool.input_schema.take() {
-            Some(given) => (Rules::given(&given), schema::rooted(given)),
-            None => (Rules::derived(&derived), schema::advertised(derived)),
+            Some(given) => (Rules::given(&given), derive::rooted(given)),
+            None => (Rules::derived(&derived), derive::advertised(derived)),
         };
         let (schema, rules) = (schema.map_err(mistake)?, rules.map_err(mistake)?);
         let mirrors = Mirrors::of(&schema).map_err(mistake)?;
         let tool = tool.input_schema(schema);
-        let shape =
-            Shape::plain_if(tool.output_schema.as_ref().is_none_or(|it| it["type"] == "object"));
-        tools.add(&name, &tool.clone(), shape, Item { tool, rules, mirrors, start })?;
+        let is_plain = tool.output_schema.as_ref().is_none_or(|it| it["type"] == "object");
+        let filters = self.0.filters.0.clone();
+        tools.add(&name, &tool.clone(), is_plain, Item { tool, rules, mirrors, filters, start })?;
         self.announce(Change::Tools);
         Ok(())
     }
@@ -105,29 +110,38 @@ impl Server {
 
     /// Shows each caller only the tools for which `filter` is true. To that caller the others do not
     /// exist, so they cannot be called either. Several filters must all agree.
+    ///
+    /// Clones share their tools, so the filter also follows the tools that this clone adds to whichever
+    /// clone serves them. Those that were there when it was cloned stay as they are for the others.
     pub fn filter_tools(
         mut self,
         filter: impl Fn(&Context, &Tool) -> bool + Send + Sync + 'static,
     ) -> Self {
-        let earlier = self.settings().tool_filter.take();
-        let both = move |cx: &Context, tool: &Tool| {
-            earlier.iter().all(|it| it(cx, tool)) && filter(cx, tool)
-        };
-        self.settings().tool_filter = Some(Arc::new(both));
+        self.settings().filters.0.add(Arc::new(filter));
         self
     }
 
-    pub(super) fn shows(&self, cx: &Context, item: &Item) -> bool {
-        self.0.tool_filter.as_ref().is_none_or(|filter| filter(cx, &item.tool))
+    pub(super) fn shows<'a>(&'a self, cx: &'a Context) -> impl Fn(&Item) -> bool {
+        let passes = self.0.filters.0.for_call(cx);
+        move |item| passes(&item.tool, &item.filters)
+    }
+
+    /// Whether the list of tools can differ by caller.
+    pub(super) fn has_filters(&self) -> bool {
+        !self.0.filters.0.is_empty()
+            || self.0.shared.tools.after(0).any(|entry| !entry.item.filters.is_empty())
     }
 
     pub(super) fn call_tool(&self, request: &Request, cx: &Context) -> Result<Work, Error> {
-        let (tools, name) = (&self.0.shared.tools, request.required_name()?);
-        let entry = tools.get(&name).filter(|entry| self.shows(cx, &entry.item));
+        let (tools, name) = (&self.0.shared.tools, required_name(request, "name")?);
+        let entry = tools.get(&name).filter(|entry| self.shows(cx)(&entry.item));
         let Item { rules, mirrors, start, .. } =
             &entry.as_ref().ok_or_else(|| tools.unknown(&name))?.item;
         let arguments = request.arguments()?;
-        mirrors.check(arguments, cx)?;
+        if !mirrors.is_empty() && cx.headers().is_some() && cx.protocol_version().is_modern() {
+            let marked = mirrors.values(arguments)?;
+            marked.iter().try_for_each(|(mark, value)| cx.check_mirrored(mark, value))?;
+        }
         cx.check_state()?;
         rules.check(arguments).and_then(|()| start(cx.clone(), arguments)).map_err(|reason| {
             let message = format!("Invalid arguments for the tool {}: {reason}", Quoted(&name));
@@ -137,11 +151,8 @@ impl Server {
 }
 
 pub(super) fn reply(returned: Returned) -> Result<Reply, Error> {
-    let result = match returned {
-        Returned::Text(text) => return Ok(Reply::shaped(super::text::result(text)?, Shape::Plain)),
-        Returned::Whole(result) => result,
-    };
-    let mut reply = Reply::shaped(RawJson::new(&result)?, Shape::plain_if(result.is_plain()));
-    reply.is_tool_error = result.failed();
-    Ok(reply)
+    match returned {
+        Returned::Text(text) => replies::text(text),
+        Returned::Whole(result) => replies::tool_result(&result),
+    }
 }

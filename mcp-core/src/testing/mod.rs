@@ -10,8 +10,8 @@
 //! }
 //! ```
 
-mod partner;
+mod recorder;
 mod store;
 mod transport;
 
-pub use self::{partner::endpoint, store::check_store, transport::check_transport};
+pub use self::{recorder::endpoint, store::check_store, transport::check_transport};

@@ -7,13 +7,13 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::partner::{Data, FLOOD, Partner, REFUSAL, Record};
+use super::recorder::{Data, FLOOD, REFUSAL, Record, Recorder};
 use crate::{
     CallOptions, Endpoint, Error, ErrorKind, Method, Notification, ProtocolVersion, Request,
-    Session, Transport, protocol::key,
+    Session, Transport, wire::key,
 };
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 /// Checks a transport for ordering, concurrency, errors, cancellation, large messages, back-pressure,
 /// requests from the far end, and closing from either end, in each era that it serves.
@@ -45,8 +45,8 @@ pub async fn check_transport<T: Transport>(make: impl AsyncFn() -> T) {
                 return;
             }
             let check = async { rule(&Case::open(&transport, version).await?).await };
-            let hung = |_| Err(Error::other(format!("it was not done in {PATIENCE:?}")));
-            if let Err(error) = timeout(PATIENCE, check).await.unwrap_or_else(hung) {
+            let hung = |_| Err(Error::other(format!("it was not done in {TIME_LIMIT:?}")));
+            if let Err(error) = timeout(TIME_LIMIT, check).await.unwrap_or_else(hung) {
                 panic!("{name}, in revision {version}: {error}");
             }
         }
@@ -58,7 +58,7 @@ type Rule = fn(&Case) -> futures::future::BoxFuture<'_, Result<(), Error>>;
 /// One session, and the handler at this end of it.
 struct Case {
     session: Arc<dyn Session>,
-    near: Arc<Partner>,
+    near: Arc<Recorder>,
     version: ProtocolVersion,
     data: Data,
 }
@@ -69,7 +69,7 @@ fn ensure(holds: bool, rule: &str) -> Result<(), Error> {
 
 impl Case {
     async fn open(transport: &dyn Transport, version: ProtocolVersion) -> Result<Self, Error> {
-        let near = Arc::new(Partner::default());
+        let near = Arc::new(Recorder::default());
         let session = transport.connect(Endpoint::client(near.clone())).await?;
         if !version.is_modern() {
             let info = json!({"name": "contract", "version": "1"});

@@ -74,7 +74,7 @@ async fn the_round_ends_whatever_the_error_is_wrapped_in() {
         .tool("string", "", |cx, ()| async move {
             form(&cx, "a").map_err(|error| format!("oh: {error}"))
         })
-        .tool("unrelated", "", |cx, ()| async move { form(&cx, "a").or(Err("something else")) })
+        .tool("reworded", "", |cx, ()| async move { form(&cx, "a").or(Err("something else")) })
         .prompt("p", "", |cx, ()| async move { form(&cx, "a") })
         .resource(Resource::new("a:b", "b"), |cx| async move { form(&cx, "a") })
         .method("x/y", |cx, ()| async move { Ok(Text { text: form(&cx, "a")? }) });
@@ -82,7 +82,7 @@ async fn the_round_ends_whatever_the_error_is_wrapped_in() {
         let run = |request| outcome(server.clone(), revision, request);
         assert_eq!(text(&run(call(1, "anyhow", json!({}))).await), "A");
         assert_eq!(text(&run(call(1, "string", json!({}))).await), "A");
-        assert_tool_error(&run(call(1, "unrelated", json!({}))).await, "something else");
+        assert_eq!(text(&run(call(1, "reworded", json!({}))).await), "A");
         assert_eq!(
             run(request(1, "prompts/get", json!({"name": "p"}))).await["result"]["messages"][0]["content"]
                 ["text"],

@@ -118,7 +118,7 @@ async fn a_tool_that_blocks_holds_up_neither_other_calls_nor_its_own_progress() 
 
 #[tokio::test]
 async fn progress_from_several_tasks_only_ever_grows() {
-    let server = sample::server().tool("crowd", "", |cx: mcp_core::Context, ()| async move {
+    let server = sample::server().tool("many", "", |cx: mcp_core::Context, ()| async move {
         let reports = (1..=200).map(|number| {
             let (cx, report) = (cx.clone(), mcp_core::protocol::Progress::new(number));
             tokio::spawn(async move {
@@ -128,7 +128,7 @@ async fn progress_from_several_tasks_only_ever_grows() {
         futures::future::join_all(reports).await;
     });
     let mut wire = Wire::to(server).await.speaking(MODERN).await;
-    let heard = wire.converse(with_progress(call(1, "crowd", json!({}))), Value::clone).await;
+    let heard = wire.converse(with_progress(call(1, "many", json!({}))), Value::clone).await;
     let values: Vec<_> = heard.iter().filter_map(|it| it["params"]["progress"].as_f64()).collect();
     assert!(values.is_sorted_by(|a, b| a < b) && values.last() == Some(&200.0), "{values:?}");
 }

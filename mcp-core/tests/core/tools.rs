@@ -22,9 +22,10 @@ async fn wrong_arguments_get_the_error_of_the_callers_revision() {
         ] {
             let response = wire.call(call(1, tool, arguments)).await;
             assert!(response.to_string().len() < 2000);
-            match revision >= LEGACY {
-                true => assert_tool_error(&response, cause),
-                false => assert_error(&response, -32602, cause),
+            if revision >= LEGACY {
+                assert_tool_error(&response, cause)
+            } else {
+                assert_error(&response, -32602, cause)
             }
         }
         assert_error(&wire.call(call(1, "nope", json!({}))).await, -32602, "Unknown tool \"nope\"");

@@ -243,10 +243,13 @@ impl Shared {
         waiting: impl Future<Output = Result<T, BoxError>>,
         detail: impl Fn() -> String,
     ) -> Result<T, BoxError> {
-        let patience = self.config.login_timeout;
-        let late =
-            |_| format!("The login was not finished in {patience:?} (login_timeout){}", detail());
-        tokio::time::timeout(patience, waiting).await.map_err(late)?
+        let time_limit = self.config.login_timeout;
+        let late = |_| {
+            let message =
+                format!("The login was not finished in {time_limit:?} (login_timeout){}", detail());
+            Error::other(message).with_setting("login_timeout")
+        };
+        tokio::time::timeout(time_limit, waiting).await.map_err(late)?
     }
 }
 

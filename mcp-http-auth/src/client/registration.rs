@@ -88,7 +88,8 @@ impl Account {
             (&self.shared.config, &self.shared.fetcher, &self.found.issuer);
         let cure = "register a client with the issuer, and give its id";
         let url = issuer.endpoint(&issuer.registration_endpoint, "registration_endpoint", fetcher);
-        let url = url.map_err(|error| misconfigured(format!("{error}; {cure}")))?;
+        let url =
+            url.map_err(|error| misconfigured(format!("{error}; {cure}")).with_setting("client"))?;
         let methods = ["none", "client_secret_basic", "client_secret_post"];
         let ours = Metadata {
             client_name: "mcp-transports",

@@ -70,9 +70,10 @@ fn browsing() -> OAuthConfig {
 async fn connect(url: &str, oauth: OAuthConfig, config: ClientConfig) -> Result<Client, Error> {
     let remote = Remote::new(url, direct().header("X-Tenant", "ours"))?;
     let remote = remote.with_tokens(OAuth::new(&remote, oauth)?);
-    let transport: Box<dyn Transport> = match url.ends_with("/sse") {
-        true => Box::new(LegacySseClient::new(remote)),
-        false => Box::new(StreamableHttpClient::new(remote)),
+    let transport: Box<dyn Transport> = if url.ends_with("/sse") {
+        Box::new(LegacySseClient::new(remote))
+    } else {
+        Box::new(StreamableHttpClient::new(remote))
     };
     within(Client::connect_with(vec![transport], config)).await
 }

@@ -76,16 +76,15 @@ impl Download {
 
 /// The error for a response that is not what was asked for.
 pub(super) fn unexpected(status: StatusCode, body: Bytes) -> Error {
+    let is_denied = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
     let cure = match status {
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-            "; check the key in header or tokens, or log in with oauth"
-        }
+        _ if is_denied => "; check the key in header or tokens, or log in with oauth",
         StatusCode::NOT_FOUND | StatusCode::OK => {
             "; check the URL's path, which is often /mcp or /sse"
         }
         _ => "",
     };
-    match Message::decode(body.clone(), 128) {
+    let error = match Message::decode(body.clone(), 128) {
         Ok(Message::Response(_, Err(error))) => {
             let message = format!("HTTP {}: {error}", status.as_u16());
             error.reworded(message)
@@ -95,7 +94,8 @@ pub(super) fn unexpected(status: StatusCode, body: Bytes) -> Error {
             Quoted(String::from_utf8_lossy(&body).trim())
         )),
     }
-    .with_status(status.as_u16())
+    .with_status(status.as_u16());
+    if is_denied { error.with_setting("header") } else { error }
 }
 
 impl fmt::Debug for Download {

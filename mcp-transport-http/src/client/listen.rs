@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, Method as Verb, header::ACCEPT};
-use mcp_core::{Backoff, Error, ErrorKind, Id, Method, Notification, Reply, exchange::Message};
+use mcp_core::{
+    Backoff, Error, ErrorKind, Id, Method, Notification, Reply,
+    exchange::{Envelope, Message},
+};
 use tokio::sync::oneshot;
 
 use super::{
@@ -27,6 +30,7 @@ impl State {
         self: &Arc<Self>,
         events: &mut Events,
         awaited: Option<&Id>,
+        envelope: &Envelope,
     ) -> Result<End, Error> {
         let mut progressed = false;
         loop {
@@ -43,7 +47,7 @@ impl State {
                 {
                     return Ok(End::Answered(outcome));
                 }
-                Ok(message) => self.deliver(message),
+                Ok(message) => self.deliver(message, envelope.clone()),
                 Err(refusal) if awaited.is_some() && refusal.id() == awaited => {
                     return Err(Error::other(format!(
                         "The response was refused: {}",
@@ -74,6 +78,7 @@ impl State {
         self: &Arc<Self>,
         mut events: Events,
         id: &Id,
+        envelope: &Envelope,
         resumable: bool,
     ) -> Result<Reply, Error> {
         let lost = |reason: &dyn std::fmt::Display| {
@@ -81,7 +86,7 @@ impl State {
         };
         let mut backoff = Backoff::default();
         loop {
-            match self.follow(&mut events, Some(id)).await? {
+            match self.follow(&mut events, Some(id), envelope).await? {
                 End::Answered(outcome) => return outcome,
                 End::Broke(true) => backoff = Backoff::default(),
                 End::Broke(false) => {}
@@ -123,8 +128,10 @@ impl State {
                     if missed {
                         self.report_changes();
                     }
-                    let (opened, end) =
-                        (tokio::time::Instant::now(), self.follow(&mut events, None).await);
+                    let (opened, end) = (
+                        tokio::time::Instant::now(),
+                        self.follow(&mut events, None, &Envelope::new()).await,
+                    );
                     let lasted = opened.elapsed().as_secs() >= 10;
                     if lasted || matches!(end, Ok(End::Broke(true))) {
                         backoff = Backoff::default();
@@ -165,7 +172,7 @@ impl State {
         ] {
             Notification::new(method, &())
                 .into_iter()
-                .for_each(|it| self.deliver(Message::Notification(it)));
+                .for_each(|it| self.deliver(Message::Notification(it), Envelope::new()));
         }
     }
 }

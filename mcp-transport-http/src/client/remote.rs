@@ -203,27 +203,30 @@ pub(super) fn causes(error: reqwest::Error) -> String {
 }
 
 pub(super) async fn limited<T>(
-    patience: Duration,
-    setting: &str,
+    time_limit: Duration,
+    setting: &'static str,
     work: impl Future<Output = reqwest::Result<T>>,
 ) -> Result<T, Error> {
     let silent = |_| {
-        Error::new(ErrorKind::Io, format!("The server was silent for {patience:?} ({setting})"))
+        Error::new(ErrorKind::Io, format!("The server was silent for {time_limit:?} ({setting})"))
+            .with_setting(setting)
     };
-    tokio::time::timeout(patience, work).await.map_err(silent)?.map_err(failure)
+    tokio::time::timeout(time_limit, work).await.map_err(silent)?.map_err(failure)
 }
 
 fn failure(error: reqwest::Error) -> Error {
     let kind = if error.is_connect() { ErrorKind::Unsent } else { ErrorKind::Io };
     let causes = causes(error);
-    let cure = match kind {
+    match kind {
         ErrorKind::Unsent if causes.contains("certificate") => {
-            "; if you trust its issuer, add that to root_certificates"
+            Error::new(kind, causes + "; if you trust its issuer, add that to root_certificates")
+                .with_setting("root_certificates")
         }
-        ErrorKind::Unsent => "; check the URL, and that the server is running",
-        _ => "",
-    };
-    Error::new(kind, causes + cure)
+        ErrorKind::Unsent => {
+            Error::new(kind, causes + "; check the URL, and that the server is running")
+        }
+        _ => Error::new(kind, causes),
+    }
 }
 
 impl fmt::Display for Remote {

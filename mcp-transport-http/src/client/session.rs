@@ -100,8 +100,8 @@ impl State {
     }
 
     /// Takes a message that is not a response which we wait for.
-    pub(super) fn deliver(self: &Arc<Self>, message: Message) {
-        let (state, accepted) = (self.clone(), self.peer.accept(message, Envelope::new()));
+    pub(super) fn deliver(self: &Arc<Self>, message: Message, envelope: Envelope) {
+        let (state, accepted) = (self.clone(), self.peer.accept(message, envelope));
         let mut work = Box::pin(async move {
             let answer = match accepted {
                 Ok(exchange) => exchange
@@ -114,10 +114,10 @@ impl State {
             let Some(answer) = answer else { return };
             let Ok(_place) = state.unsent.try_acquire() else { return };
             let _turn = state.posting.acquire().await;
-            let (patience, posting) =
+            let (time_limit, posting) =
                 (state.local.write_timeout(), state.post(state.headers(), answer));
             if let Some(Err(error)) =
-                patiently(patience, || state.remote.last_pause(), posting).await
+                patiently(time_limit, || state.remote.last_pause(), posting).await
             {
                 tracing::warn!("an answer did not reach the server: {error}");
             }
@@ -144,7 +144,8 @@ impl State {
             let _ = self.session_id.set(session);
         }
         let reply = if download.is("text/event-stream") {
-            self.await_response(download.events().await?, &id, !is_modern).await?
+            let envelope = Envelope::new().extensions(options.extensions().clone());
+            self.await_response(download.events().await?, &id, &envelope, !is_modern).await?
         } else {
             let (limit, mut body) = (self.remote.max_message_size(), BytesMut::new());
             download.read(limit, &mut body).await?;
@@ -209,9 +210,10 @@ impl Handle {
     }
 
     fn check_open(&self) -> Result<(), Error> {
-        match self.0.ended.is_cancelled() {
-            true => Err(Error::new(ErrorKind::Unsent, "The session has ended")),
-            false => Ok(()),
+        if self.0.ended.is_cancelled() {
+            Err(Error::new(ErrorKind::Unsent, "The session has ended"))
+        } else {
+            Ok(())
         }
     }
 }
@@ -272,9 +274,10 @@ impl Session for Handle {
 
     async fn closed(&self) -> Result<(), Error> {
         self.0.ended.cancelled().await;
-        match self.0.peer.is_finished() {
-            true => Ok(()),
-            false => Err(Error::new(ErrorKind::Closed, "The server has forgotten the session")),
+        if self.0.peer.is_finished() {
+            Ok(())
+        } else {
+            Err(Error::new(ErrorKind::Closed, "The server has forgotten the session"))
         }
     }
 

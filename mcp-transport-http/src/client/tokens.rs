@@ -96,7 +96,7 @@ impl Tokens {
     }
 
     pub(super) async fn current(&self) -> Result<Option<String>, Error> {
-        self.source.token().await.map_err(no_token)
+        self.source.token().await.map_err(|error| no_token("No token could be had", error))
     }
 
     /// The token to use instead, if there is one.
@@ -105,13 +105,13 @@ impl Tokens {
         let _pause = Pause(self);
         let renewed = self.source.refused(&challenge).await;
         let status = challenge.status;
-        let refused = |error| format!("HTTP {status}, and no token could be had: {error}");
-        renewed
-            .map_err(|error| Error::new(ErrorKind::Config, refused(error)).with_status(status))?;
+        let summary = format!("HTTP {status}, and no token could be had");
+        renewed.map_err(|error| no_token(&summary, error).with_status(status))?;
         Ok(self.current().await?.filter(|token| Some(token) != challenge.token.as_ref()))
     }
 }
 
-fn no_token(error: BoxError) -> Error {
-    Error::new(ErrorKind::Config, format!("No token could be had: {error}"))
+fn no_token(summary: &str, cause: BoxError) -> Error {
+    let error = Error::new(ErrorKind::Config, format!("{summary}: {cause}"));
+    Error::from(cause).setting().into_iter().fold(error, Error::with_setting)
 }

@@ -32,14 +32,14 @@ impl Guard {
         body: impl http_body::Body,
     ) -> Result<Message, Rejection> {
         check_type(headers)?;
-        let (limit, patience) = (self.config().max_body_size, self.read_timeout());
+        let (limit, time_limit) = (self.config().max_body_size, self.read_timeout());
         let mut body = pin!(body);
         let mut skim = Skim::default();
         if body.size_hint().lower() <= limit as u64 {
             let (whole, bytes) =
-                timeout(patience, collect(body.as_mut(), self)).await.map_err(|_| {
+                timeout(time_limit, collect(body.as_mut(), self)).await.map_err(|_| {
                     let message =
-                        format!("The body took over {patience:?} to arrive; raise read_timeout");
+                        format!("The body took over {time_limit:?} to arrive; raise read_timeout");
                     Rejection::new(StatusCode::REQUEST_TIMEOUT, message)
                 })??;
             if whole {

@@ -117,9 +117,10 @@ impl Sites {
         let given = request.headers().get_all(HOST).iter().map(|value| value.as_bytes());
         given.chain(authority).try_for_each(|value| {
             let host = str::from_utf8(value).ok().and_then(Host::parse);
-            match host.is_some_and(|host| is_loopback(host.name) || listed(host)) {
-                true => Ok(()),
-                false => Err(forbidden("Host", value, HOSTS)),
+            if host.is_some_and(|host| is_loopback(host.name) || listed(host)) {
+                Ok(())
+            } else {
+                Err(forbidden("Host", value, HOSTS))
             }
         })
     }
@@ -131,14 +132,16 @@ impl Sites {
         };
         request.headers().get_all(ORIGIN).iter().try_for_each(|value| {
             let origin = value.to_str().ok().and_then(Origin::parse);
-            match origin.is_some_and(|origin| is_loopback(origin.host.name) || listed(origin)) {
-                true => Ok(()),
+            if origin.is_some_and(|origin| is_loopback(origin.host.name) || listed(origin)) {
+                Ok(())
+            } else if value == "null" {
                 // Any site can make a browser send this one, so it cannot be listed.
-                false if value == "null" => Err(Rejection::new(
+                Err(Rejection::new(
                     StatusCode::FORBIDDEN,
                     "Origin \"null\" comes from a file or a sandboxed frame, which allowed_origins cannot list; serve the page over HTTP",
-                )),
-                false => Err(forbidden("Origin", value.as_bytes(), ORIGINS)),
+                ))
+            } else {
+                Err(forbidden("Origin", value.as_bytes(), ORIGINS))
             }
         })
     }
@@ -157,9 +160,10 @@ fn checked(list: &[String], is_valid: fn(&str) -> bool) -> Result<Option<Vec<Str
 
 fn malformed(value: &str, setting: &str, example: &str) -> Error {
     // What comes before an `@` may be a password.
-    let message = match value.contains('@') {
-        true => format!("Bad value in {setting}: leave out the user name and password"),
-        false => format!("Bad value {} in {setting}: write it like {example}", Quoted(value)),
+    let message = if value.contains('@') {
+        format!("Bad value in {setting}: leave out the user name and password")
+    } else {
+        format!("Bad value {} in {setting}: write it like {example}", Quoted(value))
     };
     Error::new(ErrorKind::Config, message)
 }

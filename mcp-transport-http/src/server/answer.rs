@@ -91,7 +91,7 @@ impl Call {
                 items.map(Outgoing::into_frame),
             );
         }
-        let (&Kind::Legacy(patience), Some(lease)) = (&self.kind, &self.lease) else {
+        let (&Kind::Legacy(time_limit), Some(lease)) = (&self.kind, &self.lease) else {
             let items = stream::iter(first).chain(self);
             return items.map(|item| event::message("", item.frame())).boxed();
         };
@@ -99,7 +99,7 @@ impl Call {
         let cursor = recorder.follow();
         first.inspect(|item| recorder.append(item.frame()));
         if let Some(exchange) = self.exchange.take() {
-            pump::spawn(exchange, Some(recorder), self.lease.take(), patience);
+            pump::spawn(exchange, Some(recorder), self.lease.take(), time_limit);
         }
         stream::iter(priming).chain(cursor.into_stream()).boxed()
     }
@@ -135,8 +135,8 @@ impl Drop for Call {
     /// A closed connection cancels a modern call, but not a legacy one.
     fn drop(&mut self) {
         match (&self.kind, self.exchange.take(), self.lease.take()) {
-            (Kind::Legacy(patience), Some(exchange), lease) => {
-                pump::spawn(exchange, None, lease, *patience)
+            (Kind::Legacy(time_limit), Some(exchange), lease) => {
+                pump::spawn(exchange, None, lease, *time_limit)
             }
             // Nobody has learnt this session's id.
             (Kind::Opening, _, Some(lease)) => lease.end(),
@@ -157,9 +157,10 @@ pub(super) async fn respond(
         return Ok(Body::status(StatusCode::ACCEPTED));
     }
     // The first item commits the status, and for `initialize` the session's header.
-    let first = match mode == ResponseMode::Json || call.kind == Kind::Opening {
-        true => call.response().await,
-        false => tokio::time::timeout(config.stream_after, call.next()).await.ok().flatten(),
+    let first = if mode == ResponseMode::Json || call.kind == Kind::Opening {
+        call.response().await
+    } else {
+        tokio::time::timeout(config.stream_after, call.next()).await.ok().flatten()
     };
     let succeeded = first.as_ref().is_some_and(|response| response.error_code().is_none());
     if let Some(lease) = call.lease.as_ref().filter(|_| call.kind == Kind::Opening && succeeded) {

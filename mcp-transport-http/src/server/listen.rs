@@ -3,7 +3,7 @@
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
 use bytes::Bytes;
@@ -22,10 +22,17 @@ use crate::{Body, event, guard::Rejection};
 /// The record of a session's own stream. A client reconnects long before the server learns that the
 /// old connection is dead, so the newest GET always wins.
 #[derive(Default)]
-pub(super) struct Listener(Mutex<Option<Recorder>>);
+pub(super) struct Listener(Mutex<Own>);
+
+#[derive(Default)]
+struct Own {
+    recorder: Option<Recorder>,
+    /// The task of the newest GET.
+    reader: Option<Waker>,
+}
 
 impl Listener {
-    fn lock(&self) -> MutexGuard<'_, Option<Recorder>> {
+    fn lock(&self) -> MutexGuard<'_, Own> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -63,10 +70,10 @@ impl Shared {
             Some((stream, seen)) => (None, lease.resume(stream, seen)?),
             None => {
                 let (priming, recorder) = lease.record();
-                (priming, own.insert(recorder).follow())
+                (priming, own.recorder.insert(recorder).follow())
             }
         };
-        let is_own = own.as_ref().is_some_and(|own| own.is_read_by(&cursor));
+        let is_own = own.recorder.as_ref().is_some_and(|own| own.is_read_by(&cursor));
         drop(own);
         if !is_own {
             let events = cursor.into_stream().inspect(move |_| _ = &lease);
@@ -84,13 +91,22 @@ impl Shared {
 
 /// Replays what the client has missed, and only then takes more from the session.
 fn poll_own(lease: &Lease, cursor: &mut Cursor, task: &mut Context<'_>) -> Poll<Option<Bytes>> {
-    // Under the lock, so that a stale stream cannot take the current one's wake-up.
-    let own = lease.listener().lock();
     loop {
+        let mut own = lease.listener().lock();
         if let Poll::Ready(event) = cursor.poll_next(task) {
             return Poll::Ready(event);
         }
-        match (std::task::ready!(lease.peer().poll_outgoing(task)), &*own) {
+        own.reader = Some(task.waker().clone());
+        // This runs the user's listeners, so no lock is held.
+        drop(own);
+        let outgoing = lease.peer().poll_outgoing(task);
+
+        let own = lease.listener().lock();
+        // A newer stream has come meanwhile, whose wake-up we may have taken.
+        if let Some(newer) = own.reader.as_ref().filter(|it| !it.will_wake(task.waker())) {
+            newer.wake_by_ref();
+        }
+        match (std::task::ready!(outgoing), &own.recorder) {
             (Some(frame), Some(recorder)) => recorder.append(&frame),
             _ => return Poll::Ready(None),
         }

@@ -12,12 +12,12 @@ use super::{
 };
 
 /// Runs `exchange` into its log, no faster than that is read. It is cancelled once it has had no
-/// reader for `patience`.
+/// reader for `time_limit`.
 pub(super) fn spawn(
     mut exchange: Exchange,
     recorder: Option<Recorder>,
     lease: Option<Lease>,
-    patience: Duration,
+    time_limit: Duration,
 ) {
     let mut alone = None;
     let work = poll_fn(move |task| {
@@ -28,13 +28,13 @@ pub(super) fn spawn(
             if demand.has_reader {
                 alone = None;
             } else if alone
-                .get_or_insert_with(|| Box::pin(sleep(patience)))
+                .get_or_insert_with(|| Box::pin(sleep(time_limit)))
                 .as_mut()
                 .poll(task)
                 .is_ready()
             {
                 tracing::warn!(
-                    "cancelled a call whose client was away for {patience:?} (abandon_timeout)"
+                    "cancelled a call whose client was away for {time_limit:?} (abandon_timeout)"
                 );
                 return Poll::Ready(());
             }

@@ -116,9 +116,10 @@ async fn marked_arguments_must_be_mirrored_by_modern_clients() {
             .fold(post, |post, (name, value)| post.header(name, value))
             .send()
             .await;
-        match is_right {
-            true => assert_eq!(text(&answer.response().await), "ran", "{header:?}"),
-            false => drop(answer.assert_refused(400, -32020, "Mcp-Param-").await),
+        if is_right {
+            assert_eq!(text(&answer.response().await), "ran", "{header:?}")
+        } else {
+            drop(answer.assert_refused(400, -32020, "Mcp-Param-").await)
         }
     }
     assert_error(&client.call(call(1, "routed", json!({"inner": [42]}))).await, -32602, "object");

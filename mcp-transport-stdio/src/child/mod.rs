@@ -139,7 +139,8 @@ impl ChildProcess {
             command.env_remove(name);
         }
         command.args(&self.args).envs(self.env.iter().cloned()).current_dir(folder);
-        Group::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Group::spawn(command)
     }
 }
 

@@ -29,13 +29,15 @@ pub(super) fn take() -> io::Result<(Reader, Writer)> {
     let mut flags = Flags(Vec::new());
     let polled = (flags.unblock(&input)?, flags.unblock(&output)?);
     let flags = Arc::new(flags);
-    let reader: Reader = match polled.0 {
-        true => Box::pin(Polled(Receiver::from_file_unchecked(input)?, flags.clone())),
-        false => thread::reader(input)?,
+    let reader: Reader = if polled.0 {
+        Box::pin(Polled(Receiver::from_file_unchecked(input)?, flags.clone()))
+    } else {
+        thread::reader(input)?
     };
-    let writer: Writer = match polled.1 {
-        true => Box::pin(Polled(Sender::from_file_unchecked(output)?, flags)),
-        false => thread::writer(output),
+    let writer: Writer = if polled.1 {
+        Box::pin(Polled(Sender::from_file_unchecked(output)?, flags))
+    } else {
+        thread::writer(output)
     };
     Ok((reader, writer))
 }

@@ -22,7 +22,7 @@ use mcp_transport_stdio::Stdio;
 
 use self::{
     fallback::Fallback,
-    routes::{HealthFields, Routes},
+    routes::{HealthCheck, HealthFields, Routes},
     signals::Signals,
 };
 pub use self::{fallback::FallbackBody, options::Options};
@@ -62,6 +62,7 @@ pub struct Serve {
     stdio: Stdio,
     max_connections: usize,
     health: HealthFields,
+    health_check: Option<HealthCheck>,
     metrics: Option<bool>,
     fallback: Option<Fallback>,
 }
@@ -84,6 +85,7 @@ impl Serve {
             stdio: Stdio::new(),
             max_connections: 100_000,
             health: Box::new(|| Ok(Default::default())),
+            health_check: None,
             metrics: None,
             fallback: None,
         }
@@ -126,6 +128,16 @@ impl Serve {
         fields: impl Fn() -> T + Send + Sync + 'static,
     ) -> Self {
         self.health = Box::new(move || mcp_core::RawJson::new(&fields())?.parse());
+        self
+    }
+
+    /// Makes `/health` answer 503 whenever `is_healthy` gives false. Anyone can ask, so keep it cheap,
+    /// and put the cause in the log.
+    pub fn health_check<Fut>(mut self, is_healthy: impl Fn() -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = bool> + Send + 'static,
+    {
+        self.health_check = Some(Box::new(move || Box::pin(is_healthy())));
         self
     }
 
@@ -181,12 +193,20 @@ impl Serve {
         let (sse, transport) = (LegacySse::new(mcp.clone()), address.transport);
         ready.await?;
         let [path, sse_path] = [Route::Mcp, Route::Sse].map(|route| mcp.guard().path(route));
-        match endpoint.protocols().iter().all(|version| version.is_modern()) {
-            true => tracing::info!("listening on http://{local}{path}"),
-            false => tracing::info!("listening on http://{local}{path} (legacy SSE at {sse_path})"),
+        if endpoint.protocols().iter().all(|version| version.is_modern()) {
+            tracing::info!("listening on http://{local}{path}")
+        } else {
+            tracing::info!("listening on http://{local}{path} (legacy SSE at {sse_path})")
         }
-        let routes =
-            Routes { mcp, sse, transport, health: self.health, metrics, fallback: self.fallback };
+        let routes = Routes {
+            mcp,
+            sse,
+            transport,
+            health: self.health,
+            health_check: self.health_check,
+            metrics,
+            fallback: self.fallback,
+        };
         connections::run(socket, routes, endpoint, self.max_connections, &mut signals).await;
         Ok(())
     }

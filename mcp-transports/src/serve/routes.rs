@@ -1,5 +1,6 @@
 //! The paths that `serve` answers.
 
+use futures::future::BoxFuture;
 use http::{
     HeaderValue, Method, Request, Response, StatusCode,
     header::{ALLOW, CONTENT_TYPE},
@@ -16,12 +17,15 @@ use crate::Metrics;
 
 pub(super) type HealthFields = Box<dyn Fn() -> Result<JsonObject, Error> + Send + Sync>;
 
+pub(super) type HealthCheck = Box<dyn Fn() -> BoxFuture<'static, bool> + Send + Sync>;
+
 pub(super) struct Routes {
     pub(super) mcp: StreamableHttp,
     pub(super) sse: LegacySse,
     /// What `/health` calls the transport.
     pub(super) transport: &'static str,
     pub(super) health: HealthFields,
+    pub(super) health_check: Option<HealthCheck>,
     pub(super) metrics: Option<Metrics>,
     pub(super) fallback: Option<Fallback>,
 }
@@ -38,7 +42,10 @@ impl Routes {
             (Some(_), ..) => Ok(Box::pin(self.sse.handle(request)).await),
             _ if let Some(metadata) = guard.metadata(&request) => Ok(metadata),
             // Probes come with any `Host` and no key.
-            (_, "/health", _) => reading(&request).and_then(|()| Ok(self.health()?)),
+            (_, "/health", _) => match reading(&request) {
+                Ok(()) => Box::pin(self.health()).await.map_err(Rejection::from),
+                Err(rejection) => Err(rejection),
+            },
             (_, "/metrics", _) => guard.check_host(&request).and_then(|()| self.metrics(&request)),
             (.., fallback) => match (guard.check_host(&request), fallback) {
                 (Ok(()), Some(fallback)) => {
@@ -71,7 +78,7 @@ impl Routes {
         )
     }
 
-    fn health(&self) -> Result<Response<Body>, Error> {
+    async fn health(&self) -> Result<Response<Body>, Error> {
         #[derive(Serialize)]
         struct Health {
             status: &'static str,
@@ -81,8 +88,12 @@ impl Routes {
         }
         let mut own = (self.health)()?;
         own.retain(|name, _| name != "status" && name != "transport");
-        let json = serde_json::to_vec(&Health { status: "ok", transport: self.transport, own })?;
-        Ok(Body::json(StatusCode::OK, json.into()))
+        let (code, status) = match &self.health_check {
+            Some(check) if !check().await => (StatusCode::SERVICE_UNAVAILABLE, "failing"),
+            _ => (StatusCode::OK, "ok"),
+        };
+        let json = serde_json::to_vec(&Health { status, transport: self.transport, own })?;
+        Ok(Body::json(code, json.into()))
     }
 
     fn metrics(&self, request: &Request<Incoming>) -> Result<Response<Body>, Rejection> {

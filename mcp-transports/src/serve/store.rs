@@ -22,7 +22,14 @@ pub(super) fn endpoint(
     {
         let prefix = Setting::from_env(&["MCP_REDIS_PREFIX"]).map_or("mcp:".into(), |it| it.value);
         let store = crate::RedisStore::new(&url.value, &prefix).map_err(bad)?;
-        let endpoint = Endpoint::with_config(handler, config.store(store.clone()))?;
+        let endpoint =
+            Endpoint::with_config(handler, config.store(store.clone())).map_err(|error| {
+                if error.setting() != Some("state_keys") {
+                    return error;
+                }
+                let message = format!("{error}. With MCP_REDIS_URL, set MCP_STATE_KEY too");
+                error.reworded(message)
+            })?;
         Ok((endpoint, Box::pin(async move { store.connected().await.map_err(bad) })))
     }
     // Ignoring it would leave replicas that quietly share nothing.

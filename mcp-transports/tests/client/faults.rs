@@ -50,12 +50,12 @@ impl Network {
             .fallback_service(LegacySse::new(mcp));
         let proxy = Proxy::start(Http::to_app(app).await.address(), seed, plan).await;
 
-        let patience = Duration::from_secs(3);
+        let time_limit = Duration::from_secs(3);
         let config = ClientConfig::new()
             .protocol(revision.parse().unwrap())
-            .timeout(patience)
-            .startup_timeout(patience);
-        let connect = Connect::new().client(config).http(direct().connect_timeout(patience));
+            .timeout(time_limit)
+            .startup_timeout(time_limit);
+        let connect = Connect::new().client(config).http(direct().connect_timeout(time_limit));
         let url = format!("http://{}/{path}", proxy.address);
         let attempts =
             stream::repeat(()).filter_map(|()| async { connect.clone().to(&url).await.ok() });

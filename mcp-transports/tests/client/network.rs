@@ -151,11 +151,10 @@ async fn secure(asks_for_certificate: bool) -> Secure {
     let mut roots = RootCertStore::empty();
     roots.add(authority.der().clone()).unwrap();
     let provider = Arc::new(aws_lc_rs::default_provider());
-    let verifier = match asks_for_certificate {
-        true => WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
-            .build()
-            .unwrap(),
-        false => WebPkiClientVerifier::no_client_auth(),
+    let verifier = if asks_for_certificate {
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap()
+    } else {
+        WebPkiClientVerifier::no_client_auth()
     };
     let config =
         ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();

@@ -173,9 +173,10 @@ async fn one_by_one(cx: Context, (): ()) -> Text {
 }
 
 async fn whoever_can(cx: Context, (): ()) -> Text {
-    match cx.can_ask(&Form::<Name>::new("What is your name?")) {
-        true => hello(cx, ()).await,
-        false => capital(cx, ()).await,
+    if cx.can_ask(&Form::<Name>::new("What is your name?")) {
+        hello(cx, ()).await
+    } else {
+        capital(cx, ()).await
     }
 }
 

@@ -1,0 +1,152 @@
+//! The kinds of question.
+
+use crate::{
+    schema::protocol::{
+        CreateMessageParams, CreateMessageResult, ElicitAction, ElicitParams, ElicitResult,
+        InputRequest, ListRootsResult, Root,
+    },
+    wire::{Error, Method, RawJson, json},
+};
+
+/// What [`Context::ask`](crate::Context::ask) takes:
+///
+/// | Question | Asks | Answer |
+/// |---|---|---|
+/// | [`Form<T>`](super::Form) | the user, to fill in a `T` | [`Answer<T>`] |
+/// | [`Link`] | the user, to open a page | [`Answer<()>`] |
+/// | [`ElicitParams`] | the user, with a form known only at run time | [`ElicitResult`], unchecked |
+/// | [`CreateMessageParams`] | the client's model | [`CreateMessageResult`] |
+/// | [`Roots`] | the client, where to work | `Vec<`[`Root`]`>` |
+/// | [`InputRequest`] | any of those, as another server has put it | [`RawJson`], unchecked |
+pub trait Question: Sealed {
+    /// What the client replies.
+    type Answer;
+
+    /// The question as it is sent.
+    #[doc(hidden)]
+    fn request(&self) -> Result<InputRequest, Error>;
+
+    /// Reads the client's result, or says what is wrong with it.
+    #[doc(hidden)]
+    fn read(&self, result: &RawJson) -> Result<Self::Answer, String>;
+}
+
+pub trait Sealed {}
+
+impl<T> Sealed for super::Form<T> {}
+impl Sealed for Link {}
+impl Sealed for Roots {}
+impl Sealed for InputRequest {}
+impl Sealed for ElicitParams {}
+impl Sealed for CreateMessageParams {}
+
+/// What the user did with a [`Form`](super::Form) or a [`Link`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Answer<T> {
+    /// Sent the form, or agreed to open the page.
+    Accepted(T),
+    /// Said no.
+    Declined,
+    /// Closed the question without choosing.
+    Cancelled,
+}
+
+impl<T> Answer<T> {
+    /// The value, if the user accepted.
+    pub fn accepted(self) -> Option<T> {
+        match self {
+            Self::Accepted(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub(super) fn read(
+        result: &RawJson,
+        content: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Self, String> {
+        let result: ElicitResult = json::parse(result.as_str())?;
+        Ok(match result.action {
+            ElicitAction::Accept => {
+                Self::Accepted(content(result.content.as_ref().map_or("{}", RawJson::as_str))?)
+            }
+            ElicitAction::Decline => Self::Declined,
+            ElicitAction::Cancel => Self::Cancelled,
+        })
+    }
+}
+
+/// Asks the user to open a page, for what must not pass through the client: a password, a payment.
+///
+/// Acceptance means that the page was opened, not that the user has finished there. Look that up
+/// yourself, and if need be ask again under a new key.
+#[derive(Clone, Debug)]
+pub struct Link(ElicitParams);
+
+impl Link {
+    /// `message` tells the user why.
+    pub fn new(message: impl Into<String>, url: impl Into<String>) -> Self {
+        Self(ElicitParams::new(message).mode("url").url(url))
+    }
+}
+
+impl Question for Link {
+    type Answer = Answer<()>;
+
+    fn request(&self) -> Result<InputRequest, Error> {
+        self.0.request()
+    }
+
+    fn read(&self, result: &RawJson) -> Result<Answer<()>, String> {
+        Answer::read(result, |_| Ok(()))
+    }
+}
+
+/// Asks the client for the folders and files that it wants the server to work in.
+#[derive(Clone, Copy, Debug)]
+pub struct Roots;
+
+impl Question for Roots {
+    type Answer = Vec<Root>;
+
+    fn request(&self) -> Result<InputRequest, Error> {
+        Ok(InputRequest::new(Method::ROOTS_LIST).params(RawJson::empty_object()))
+    }
+
+    fn read(&self, result: &RawJson) -> Result<Vec<Root>, String> {
+        json::parse(result.as_str()).map(|result: ListRootsResult| result.roots)
+    }
+}
+
+impl Question for InputRequest {
+    type Answer = RawJson;
+
+    fn request(&self) -> Result<InputRequest, Error> {
+        Ok(self.clone())
+    }
+
+    fn read(&self, result: &RawJson) -> Result<RawJson, String> {
+        Ok(result.clone())
+    }
+}
+
+macro_rules! ask_as_is {
+    ($($params:ty => $method:expr, $result:ty;)*) => {$(
+        impl Question for $params {
+            type Answer = $result;
+
+            fn request(&self) -> Result<InputRequest, Error> {
+                Ok(InputRequest::new($method).params(RawJson::new(self)?))
+            }
+
+            fn read(&self, result: &RawJson) -> Result<$result, String> {
+                json::parse(result.as_str())
+            }
+        }
+    )*};
+}
+
+ask_as_is! {
+    ElicitParams => Method::ELICIT, ElicitResult;
+    CreateMessageParams => Method::CREATE_MESSAGE, CreateMessageResult;
+}

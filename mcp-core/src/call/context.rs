@@ -1,0 +1,150 @@
+//! What a handler knows of the call that it serves.
+
+use std::{fmt, sync::Arc};
+
+use http::HeaderMap;
+use serde::de::DeserializeOwned;
+
+use super::{
+    Caller, Origin, Session,
+    ask::{Rounds, Sealer},
+    layer::Layer,
+    output::Output,
+};
+use crate::{
+    schema::protocol::{ClientCapabilities, Implementation},
+    server::Server,
+    wire::{Error, Id, Member, ProtocolVersion, Request, json, key},
+};
+
+/// The call that a handler serves. Clones are cheap and may go to other tasks.
+#[derive(Clone)]
+pub struct Context {
+    call: Arc<Call>,
+    pub(super) layer: Layer,
+    /// The server that routed the call.
+    pub(super) server: Option<Server>,
+}
+
+/// The parts of a call, in one allocation. Each has a module of its own.
+struct Call {
+    id: Option<Id>,
+    request: Request,
+    origin: Origin,
+    output: Output,
+    rounds: Rounds,
+}
+
+impl Context {
+    pub(crate) fn new(
+        id: Option<Id>,
+        request: Request,
+        origin: Origin,
+        sealer: Arc<Sealer>,
+    ) -> Self {
+        let (output, rounds) = (Output::default(), Rounds::new(sealer));
+        let call = Arc::new(Call { id, request, origin, output, rounds });
+        Self { call, layer: Layer::default(), server: None }
+    }
+
+    /// The request as the caller sent it.
+    pub(crate) fn received(&self) -> &Request {
+        &self.call.request
+    }
+
+    /// The request as this context's handler was given it.
+    pub(super) fn given(&self) -> &Request {
+        self.layer.request.as_deref().unwrap_or(self.received())
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.call.origin
+    }
+
+    pub(crate) fn output(&self) -> &Output {
+        &self.call.output
+    }
+
+    pub(super) fn rounds(&self) -> &Rounds {
+        &self.call.rounds
+    }
+
+    /// How many of the peer's bytes the call holds on to.
+    pub(crate) fn size(&self) -> usize {
+        self.received().size() + self.request_id().map_or(0, Id::size)
+    }
+
+    /// Who is calling, if the transport has authenticated anyone.
+    pub fn caller(&self) -> Option<&Caller> {
+        self.extension()
+    }
+
+    /// The session of a legacy caller, for messages that belong to no call. Modern callers have none.
+    pub fn session(&self) -> Option<Arc<dyn Session>> {
+        self.origin().negotiated.handshake.as_ref()?.session.as_ref()?.upgrade()
+    }
+
+    /// The id of the request. A notification has none.
+    pub fn request_id(&self) -> Option<&Id> {
+        self.call.id.as_ref()
+    }
+
+    /// The caller's revision.
+    pub fn protocol_version(&self) -> ProtocolVersion {
+        self.origin().negotiated.version
+    }
+
+    /// What the caller says it is.
+    pub fn client_info(&self) -> Option<Implementation> {
+        match &self.origin().negotiated.handshake {
+            Some(handshake) => handshake.client.as_ref()?.parse().ok(),
+            None => self.meta(key::CLIENT_INFO).or_else(|| self.received().meta(key::CLIENT_INFO)),
+        }
+    }
+
+    /// What the caller says it can do.
+    pub fn client_capabilities(&self) -> ClientCapabilities {
+        // Middleware that writes a request of its own seldom repeats them there.
+        let declared = match &self.origin().negotiated.handshake {
+            Some(handshake) => Some(handshake.capabilities.as_str()),
+            None => (self.given().member(Member::Capabilities))
+                .or(self.received().member(Member::Capabilities)),
+        };
+        declared.and_then(|declared| json::parse(declared).ok()).unwrap_or_default()
+    }
+
+    /// The entry `key` of `_meta` in the request that this handler was given, if it is there and is
+    /// a `T`.
+    pub fn meta<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        self.given().meta(key)
+    }
+
+    /// The headers of the HTTP request that brought the call.
+    pub fn headers(&self) -> Option<&HeaderMap> {
+        self.origin().envelope.headers.as_ref()
+    }
+
+    /// Refuses a call whose headers disagree with the argument that its tool marks
+    /// `"x-mcp-header": mark`. An absent argument is null. [`Server`] does this for its own tools.
+    pub fn check_mirrored(&self, mark: &str, argument: &serde_json::Value) -> Result<(), Error> {
+        match (self.origin().envelope.check_param, self.headers()) {
+            (Some(check), Some(headers)) => check(headers, mark, argument),
+            _ => Ok(()),
+        }
+    }
+
+    /// A value that the transport attached. Over HTTP these are the request's extensions, so a
+    /// tool can read what a tower layer in front of it found out.
+    pub fn extension<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.origin().envelope.extensions.get()
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("id", &self.call.id)
+            .field("method", self.given().method())
+            .finish_non_exhaustive()
+    }
+}

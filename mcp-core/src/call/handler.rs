@@ -1,0 +1,90 @@
+//! The trait of everything that answers requests.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+
+use crate::{
+    call::{Around, Context},
+    endpoint::Endpoint,
+    wire::{Error, Notification, Reply, Request},
+};
+
+/// Answers requests.
+///
+/// A server's handler speaks the newest revision only: it answers `server/discover` and never sees
+/// `initialize`. The [`Endpoint`] translates for older callers.
+///
+/// `()` is the handler that knows no method.
+#[async_trait]
+pub trait Handler: Send + Sync + 'static {
+    /// Answers one request. Calls run concurrently, and a cancelled one is dropped.
+    async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error>;
+
+    /// Takes one notification. On one connection, notifications start in the order of arrival.
+    async fn notify(&self, _notification: Notification, _cx: Context) {}
+
+    /// Is called once by each endpoint that will use this handler. An error, such as a mistake in how
+    /// it was set up, stops start-up. A handler that wraps another must pass this on.
+    fn attach(&self, _endpoint: &Endpoint) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Puts `function` around every request, as middleware. It gets this handler as its third
+    /// argument, and sees the same modern requests from callers of every revision. It is
+    /// [a layer](Context::nest) of its own, so it can ask under any key.
+    ///
+    /// ```
+    /// use mcp_core::{Error, Handler, Method, Server};
+    ///
+    /// let handler = Server::new("s", "1").around(|request, cx, next| async move {
+    ///     if *request.method() == Method::TOOLS_CALL && cx.caller().is_none() {
+    ///         return Err(Error::invalid_request("Log in to call tools"));
+    ///     }
+    ///     next.call(request, cx).await
+    /// });
+    /// ```
+    fn around<F, Fut>(self, function: F) -> Around<F>
+    where
+        Self: Sized,
+        F: Fn(Request, Context, Arc<dyn Handler>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Reply, Error>> + Send,
+    {
+        Around::new(self, function)
+    }
+}
+
+#[async_trait]
+impl Handler for () {
+    async fn call(&self, request: Request, _: Context) -> Result<Reply, Error> {
+        Err(Error::method_not_found(request.method()))
+    }
+}
+
+// What `async_trait` expands to, but passing the inner future on, which spares each call a second box.
+macro_rules! forward {
+    ($($pointer:ident),*) => {$(
+        impl<H: Handler + ?Sized> Handler for $pointer<H> {
+            fn call<'a: 'f, 'f>(&'a self, request: Request, cx: Context) -> BoxFuture<'f, Result<Reply, Error>>
+            where
+                Self: 'f,
+            {
+                (**self).call(request, cx)
+            }
+
+            fn notify<'a: 'f, 'f>(&'a self, notification: Notification, cx: Context) -> BoxFuture<'f, ()>
+            where
+                Self: 'f,
+            {
+                (**self).notify(notification, cx)
+            }
+
+            fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
+                (**self).attach(endpoint)
+            }
+        }
+    )*};
+}
+
+forward!(Arc, Box);

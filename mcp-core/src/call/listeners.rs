@@ -1,0 +1,175 @@
+//! Serving `subscriptions/listen`, for any handler that has changes to tell of.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use serde::Serialize;
+use tokio::sync::Notify;
+
+use crate::{
+    call::Context,
+    lock::Lock,
+    schema::protocol::{
+        JsonObject, ListCapability, ListenParams, ServerCapabilities, SubscriptionFilter,
+    },
+    wire::{Change, Error, Method, Notification, Reply, Request, key},
+};
+
+/// The most resources that one session or one `subscriptions/listen` may follow.
+pub(crate) const MAX_SUBSCRIPTIONS: usize = 1000;
+/// The longest URI that is matched against templates or followed, in bytes.
+pub(crate) const MAX_URI: usize = 8 * 1024;
+/// A listener that is this far behind gets each further change only once.
+const BACKLOG: usize = 64;
+
+/// Every listener under each change that it wants, told apart by its address.
+#[derive(Default)]
+pub(crate) struct Listeners(Lock<BTreeMap<(Change, usize), Arc<Listener>>>);
+
+#[derive(Default)]
+struct Listener {
+    unsent: Lock<VecDeque<Change>>,
+    wake: Notify,
+}
+
+struct Registration<'a> {
+    listeners: &'a Listeners,
+    listener: Arc<Listener>,
+    wanted: Vec<Change>,
+}
+
+impl Listener {
+    fn push(&self, change: &Change) {
+        let mut unsent = self.unsent.lock();
+        if unsent.len() < BACKLOG || !unsent.contains(change) {
+            unsent.push_back(change.clone());
+            self.wake.notify_one();
+        }
+    }
+}
+
+impl Listeners {
+    pub(crate) fn tell(&self, change: &Change) {
+        let wanting = (change.clone(), 0)..=(change.clone(), usize::MAX);
+        self.0.lock().range(wanting).for_each(|(_, listener)| listener.push(change));
+    }
+
+    /// Tells each listener that all it follows has changed.
+    pub(crate) fn tell_everything(&self) {
+        self.0.lock().iter().for_each(|((change, _), listener)| listener.push(change));
+    }
+
+    /// Serves a `subscriptions/listen` until the call is dropped.
+    ///
+    /// Every legacy session has one, so the future holds only what it needs while it waits.
+    pub(crate) fn serve<'a>(
+        &'a self,
+        agreed: SubscriptionFilter,
+        cx: &'a Context,
+    ) -> Result<impl Future<Output = Result<Reply, Error>> + 'a, Error> {
+        let uris = agreed.resource_subscriptions.iter().flatten().cloned().map(Change::Resource);
+        // Register before acknowledging: the client may act on the acknowledgement at once.
+        let registration = self.register(lists(&agreed).chain(uris).collect());
+        let ack = ListenParams::new(agreed).meta(tag(cx)?);
+        let acknowledging =
+            Box::pin(cx.notify(Notification::new(Method::LISTEN_ACKNOWLEDGED, &ack)?));
+        Ok(async move {
+            acknowledging.await?;
+            loop {
+                let next = registration.listener.unsent.lock().pop_front();
+                match next {
+                    Some(change) => {
+                        let sending = Box::pin(cx.notify(notification(change, cx)?));
+                        sending.await?;
+                    }
+                    None => registration.listener.wake.notified().await,
+                }
+            }
+        })
+    }
+
+    fn register(&self, wanted: Vec<Change>) -> Registration<'_> {
+        let registration = Registration { listeners: self, listener: Arc::default(), wanted };
+        self.0.lock().extend(registration.keys().map(|key| (key, registration.listener.clone())));
+        registration
+    }
+}
+
+impl Registration<'_> {
+    fn keys(&self) -> impl Iterator<Item = (Change, usize)> {
+        self.wanted.iter().map(|change| (change.clone(), Arc::as_ptr(&self.listener).addr()))
+    }
+}
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        let mut listeners = self.listeners.0.lock();
+        self.keys().for_each(|key| drop(listeners.remove(&key)));
+    }
+}
+
+/// The part of what a `subscriptions/listen` asks for that a server with these capabilities has.
+pub(crate) fn agree(
+    request: &Request,
+    has: &ServerCapabilities,
+) -> Result<SubscriptionFilter, Error> {
+    let asked = request.params::<ListenParams>()?.notifications;
+    let uris = asked.resource_subscriptions.unwrap_or_default();
+    if uris.len() > MAX_SUBSCRIPTIONS || uris.iter().any(|uri| uri.len() > MAX_URI) {
+        let message = format!(
+            "A listener can follow {MAX_SUBSCRIPTIONS} resources, with URIs of {MAX_URI} bytes"
+        );
+        return Err(Error::invalid_params(message));
+    }
+    let both = |asked: Option<bool>, list: &Option<ListCapability>| {
+        (asked? && list.as_ref()?.list_changed?).then_some(true)
+    };
+    let mut agreed = SubscriptionFilter::new();
+    agreed.tools_list_changed = both(asked.tools_list_changed, &has.tools);
+    agreed.prompts_list_changed = both(asked.prompts_list_changed, &has.prompts);
+    agreed.resources_list_changed = both(asked.resources_list_changed, &has.resources);
+    let can_subscribe = has.resources.as_ref().is_some_and(|it| it.subscribe == Some(true));
+    agreed.resource_subscriptions = Some(uris).filter(|uris| !uris.is_empty() && can_subscribe);
+    Ok(agreed)
+}
+
+fn tag(cx: &Context) -> Result<JsonObject, Error> {
+    Ok(JsonObject::from_iter([(
+        key::SUBSCRIPTION_ID.into(),
+        serde_json::to_value(cx.request_id())?,
+    )]))
+}
+
+fn notification(change: Change, cx: &Context) -> Result<Notification, Error> {
+    #[derive(Serialize)]
+    struct Params {
+        #[serde(rename = "_meta")]
+        meta: JsonObject,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        uri: Option<String>,
+    }
+    let (method, uri) = parts(change);
+    Notification::new(method, &Params { meta: tag(cx)?, uri })
+}
+
+/// The method of a change's notification, and the URI in that.
+pub(crate) fn parts(change: Change) -> (Method, Option<String>) {
+    match change {
+        Change::Tools => (Method::TOOLS_CHANGED, None),
+        Change::Prompts => (Method::PROMPTS_CHANGED, None),
+        Change::Resource(uri) => (Method::RESOURCE_UPDATED, Some(uri)),
+        _ => (Method::RESOURCES_CHANGED, None),
+    }
+}
+
+/// The lists that a filter asks about.
+pub(crate) fn lists(filter: &SubscriptionFilter) -> impl Iterator<Item = Change> + use<> {
+    let lists = [
+        (filter.tools_list_changed, Change::Tools),
+        (filter.prompts_list_changed, Change::Prompts),
+        (filter.resources_list_changed, Change::Resources),
+    ];
+    lists.into_iter().filter_map(|(wanted, change)| wanted?.then_some(change))
+}

@@ -1,0 +1,161 @@
+//! A queue of frames on their way to the peer, bounded in bytes.
+
+use std::{
+    collections::VecDeque,
+    task::{Context, Poll, Waker},
+};
+
+use bytes::Bytes;
+use tokio::sync::Notify;
+
+use crate::{
+    lock::Lock,
+    wire::{Error, ErrorKind},
+};
+
+/// Senders wait while this much is queued.
+const CAPACITY: usize = 64 * 1024;
+
+/// Why nothing more can be sent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum End {
+    /// What is queued still goes out.
+    Finished,
+    /// The peer no longer wants anything.
+    Cancelled,
+    /// This side gave up, and the peer must be told.
+    Aborted,
+}
+
+/// Many senders, one reader.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    state: Lock<State>,
+    /// Signals room and the end to senders.
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each frame, and whether it is a response.
+    frames: VecDeque<(Bytes, bool)>,
+    bytes: usize,
+    response_bytes: usize,
+    end: Option<End>,
+    reader: Option<Waker>,
+}
+
+impl State {
+    fn push(&mut self, frame: Bytes, is_response: bool) {
+        self.bytes += frame.len();
+        self.response_bytes += if is_response { frame.len() } else { 0 };
+        self.frames.push_back((frame, is_response));
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
+    }
+}
+
+impl Outbox {
+    /// Queues a request or a notification, waiting for room.
+    pub(crate) async fn send(&self, frame: Bytes) -> Result<(), Error> {
+        self.send_if(frame, || true).await
+    }
+
+    /// The same, unless the frame is no longer `wanted` at the moment that it takes its place.
+    pub(crate) async fn send_if(
+        &self,
+        frame: Bytes,
+        wanted: impl FnOnce() -> bool,
+    ) -> Result<(), Error> {
+        loop {
+            let changed = self.changed.notified();
+            {
+                let mut state = self.state.lock();
+                if state.end.is_some() {
+                    let message = "Nothing can be sent: the call or its connection has ended";
+                    return Err(Error::new(ErrorKind::Closed, message));
+                }
+                if state.bytes < CAPACITY {
+                    if wanted() {
+                        state.push(frame, false);
+                    }
+                    return Ok(());
+                }
+            }
+            changed.await;
+        }
+    }
+
+    /// Queues a small frame that may be lost, unless the reader is far behind.
+    pub(crate) fn offer(&self, frame: Bytes) {
+        let mut state = self.state.lock();
+        if state.end.is_none() && state.frames.len() < 4096 {
+            state.push(frame, false);
+        }
+    }
+
+    /// Queues a response at once. The caller bounds these by [`Self::response_bytes`].
+    pub(crate) fn respond(&self, frame: Bytes) {
+        let mut state = self.state.lock();
+        if state.end.is_none() {
+            state.push(frame, true);
+        }
+    }
+
+    pub(crate) fn response_bytes(&self) -> usize {
+        self.state.lock().response_bytes
+    }
+
+    /// The next frame, or else the end. With a `cx`, its task is woken for more; without one, no
+    /// task is, which spares a reader that is about to fill the queue from waking itself.
+    pub(crate) fn poll_next(&self, cx: Option<&mut Context<'_>>) -> Poll<Result<Bytes, End>> {
+        let mut state = self.state.lock();
+        let Some((frame, is_response)) = state.frames.pop_front() else {
+            state.reader = cx.map(|cx| cx.waker().clone());
+            return state.end.map_or(Poll::Pending, |end| Poll::Ready(Err(end)));
+        };
+        let was_full = state.bytes >= CAPACITY;
+        state.bytes -= frame.len();
+        state.response_bytes -= if is_response { frame.len() } else { 0 };
+        if was_full && state.bytes < CAPACITY {
+            self.changed.notify_waiters();
+        }
+        Poll::Ready(Ok(frame))
+    }
+
+    /// Forgets the reader's waker, while the reader is awake.
+    pub(crate) fn disarm(&self) {
+        self.state.lock().reader = None;
+    }
+
+    /// Ends the queue, unless it has ended already.
+    pub(crate) fn close(&self, end: End) {
+        let mut state = self.state.lock();
+        if state.end.is_some() {
+            return;
+        }
+        state.end = Some(end);
+        if end != End::Finished {
+            state.frames = VecDeque::new();
+        }
+        if let Some(reader) = state.reader.take() {
+            reader.wake();
+        }
+        self.changed.notify_waiters();
+    }
+
+    pub(crate) fn end(&self) -> Option<End> {
+        self.state.lock().end
+    }
+
+    pub(crate) async fn ended(&self) -> End {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(end) = self.end() {
+                return end;
+            }
+            changed.await;
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! A live connection, as a handler or a client uses it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use http::Extensions;
+use tokio::time::Instant;
+
+use super::{Caller, Context};
+use crate::wire::{Error, Notification, ProtocolVersion, Reply, Request};
+
+/// A live connection, on either side.
+///
+/// Its unit is the request and not the pipe, because HTTP has failures and cancellation per request.
+#[async_trait]
+pub trait Session: Send + Sync + 'static {
+    /// Sends a request under a fresh id and waits for its response. Dropping the future cancels the
+    /// request. An error response has [`ErrorKind::Peer`](crate::ErrorKind::Peer), and a request
+    /// that certainly was not taken has [`ErrorKind::Unsent`](crate::ErrorKind::Unsent).
+    async fn request(&self, request: Request, options: CallOptions) -> Result<Reply, Error>;
+
+    /// Sends a notification, waiting while the peer is behind.
+    async fn notify(&self, notification: Notification) -> Result<(), Error>;
+
+    /// On a server, waits until a legacy client has completed the handshake, before which it expects
+    /// no request. It returns at once if no handshake is in progress.
+    async fn initialized(&self) {}
+
+    /// Ends the session and waits until it has ended. Requests that await a response fail.
+    async fn close(&self) -> Result<(), Error>;
+
+    /// Waits until either side ends the session. An error tells why it ended badly.
+    async fn closed(&self) -> Result<(), Error>;
+
+    /// What is known about the session.
+    fn info(&self) -> SessionInfo;
+}
+
+/// How to make one request.
+#[derive(Clone, Debug)]
+pub struct CallOptions {
+    timeout: Duration,
+    mirrored: Vec<(String, serde_json::Value)>,
+    extensions: Extensions,
+    /// The call on whose stream the request is to go.
+    pub(crate) call: Option<Context>,
+}
+
+impl CallOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self {
+            timeout: Duration::from_secs(60),
+            mirrored: Vec::new(),
+            extensions: Extensions::new(),
+            call: None,
+        }
+    }
+
+    /// Sets how long to wait before the request is cancelled: 60 seconds by default.
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Sets [`CallOptions::mirrored`], for a session that [wants them](SessionInfo::mirrors_headers).
+    #[must_use]
+    pub fn with_mirrored(mut self, arguments: Vec<(String, serde_json::Value)>) -> Self {
+        self.mirrored = arguments;
+        self
+    }
+
+    /// Attaches a value to each message that is known to belong to this request, where our handler finds
+    /// it with [`Context::extension`]. That is known of what comes on the request's own HTTP stream, and
+    /// of a subscription's notifications.
+    #[must_use]
+    pub fn with_extension<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.extensions.insert(value);
+        self
+    }
+
+    /// The values of [`CallOptions::with_extension`], for a transport.
+    pub fn extensions(&self) -> &Extensions {
+        &self.extensions
+    }
+
+    pub(super) fn within(self, call: &Context) -> Self {
+        Self { call: Some(call.clone()), ..self }
+    }
+
+    /// The arguments that the tool marks `x-mcp-header`, each with its mark. An absent one is null.
+    pub fn mirrored(&self) -> &[(String, serde_json::Value)] {
+        &self.mirrored
+    }
+
+    /// How long to wait before the request is cancelled.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+}
+
+impl Default for CallOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// What is known about a [`Session`].
+#[derive(Clone, Debug)]
+pub struct SessionInfo {
+    number: u64,
+    opened: Instant,
+    caller: Option<Caller>,
+    transport: &'static str,
+    mirrors_headers: bool,
+    pub(crate) version: Option<ProtocolVersion>,
+}
+
+impl SessionInfo {
+    /// A session on the transport with this name.
+    pub fn new(transport: &'static str) -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let number = OPENED.fetch_add(1, Ordering::Relaxed) + 1;
+        Self {
+            number,
+            opened: Instant::now(),
+            caller: None,
+            transport,
+            mirrors_headers: false,
+            version: None,
+        }
+    }
+
+    /// Sets whose session it is.
+    #[must_use]
+    pub fn with_caller(mut self, caller: Option<Caller>) -> Self {
+        self.caller = caller;
+        self
+    }
+
+    /// Says that the transport repeats marked arguments in headers, and so wants
+    /// [`CallOptions::mirrored`].
+    #[must_use]
+    pub fn with_mirrored_headers(mut self) -> Self {
+        self.mirrors_headers = true;
+        self
+    }
+
+    /// Whose session it is, if the transport has authenticated anyone.
+    pub fn caller(&self) -> Option<&Caller> {
+        self.caller.as_ref()
+    }
+
+    /// Whether the transport repeats marked arguments in headers.
+    pub fn mirrors_headers(&self) -> bool {
+        self.mirrors_headers
+    }
+
+    /// A number that no other session in this process has. Unlike a session id, it is no secret.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// How long ago the session began.
+    pub fn age(&self) -> Duration {
+        self.opened.elapsed()
+    }
+
+    /// The name of the transport, such as `stdio` or `streamable_http`.
+    pub fn transport(&self) -> &'static str {
+        self.transport
+    }
+
+    /// The revision that `initialize` agreed on. Modern requests each name their own.
+    pub fn protocol_version(&self) -> Option<ProtocolVersion> {
+        self.version
+    }
+}
+
+macro_rules! forward {
+    ($($pointer:ident),*) => {$(
+        #[async_trait]
+        impl<S: Session + ?Sized> Session for $pointer<S> {
+            async fn request(&self, request: Request, options: CallOptions) -> Result<Reply, Error> {
+                (**self).request(request, options).await
+            }
+
+            async fn notify(&self, notification: Notification) -> Result<(), Error> {
+                (**self).notify(notification).await
+            }
+
+            async fn initialized(&self) {
+                (**self).initialized().await;
+            }
+
+            async fn close(&self) -> Result<(), Error> {
+                (**self).close().await
+            }
+
+            async fn closed(&self) -> Result<(), Error> {
+                (**self).closed().await
+            }
+
+            fn info(&self) -> SessionInfo {
+                (**self).info()
+            }
+        }
+    )*};
+}
+
+forward!(Arc, Box);

@@ -1,0 +1,170 @@
+//! One call in progress: its handler's future, merged with what the handler sends meanwhile.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    task::{self, Poll},
+    time::Instant,
+};
+
+use futures::future::BoxFuture;
+use tracing::Span;
+
+use super::{Outgoing, Peer, Quoted, Refusal};
+use crate::{
+    call::{Context, outbox::End},
+    endpoint::{Endpoint, Quota, observer},
+    wire::{Error, ErrorKind, Member, Reply},
+};
+
+type Work = BoxFuture<'static, Result<Reply, Error>>;
+
+pub(super) struct Running {
+    endpoint: Endpoint,
+    cx: Context,
+    step: Step,
+    span: Span,
+    quota: Quota,
+    /// The peer that may cancel the call, and the call's number there.
+    registered: Option<(Peer, u64)>,
+    /// Whether frames have been given out since the handler last ran.
+    unflushed: bool,
+    /// When it began, if anyone is to be told of its end.
+    observed: Option<Instant>,
+    failure: Option<&'static str>,
+}
+
+enum Step {
+    Working(Work),
+    /// The response waits here until the queued frames are out.
+    Finished(Option<Outgoing>),
+}
+
+impl Running {
+    pub(super) fn new(
+        endpoint: &Endpoint,
+        cx: Context,
+        peer: Option<&Peer>,
+        quota: Quota,
+        work: Work,
+    ) -> Result<Self, Refusal> {
+        if let Err(error) = endpoint.0.admission.admit(quota, cx.size()) {
+            return Err(Refusal::new(cx.request_id().cloned(), error));
+        }
+        let span = span(&cx);
+        let registered = peer.and_then(|peer| Some((peer.clone(), peer.register(&cx)?)));
+        let is_request = cx.request_id().is_some() && quota == Quota::Call;
+        let observed = (is_request && !endpoint.observers().0.is_empty()).then(Instant::now);
+        let (step, failure) = (Step::Working(work), Some("cancelled"));
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            cx,
+            step,
+            span,
+            quota,
+            registered,
+            unflushed: false,
+            observed,
+            failure,
+        })
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.cx
+    }
+
+    pub(super) fn poll_next(&mut self, task: &mut task::Context<'_>) -> Poll<Option<Outgoing>> {
+        let mut queued = self.cx.output().outbox.poll_next(None);
+        if queued.is_pending() {
+            // Transports flush when we are pending, and the handler may next compute for long.
+            if std::mem::take(&mut self.unflushed) {
+                task.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            self.work(task);
+            queued = self.cx.output().outbox.poll_next(Some(task));
+        }
+        Poll::Ready(match (task::ready!(queued), &mut self.step) {
+            (Ok(frame), _) => {
+                self.unflushed = true;
+                Some(Outgoing::message(frame))
+            }
+            (Err(End::Finished), Step::Finished(response)) => response.take(),
+            (Err(End::Aborted), _) => self.cx.request_id().map(|id| {
+                let message = "The call was stopped because its session ended";
+                Outgoing::response(Some(id), Err(Error::new(ErrorKind::Closed, message)))
+            }),
+            (Err(_), _) => None,
+        })
+    }
+
+    fn work(&mut self, task: &mut task::Context<'_>) {
+        let Step::Working(work) = &mut self.step else { return };
+        let _entered = self.span.enter();
+        let outcome = match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(task))) {
+            Ok(Poll::Pending) => return,
+            Ok(Poll::Ready(outcome)) => outcome,
+            Err(_) => Err(self.panicked()),
+        };
+        self.failure = observer::failure(&outcome);
+        // Loses to a cancellation that came first, so that there is never a late response.
+        self.cx.output().outbox.close(End::Finished);
+        self.step = Step::Finished(
+            (self.cx.request_id())
+                .map(|id| Outgoing::response(Some(id), self.endpoint.respond(&self.cx, outcome))),
+        );
+    }
+
+    /// The panic's own text may hold secrets, so only the panic hook gets it.
+    fn panicked(&self) -> Error {
+        let request = self.cx.received();
+        let name = request.name().unwrap_or(request.method().as_str().into());
+        let message = format!("The handler of {} panicked; see the server's log", Quoted(&name));
+        tracing::error!("{message}");
+        Error::other(message)
+    }
+}
+
+/// A call that brings trace context gets a span at `INFO`. Others get theirs at `DEBUG`, because a
+/// span costs about as much as the rest of a quick call.
+fn span(cx: &Context) -> Span {
+    let (request, id) = (cx.received(), cx.request_id());
+    let (method, name) =
+        (request.method(), || request.name().map(|name| Quoted(&name).to_string()));
+    if request.member(Member::TraceParent).is_none() {
+        return tracing::debug_span!(
+            "mcp",
+            ?method,
+            name = name().map(display),
+            id = id.map(debug)
+        );
+    }
+    // The limit is that of W3C Baggage, the longest of the three.
+    let field = |key| request.meta::<String>(key).filter(|value| value.len() <= 8192);
+    tracing::info_span!(
+        "mcp",
+        ?method,
+        name = name().map(display),
+        id = id.map(debug),
+        traceparent = field("traceparent"),
+        tracestate = field("tracestate"),
+        baggage = field("baggage"),
+    )
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let Self { endpoint, cx, .. } = &*self;
+        if matches!(self.step, Step::Working(_)) {
+            cx.output().outbox.close(End::Cancelled);
+        }
+        if let (Some((peer, number)), Some(id)) = (&self.registered, cx.request_id()) {
+            peer.unregister(id, *number);
+        }
+        endpoint.0.admission.release(self.quota, cx.size());
+        if let Some(took) = self.observed.map(|began| began.elapsed()) {
+            endpoint
+                .observers()
+                .tell(|it| it.call_ended(cx.received().method(), took, self.failure));
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Watching an endpoint, for metrics and hooks.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    call::{Session, SessionInfo},
+    wire::{Error, ErrorCode, ErrorKind, Method, Reply},
+};
+
+/// Is told what an [`Endpoint`](crate::Endpoint) does. Its methods are called in the path of
+/// requests, so they must be quick; start a task for anything else.
+///
+/// A *kind* of failure is a word from a small fixed set, fit to be a metric's label: `tool_error`,
+/// `cancelled`, `invalid_params`, `unauthorized` and so on.
+pub trait Observer: Send + Sync + 'static {
+    /// A connection or a legacy HTTP session has begun. Modern HTTP calls have no session.
+    fn session_opened(&self, _session: &Arc<dyn Session>) {}
+
+    /// A session has ended, however that came about. It follows each opening exactly once.
+    fn session_closed(&self, _info: &SessionInfo) {}
+
+    /// A request has been answered or cancelled. Listeners for changes are not reported.
+    fn call_ended(&self, _method: &Method, _took: Duration, _failure: Option<&'static str>) {}
+
+    /// A message was turned away before it reached the handler.
+    fn refused(&self, _kind: &'static str) {}
+}
+
+macro_rules! forward {
+    ($($pointer:ident),*) => {$(
+        impl<O: Observer + ?Sized> Observer for $pointer<O> {
+            fn session_opened(&self, session: &Arc<dyn Session>) {
+                (**self).session_opened(session);
+            }
+
+            fn session_closed(&self, info: &SessionInfo) {
+                (**self).session_closed(info);
+            }
+
+            fn call_ended(&self, method: &Method, took: Duration, failure: Option<&'static str>) {
+                (**self).call_ended(method, took, failure);
+            }
+
+            fn refused(&self, kind: &'static str) {
+                (**self).refused(kind);
+            }
+        }
+    )*};
+}
+
+forward!(Arc, Box);
+
+pub(super) struct OnOpen<F>(pub(super) F);
+pub(super) struct OnClose<F>(pub(super) F);
+
+impl<F: Fn(&Arc<dyn Session>) + Send + Sync + 'static> Observer for OnOpen<F> {
+    fn session_opened(&self, session: &Arc<dyn Session>) {
+        self.0(session);
+    }
+}
+
+impl<F: Fn(&SessionInfo) + Send + Sync + 'static> Observer for OnClose<F> {
+    fn session_closed(&self, info: &SessionInfo) {
+        self.0(info);
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Observers(pub(super) Vec<Arc<dyn Observer>>);
+
+impl Observers {
+    /// A hook's panic must not stop the cleanup that it was called from.
+    pub(super) fn tell(&self, event: impl Fn(&dyn Observer)) {
+        for observer in &self.0 {
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| event(&**observer)));
+        }
+    }
+}
+
+impl std::fmt::Debug for Observers {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.len().fmt(f)
+    }
+}
+
+pub(super) fn failure(outcome: &Result<Reply, Error>) -> Option<&'static str> {
+    match outcome {
+        Ok(reply) => reply.is_tool_error.then_some("tool_error"),
+        Err(error) if error.kind() == ErrorKind::InputRequired => None,
+        Err(error) => Some(error.code().label()),
+    }
+}
+
+impl ErrorCode {
+    /// The kind of failure that an [`Observer`] is told for this code.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::PARSE_ERROR => "parse_error",
+            Self::INVALID_REQUEST => "invalid_request",
+            Self::METHOD_NOT_FOUND => "method_not_found",
+            Self::INVALID_PARAMS | Self::LEGACY_RESOURCE_NOT_FOUND => "invalid_params",
+            Self::INTERNAL_ERROR => "internal_error",
+            Self::HEADER_MISMATCH => "header_mismatch",
+            Self::MISSING_CLIENT_CAPABILITY => "missing_capability",
+            Self::UNSUPPORTED_PROTOCOL_VERSION => "unsupported_version",
+            Self::OVERLOADED => "overloaded",
+            _ => "other",
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Listeners for changes, where the caller or the server is legacy.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::{
+    Relay,
+    pool::{Key, Lease},
+};
+use crate::{
+    Change, Client, Context, Error, Method, Notification, Reply, Request,
+    call::listeners::{Listeners, agree},
+    lock::Lock,
+    protocol::ResourceParams,
+};
+
+/// Several connections to one server each report its change, at nearly the same time.
+const REPEATS_WITHIN: Duration = Duration::from_millis(50);
+const MAX_HELD: usize = 256;
+
+/// The listeners of one pool. A change may happen on any of its connections, so each of those follows
+/// every resource that is wanted.
+#[derive(Default)]
+pub(super) struct Followers {
+    listeners: Listeners,
+    /// Changes that wait for their repeats.
+    held: Lock<Vec<Change>>,
+    /// How many listeners follow each resource.
+    uris: Lock<BTreeMap<String, usize>>,
+    /// Held while subscribing or unsubscribing, which must not overtake each other.
+    changing: tokio::sync::Mutex<()>,
+}
+
+impl Followers {
+    pub(super) fn tell(&self, change: &Change) {
+        self.listeners.tell(change);
+    }
+
+    /// Tells of a change shortly, and once, however many connections report it until then.
+    pub(super) fn tell_once(self: &Arc<Self>, change: Change) {
+        let mut held = self.held.lock();
+        if held.len() == MAX_HELD {
+            held.drain(..).for_each(|change| self.tell(&change));
+        }
+        if held.is_empty() {
+            let followers = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(REPEATS_WITHIN).await;
+                followers.held.lock().drain(..).for_each(|change| followers.tell(&change));
+            });
+        }
+        if !held.contains(&change) {
+            held.push(change);
+        }
+    }
+
+    /// Whether no resource is followed.
+    pub(super) fn is_empty(&self) -> bool {
+        self.uris.lock().is_empty()
+    }
+
+    pub(super) async fn subscribe_all(&self, client: &Client) {
+        let uris: Vec<_> = self.uris.lock().keys().cloned().collect();
+        for uri in uris {
+            let _ = client.subscribe(&uri).await;
+        }
+    }
+}
+
+pub(super) fn read(notification: &Notification) -> Option<Change> {
+    match *notification.method() {
+        Method::TOOLS_CHANGED => Some(Change::Tools),
+        Method::PROMPTS_CHANGED => Some(Change::Prompts),
+        Method::RESOURCES_CHANGED => Some(Change::Resources),
+        _ => Some(Change::Resource(notification.params::<ResourceParams>().ok()?.uri)),
+    }
+}
+
+/// One listener's share of the subscriptions.
+struct Following {
+    relay: Relay,
+    key: Key,
+    followers: Arc<Followers>,
+    uris: Vec<String>,
+}
+
+impl Drop for Following {
+    fn drop(&mut self) {
+        let mut counts = self.followers.uris.lock();
+        for uri in &self.uris {
+            counts.entry(uri.clone()).and_modify(|count| *count -= 1);
+        }
+        let unwanted: Vec<_> =
+            counts.extract_if(.., |_, count| *count == 0).map(|(uri, _)| uri).collect();
+        drop(counts);
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let (followers, connections) =
+            (self.followers.clone(), self.relay.shared.pools.connections(&self.key));
+        runtime.spawn(async move {
+            let _changing = followers.changing.lock().await;
+            // A newer listener may want it again.
+            for uri in unwanted.iter().filter(|uri| !followers.uris.lock().contains_key(*uri)) {
+                for connection in &connections {
+                    let _ = connection.client.unsubscribe(uri).await;
+                }
+            }
+        });
+    }
+}
+
+impl Relay {
+    pub(super) async fn listen(
+        &self,
+        lease: Lease,
+        request: &Request,
+        cx: &Context,
+    ) -> Result<Reply, Error> {
+        let connection = lease.connection.clone();
+        let agreed = agree(request, &connection.client.server().capabilities)?;
+        let (key, followers) = (connection.key.clone(), connection.followers.clone());
+        let mut following = Following { relay: self.clone(), key, followers, uris: Vec::new() };
+        for uri in agreed.resource_subscriptions.iter().flatten() {
+            let _changing = connection.followers.changing.lock().await;
+            *connection.followers.uris.lock().entry(uri.clone()).or_default() += 1;
+            following.uris.push(uri.clone());
+            for each in self.shared.pools.connections(&connection.key) {
+                each.client.subscribe(uri).await.map_err(|error| self.failure(error, &each, cx))?;
+            }
+        }
+        // A legacy session listens for as long as it lasts, which is no sign that it is in use.
+        let _lease = cx.session().is_none().then_some(lease);
+        connection.followers.listeners.serve(agreed, cx)?.await
+    }
+}

@@ -1,0 +1,214 @@
+//! One connection to the server: opening it, and ending it together with its session.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::BoxStream};
+use serde::Deserialize;
+use tokio::{sync::OwnedSemaphorePermit, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Relay,
+    changes::Followers,
+    inbound::{Inbound, Upstream},
+    mailbox::{Mail, Message},
+    pool::{Key, Need},
+    translate,
+    turns::Turns,
+};
+use crate::{
+    CallOptions, Change, Client, ClientConfig, Context, Error, ErrorKind, Method, Notification,
+    ProtocolVersion, Request, Session,
+    protocol::{ClientCapabilities, LogLevel},
+};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a request of our own may take. Calls go on whether or not it is answered.
+const OWN_REQUEST: Duration = Duration::from_secs(5);
+/// How often and how long the calls on a lost connection are given to report that.
+const LAST_WORDS: (u32, Duration) = (50, Duration::from_millis(100));
+
+pub(super) struct Connection {
+    pub(super) key: Key,
+    pub(super) client: Client,
+    pub(super) inbound: Arc<Inbound>,
+    pub(super) followers: Arc<Followers>,
+    /// Those of the caller for whom it was opened.
+    pub(super) capabilities: ClientCapabilities,
+    pub(super) turns: Turns,
+    pub(super) stop: CancellationToken,
+    /// Whether its session is on stdio, whose host takes the end of that for a crash.
+    is_on_stdio: bool,
+}
+
+/// What [`Relay::supervise`] passes on.
+pub(super) struct Duties {
+    between_calls: Option<Mail>,
+    /// What may have changed while the connection was down.
+    missed: Option<BoxStream<'static, Change>>,
+}
+
+impl Connection {
+    pub(super) fn revision(&self) -> ProtocolVersion {
+        self.client.protocol_version()
+    }
+
+    pub(super) fn is_modern(&self) -> bool {
+        self.revision().is_modern()
+    }
+
+    pub(super) fn may_close_when_idle(&self) -> bool {
+        !self.is_on_stdio
+    }
+
+    pub(super) async fn set_log_level(&self, request: &Notification) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Params {
+            level: LogLevel,
+        }
+        self.inbound.set_log_level(request.params::<Params>()?.level);
+        if !self.is_modern() {
+            // A server that refuses may log all the same, and the level then holds on our side.
+            let request = Request::new(Method::SET_LOG_LEVEL, &request.raw_params())?;
+            let _ = self.client.send(&request, CallOptions::new().with_timeout(OWN_REQUEST)).await;
+        }
+        Ok(())
+    }
+}
+
+impl Relay {
+    pub(super) fn open(
+        &self,
+        need: &Need,
+        cx: &Context,
+        followers: Arc<Followers>,
+    ) -> impl Future<Output = Result<(Connection, Duties), Error>> + use<> {
+        let (session, revision) = (cx.session(), cx.protocol_version());
+        let is_on_stdio = session.as_ref().is_some_and(|it| it.info().transport() == "stdio");
+        let declared = match session {
+            Some(_) => cx.client_capabilities(),
+            None => translate::without_tasks(need.capabilities.clone()),
+        };
+        let mut config = ClientConfig::new()
+            .prefer(revision)
+            .capabilities(declared)
+            .reconnect(session.is_none() || is_on_stdio);
+        if let Some(info) = cx.client_info() {
+            config = config.info(info);
+        }
+        // Each modern call names its own level, and a legacy server has one for all.
+        if revision.is_modern() {
+            config = config.on_log(LogLevel::Debug, drop);
+        }
+        let (inbound, between_calls) =
+            Inbound::new(session, followers.clone(), self.answer_timeout());
+        let config = config.handler(inbound.clone());
+        let (relay, key, capabilities) =
+            (self.clone(), need.key.clone(), need.capabilities.clone());
+
+        let closed = self.shared.closed.clone();
+        let opening = async move {
+            let client = (relay.connect)(config).await.map_err(|error| relay.unreachable(error))?;
+            inbound.connected(Upstream::of(&client.server(), relay.is_local));
+            let is_modern = client.protocol_version().is_modern();
+            // Between modern peers each listener has a subscription of its own.
+            let mut missed = None;
+            if !is_modern || !revision.is_modern() {
+                match client.changes().await {
+                    Ok(changes) => missed = Some(changes.boxed()),
+                    // A server that cannot be followed can still be called.
+                    Err(error) => tracing::warn!("no changes will be passed on: {error}"),
+                }
+                followers.subscribe_all(&client).await;
+            }
+            // A server that wants roots asks at once, and so before it answers this.
+            if !is_modern && capabilities.roots.is_some() {
+                let options = CallOptions::new().with_timeout(OWN_REQUEST);
+                let _ = client.send(&Request::new(Method::PING, &())?, options).await;
+            }
+            let (turns, stop) = (Turns::default(), relay.shared.closed.child_token());
+            let connection = Connection {
+                key,
+                client,
+                inbound,
+                followers,
+                capabilities,
+                turns,
+                stop,
+                is_on_stdio,
+            };
+            Ok((connection, Duties { between_calls, missed }))
+        };
+        async move {
+            let outcome = closed.run_until_cancelled(opening).await;
+            outcome.unwrap_or_else(|| Err(Error::new(ErrorKind::Closed, "The relay is closed")))
+        }
+    }
+
+    /// Passes on what belongs to no call, until the connection is to end.
+    pub(super) async fn supervise(
+        self,
+        connection: Arc<Connection>,
+        duties: Duties,
+        vacancy: OwnedSemaphorePermit,
+    ) {
+        let session = connection.inbound.session();
+        let missed =
+            futures::stream::iter(duties.missed).flatten().chain(futures::stream::pending());
+        let is_lost = tokio::select! {
+            () = connection.stop.cancelled() => false,
+            Some(()) = async { deliver(session?, duties.between_calls?).await; Some(()) } => false,
+            Some(_) = async { Some(session?.closed().await) } => false,
+            () = connection.client.disconnected(), if session.is_some() && !connection.is_on_stdio => true,
+            () = missed.for_each(async |change| connection.followers.tell(&change)) => false,
+            () = self.close_when_idle(&connection) => false,
+        };
+        connection.stop.cancel();
+        if is_lost {
+            tracing::warn!("a session is ended, because its connection to the server was lost");
+            self.await_last_words(&connection).await;
+        }
+        // The state that the server kept for it is gone, which the caller must be able to see.
+        if let Some(session) = session.filter(|_| !self.shared.closed.is_cancelled()) {
+            let _ = session.close().await;
+        }
+        let _ = connection.client.close().await;
+        self.shared.pools.remove(&connection, vacancy);
+    }
+
+    async fn await_last_words(&self, connection: &Connection) {
+        for _ in 0..LAST_WORDS.0 {
+            let had_calls = self.shared.pools.has_calls(connection);
+            sleep(LAST_WORDS.1).await;
+            if !had_calls {
+                return;
+            }
+        }
+    }
+
+    /// Has it stopped in time, and so never returns.
+    async fn close_when_idle(&self, connection: &Connection) {
+        let default = connection.inbound.session().is_none().then_some(IDLE_TIMEOUT);
+        let Some(timeout) = self.idle_timeout.or(default) else { return pending().await };
+        loop {
+            let left = self.shared.pools.close_if_idle(connection, timeout);
+            sleep(left.max(Duration::from_millis(10))).await;
+        }
+    }
+}
+
+/// Sends a session what the server says between calls. Its host expects none of it during the handshake.
+async fn deliver(session: &Arc<dyn Session>, mut mail: Mail) {
+    session.initialized().await;
+    loop {
+        match mail.next().await {
+            Message::Notification(notification) => {
+                if session.notify(notification).await.is_err() {
+                    return;
+                }
+            }
+            Message::Turn(turn) => _ = turn.send(()),
+            Message::Question(_) => {}
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! A handler that passes everything on to another server, whatever the era of either side.
+//!
+//! A *caller* is a legacy session, or one call that has no session. Whatever comes from upstream has
+//! one caller as its owner, so a connection is shared only as far as that owner can still be told.
+
+mod changes;
+mod connection;
+mod errors;
+mod forward;
+mod inbound;
+mod mailbox;
+mod parked;
+mod pool;
+mod roots;
+mod translate;
+mod turns;
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use futures::{FutureExt, future::BoxFuture};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use self::{
+    forward::Forwarded,
+    parked::ParkedCalls,
+    pool::{Need, Pools, Usage},
+    translate::Params,
+};
+use crate::{
+    Client, ClientConfig, Context, Endpoint, Error, Handler, Method, Notification, Reply, Request,
+    exchange::Quoted,
+};
+
+type Connect = dyn Fn(ClientConfig) -> BoxFuture<'static, Result<Client, Error>> + Send + Sync;
+
+/// Passes requests on to a server, and its progress, logs, changes and questions back, each to the
+/// caller that it is for. Unknown methods and members pass through. Put [`Handler::around`] in front
+/// of it to make a gateway.
+///
+/// A caller keeps its revision if the server has that, and is translated otherwise.
+///
+/// | Caller | Server | Connection |
+/// |---|---|---|
+/// | a legacy session | any | its own; each ends with the other |
+/// | a call with no session | modern | one for each identity |
+/// | a call with no session | legacy | one to itself while it can be asked or takes logs, which the next call of that identity reuses |
+///
+/// A failure of the connection may tell of a child's stderr, so it is logged, and the caller gets a
+/// plain error. The server's own errors pass as they are.
+///
+/// ```
+/// use mcp_core::{Client, Endpoint, Relay, Server, memory::InMemory};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), mcp_core::Error> {
+/// let server = Server::new("clock", "1.0.0").tool("now", "Tell the time", |_, ()| async { "noon" });
+/// let transport = InMemory::new(Endpoint::new(server)?);
+/// let relay = Relay::new(move |config| Client::connect_with(vec![Box::new(transport.clone())], config));
+///
+/// let client = Client::connect(InMemory::new(Endpoint::new(relay)?)).await?;
+/// assert_eq!(client.call_tool("now", ()).await?.text(), "noon");
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Relay {
+    connect: Arc<Connect>,
+    max_connections: u32,
+    /// A permit for each connection that may still be opened.
+    vacancies: Arc<Semaphore>,
+    idle_timeout: Option<Duration>,
+    is_local: bool,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    pools: Pools,
+    parked: ParkedCalls,
+    /// That of the endpoint in front.
+    answer_timeout: OnceLock<Duration>,
+    closed: CancellationToken,
+}
+
+impl Relay {
+    /// `connect` makes a connection with the settings that it is given, to which it may add timeouts or
+    /// a revision, but no callbacks for questions and no handler.
+    pub fn new<Fut>(connect: impl Fn(ClientConfig) -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = Result<Client, Error>> + Send + 'static,
+    {
+        Self {
+            connect: Arc::new(move |config| connect(config).boxed()),
+            max_connections: 32,
+            vacancies: Arc::new(Semaphore::new(32)),
+            idle_timeout: None,
+            is_local: false,
+            shared: Arc::default(),
+        }
+    }
+
+    /// How many connections there can be: 32 by default, and at most 65,535.
+    ///
+    /// At the cap an idle one makes room, and a session's only if no other can, since the session
+    /// ends with it. With none idle a new session is refused, and any other call waits up to 30 seconds.
+    pub fn max_connections(mut self, connections: usize) -> Self {
+        self.max_connections = connections.min(u16::MAX.into()) as u32;
+        self.vacancies = Arc::new(Semaphore::new(self.max_connections as usize));
+        self
+    }
+
+    /// Closes a connection that has had no call, modern listener or followed resource for this long,
+    /// and ends its session. A session on stdio is left alone, as its host would not start another.
+    ///
+    /// By default a session's connection lasts as long as the session, and any other for 10 idle minutes.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.idle_timeout = Some(timeout);
+        self
+    }
+
+    /// Says that every caller is the person who runs this process, as on its own stdio. Errors then tell
+    /// all that is known, and modern calls share one session of a legacy server on Streamable HTTP.
+    pub fn local(mut self) -> Self {
+        self.is_local = true;
+        self
+    }
+
+    /// Closes every connection, for all clones, and waits until that is done.
+    pub async fn close(&self) {
+        self.shared.closed.cancel();
+        self.shared.parked.clear();
+        let _all = self.vacancies.acquire_many(self.max_connections).await;
+        self.vacancies.close();
+    }
+
+    fn answer_timeout(&self) -> Duration {
+        self.shared.answer_timeout.get().copied().unwrap_or(Duration::from_secs(600))
+    }
+
+    async fn pass(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        if matches!(*request.method(), Method::DISCOVER | Method::LISTEN) {
+            return Box::pin(self.describe_or_listen(&request, &cx)).await;
+        }
+        let params = Params::of(&request)?;
+        let call = match self.shared.parked.resume(&params) {
+            Some(call) => call,
+            None => {
+                let lease = self.lease_for_call(&params, &cx).await?;
+                Forwarded::start(lease, params.clone(), &cx).await?
+            }
+        };
+        self.finish(call, &params, &cx).await
+    }
+
+    async fn describe_or_listen(&self, request: &Request, cx: &Context) -> Result<Reply, Error> {
+        let lease = self.lease(&Need::new(cx, Usage::Listening), cx).await?;
+        if cx.protocol_version().is_modern() && lease.connection.is_modern() {
+            let params = Params::of(request)?;
+            return self
+                .finish(Forwarded::start(lease, params.clone(), cx).await?, &params, cx)
+                .await;
+        }
+        if *request.method() == Method::DISCOVER {
+            return translate::discovery(&lease.connection, cx);
+        }
+        self.listen(lease, request, cx).await
+    }
+
+    async fn pass_notification(
+        &self,
+        notification: Notification,
+        cx: &Context,
+    ) -> Result<(), Error> {
+        let sets_level = *notification.method() == Method::SET_LOG_LEVEL;
+        if sets_level && cx.session().is_none() {
+            return Ok(());
+        }
+        let lease = self.lease(&Need::new(cx, Usage::Shared), cx).await?;
+        if sets_level {
+            return lease.connection.set_log_level(&notification).await;
+        }
+        lease.connection.client.notify(notification).await
+    }
+}
+
+#[async_trait]
+impl Handler for Relay {
+    async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        cx.nest("relay", request, |request, cx| self.pass(request, cx)).await
+    }
+
+    async fn notify(&self, notification: Notification, cx: Context) {
+        if let Err(error) = self.pass_notification(notification, &cx).await {
+            tracing::warn!("a notification was not passed on: {}", Quoted(&error.to_string()));
+        }
+    }
+
+    fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
+        self.shared.answer_timeout.get_or_init(|| endpoint.answer_timeout());
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Relay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Relay")
+            .field("max_connections", &self.max_connections)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,185 @@
+//! The few things that must differ between the two sides. All else passes as it is.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::connection::Connection;
+use crate::{
+    Context, Error, Id, Method, Notification, RawJson, Reply, Request,
+    protocol::{ClientCapabilities, LogLevel, ServerCapabilities},
+    wire::{json::Members, key},
+};
+
+const PROGRESS_TOKEN: &str = "progressToken";
+/// Tasks are a capability in 2025-11-25 and an extension since, and the two do not fit together.
+const TASKS: &str = "tasks";
+const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+
+/// A request whose members can be read and replaced.
+#[derive(Clone)]
+pub(super) struct Params {
+    request: Request,
+    members: Members,
+    meta: Members,
+}
+
+fn members(object: Option<&RawJson>) -> Result<Members, Error> {
+    Ok(object.map(RawJson::parse::<Option<Members>>).transpose()?.flatten().unwrap_or_default())
+}
+
+impl Params {
+    pub(super) fn of(request: &Request) -> Result<Self, Error> {
+        let all: Members = request.params()?;
+        Ok(Self { request: request.clone(), meta: members(all.get("_meta"))?, members: all })
+    }
+
+    pub(super) fn method(&self) -> &Method {
+        self.request.method()
+    }
+
+    pub(super) fn can_ask(&self) -> bool {
+        matches!(*self.method(), Method::TOOLS_CALL | Method::PROMPTS_GET | Method::RESOURCES_READ)
+    }
+
+    pub(super) fn takes_logs(&self, cx: &Context) -> bool {
+        !cx.protocol_version().is_modern() || self.meta.get(key::LOG_LEVEL).is_some_and(is_set)
+    }
+
+    /// Whether the caller takes a question or a log that this request causes.
+    pub(super) fn takes_messages(&self, declared: &ClientCapabilities, cx: &Context) -> bool {
+        let can_answer = declared.elicitation.is_some()
+            || declared.sampling.is_some()
+            || declared.roots.is_some();
+        can_answer && self.can_ask() || self.takes_logs(cx)
+    }
+
+    pub(super) fn progress_token(&self) -> Option<Id> {
+        self.meta.get(PROGRESS_TOKEN)?.parse().ok()
+    }
+
+    pub(super) fn has_state(&self) -> bool {
+        self.can_ask() && self.members.get("requestState").is_some_and(is_set)
+    }
+
+    pub(super) fn state(&self) -> Option<String> {
+        self.members.get("requestState")?.parse().ok()
+    }
+
+    pub(super) fn answer(&self, key: &str) -> Option<RawJson> {
+        members(self.members.get("inputResponses")).ok()?.remove(key)
+    }
+
+    /// The request for the server.
+    pub(super) fn into_request(
+        mut self,
+        connection: &Connection,
+        progress_token: Option<&Id>,
+        cx: &Context,
+    ) -> Result<Request, Error> {
+        let is_modern = cx.protocol_version().is_modern();
+        if !connection.is_modern() && cx.session().is_some() {
+            return Ok(self.request);
+        }
+        if !carries_tasks(connection, cx) {
+            // The tasks on a shared connection are those of other callers.
+            if self.method().as_str().starts_with("tasks/") {
+                return Err(Error::method_not_found(self.method()));
+            }
+            self.members.remove("task");
+        }
+        if let Some(token) = progress_token {
+            self.meta.set(PROGRESS_TOKEN, RawJson::new(token)?);
+        }
+        // What a session has settled is written out, and so is what middleware has left out.
+        if connection.is_modern() && (!is_modern || self.meta.get(key::CAPABILITIES).is_none()) {
+            let declared = cx.client_capabilities();
+            let declared = if is_modern { declared } else { without_tasks(declared) };
+            self.meta.set(key::CAPABILITIES, RawJson::new(&declared)?);
+            if let Some(info) = cx.client_info() {
+                self.meta.set(key::CLIENT_INFO, RawJson::new(&info)?);
+            }
+        }
+        if connection.is_modern() && !is_modern {
+            let level = connection.inbound.log_level().unwrap_or(LogLevel::Info);
+            self.meta.set(key::LOG_LEVEL, RawJson::new(&level)?);
+        }
+        self.members.set("_meta", RawJson::new(&self.meta)?);
+        Request::new(self.request.method().clone(), &self.members)
+    }
+}
+
+fn is_set(member: &RawJson) -> bool {
+    member.as_str() != "null"
+}
+
+/// A legacy task belongs to its session, and a modern one to no connection.
+fn carries_tasks(connection: &Connection, cx: &Context) -> bool {
+    if connection.is_modern() { cx.protocol_version().is_modern() } else { cx.session().is_some() }
+}
+
+pub(super) fn has_tasks(capabilities: &ServerCapabilities) -> bool {
+    let members = RawJson::new(capabilities).and_then(|json| json.parse::<Members>());
+    members.is_ok_and(|members| members.get(TASKS).is_some())
+}
+
+/// The capabilities of either side, with neither kind of task.
+pub(super) fn without_tasks<T: Serialize + DeserializeOwned>(capabilities: T) -> T {
+    let edit = || {
+        let mut all: Members = RawJson::new(&capabilities)?.parse()?;
+        all.remove(TASKS);
+        let mut extensions = members(all.remove("extensions").as_ref())?;
+        extensions.remove(TASKS_EXTENSION);
+        if !extensions.0.is_empty() {
+            all.set("extensions", RawJson::new(&extensions)?);
+        }
+        RawJson::new(&all)?.parse()
+    };
+    edit().unwrap_or(capabilities)
+}
+
+/// The result of `server/discover`, from what the server said when the connection was made.
+pub(super) fn discovery(connection: &Connection, cx: &Context) -> Result<Reply, Error> {
+    let server = connection.client.server();
+    let mut result: Members = server.result.parse()?;
+    result.0.retain(|(name, _)| name != "protocolVersion" && name != "serverInfo");
+    let capabilities = if carries_tasks(connection, cx) {
+        server.capabilities
+    } else {
+        without_tasks(server.capabilities)
+    };
+    result.set("capabilities", RawJson::new(&capabilities)?);
+    let mut meta = members(result.get("_meta"))?;
+    if let Some(info) = &server.implementation {
+        meta.set(key::SERVER_INFO, RawJson::new(info)?);
+    }
+    result.set("_meta", RawJson::new(&meta)?);
+    Reply::new(&result)
+}
+
+/// A report of progress under the caller's own token.
+pub(super) fn for_token(progress: &Notification, token: &Id) -> Result<Notification, Error> {
+    let mut params: Members = progress.params()?;
+    params.set(PROGRESS_TOKEN, RawJson::new(token)?);
+    Notification::new(Method::PROGRESS, &params)
+}
+
+/// A subscription's notification under the caller's own id.
+pub(super) fn for_subscription(
+    notification: &Notification,
+    cx: &Context,
+) -> Result<Notification, Error> {
+    Notification::new(
+        notification.method().clone(),
+        &with_subscription_id(notification.raw_params(), cx)?,
+    )
+}
+
+pub(super) fn with_subscription_id(
+    object: Option<RawJson>,
+    cx: &Context,
+) -> Result<Members, Error> {
+    let mut object = members(object.as_ref())?;
+    let mut meta = members(object.get("_meta"))?;
+    meta.set(key::SUBSCRIPTION_ID, RawJson::new(&cx.request_id())?);
+    object.set("_meta", RawJson::new(&meta)?);
+    Ok(object)
+}

@@ -1,0 +1,132 @@
+//! JSON Schemas of Rust types, in the plain form that hosts and model APIs accept.
+
+use schemars::{
+    JsonSchema, Schema,
+    generate::SchemaSettings,
+    transform::{ReplaceBoolSchemas, Transform, transform_subschemas},
+};
+use serde_json::{Value, json};
+
+/// Exactly what deserializing a `T` accepts.
+pub(crate) fn accepted<T: JsonSchema>() -> Value {
+    generate::<T>(SchemaSettings::draft2020_12().for_deserialize()).to_value()
+}
+
+/// The output schema of a `T`. Unlike in arguments, null stays allowed: `None` is written as null.
+pub(crate) fn produced<T: JsonSchema>() -> Value {
+    let mut schema = generate::<T>(SchemaSettings::draft2020_12().for_serialize());
+    drop_rust_formats(&mut schema);
+    mark_as_object(&mut schema);
+    schema.to_value()
+}
+
+fn generate<T: JsonSchema>(mut settings: SchemaSettings) -> Schema {
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    let mut booleans = ReplaceBoolSchemas::default();
+    booleans.skip_additional_properties = true;
+    booleans.transform(&mut schema);
+    drop_open_markers(&mut schema);
+    // The default title is the Rust type's name, which means nothing to a model.
+    if schema.get("title").is_some_and(|title| *title == *T::schema_name()) {
+        schema.remove("title");
+    }
+    schema
+}
+
+/// Whether this is the schema of `()` or of a unit struct.
+pub(crate) fn is_unit(schema: &Value) -> bool {
+    schema["type"] == "null"
+}
+
+/// The input schema that hosts see for a schema from [`accepted`].
+pub(crate) fn advertised(accepted: Value) -> Result<Value, String> {
+    let mut schema = if is_unit(&accepted) {
+        Schema::default()
+    } else {
+        Schema::try_from(accepted).map_err(|error| error.to_string())?
+    };
+    drop_optional_nulls(&mut schema);
+    drop_rust_formats(&mut schema);
+    let mut schema = rooted(schema.to_value())?;
+    // Some model APIs refuse an object schema that lacks this.
+    if schema.get("properties").is_none() {
+        schema["properties"] = json!({});
+    }
+    Ok(schema)
+}
+
+/// Makes sure that `schema` describes an object, as arguments always are.
+pub(crate) fn rooted(schema: Value) -> Result<Value, String> {
+    let not_object = || "must have a struct with named fields, or (), as its input".to_owned();
+    let mut schema = Schema::try_from(schema).map_err(|_| not_object())?;
+    mark_as_object(&mut schema);
+    if ["oneOf", "anyOf"].iter().all(|union| schema.get(*union).is_none()) {
+        schema.ensure_object().entry("type").or_insert("object".into());
+    }
+    let schema = schema.to_value();
+    if schema["type"] == "object" { Ok(schema) } else { Err(not_object()) }
+}
+
+/// A union of objects is an object, and hosts need to be told so.
+fn mark_as_object(schema: &mut Schema) {
+    let branches = schema.get("oneOf").or(schema.get("anyOf")).and_then(Value::as_array);
+    if branches.is_some_and(|branches| branches.iter().all(|branch| branch["type"] == "object")) {
+        schema.insert("type".into(), "object".into());
+    }
+}
+
+fn drop_open_markers(schema: &mut Schema) {
+    if schema.get("additionalProperties") == Some(&Value::Bool(true)) {
+        schema.remove("additionalProperties");
+    }
+    transform_subschemas(&mut drop_open_markers, schema);
+}
+
+/// Formats such as `uint32` are schemars' own, and validators warn about them or fail.
+fn drop_rust_formats(schema: &mut Schema) {
+    let is_numeric =
+        |format: &str| ["int", "uint", "float", "double"].iter().any(|p| format.starts_with(p));
+    if schema.get("format").and_then(Value::as_str).is_some_and(is_numeric) {
+        schema.remove("format");
+    }
+    transform_subschemas(&mut drop_rust_formats, schema);
+}
+
+/// An `Option` field is simply not required. A null is still accepted for it.
+fn drop_optional_nulls(schema: &mut Schema) {
+    let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        for (name, property) in properties {
+            if !required.iter().any(|required| required == name) {
+                drop_null(property);
+            }
+        }
+    }
+    transform_subschemas(&mut drop_optional_nulls, schema);
+}
+
+fn drop_null(property: &mut Value) {
+    let Value::Object(property) = property else { return };
+    property.retain(|keyword, value| !(keyword == "default" && value.is_null()));
+    if let Some(Value::Array(values)) = property.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    if let Some(Value::Array(types)) = property.get_mut("type") {
+        types.retain(|name| name != "null");
+        if let [only] = types.as_mut_slice() {
+            property["type"] = only.take();
+        }
+    }
+    if let Some(Value::Array(branches)) = property.get_mut("anyOf") {
+        branches.retain(|branch| !is_unit(branch));
+        if let [Value::Object(only)] = branches.as_mut_slice() {
+            let only = std::mem::take(only);
+            property.remove("anyOf");
+            for (keyword, value) in only {
+                property.entry(keyword).or_insert(value);
+            }
+        }
+    }
+}

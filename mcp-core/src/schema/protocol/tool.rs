@@ -1,0 +1,116 @@
+//! Tools.
+
+use serde_json::Value;
+
+use super::{CacheScope, Content, Icon, JsonObject, object::object};
+use crate::wire::RawJson;
+
+object! {
+    /// A function that a model can call.
+    struct Tool {
+        /// The name that it is called by.
+        name: String = "name",
+    } optional {
+        /// A name for people.
+        title: String = "title",
+        /// What it does, for the model.
+        description: String = "description",
+        /// The JSON Schema of its arguments. A server derives it from the argument type if unset.
+        input_schema: Value = "inputSchema",
+        /// The JSON Schema of its structured output. A server derives it from the result type if
+        /// unset.
+        output_schema: Value = "outputSchema",
+        /// Hints on how it behaves.
+        annotations: ToolAnnotations = "annotations",
+        /// Pictures for it.
+        icons: Vec<Icon> = "icons",
+        /// Metadata.
+        meta: JsonObject = "_meta",
+    }
+
+    /// Hints on how a tool behaves, which hosts use to decide when to ask the user.
+    #[derive(Default)]
+    struct ToolAnnotations {} optional {
+        /// A name for people.
+        title: String = "title",
+        /// It changes nothing.
+        read_only_hint: bool = "readOnlyHint",
+        /// It may delete or overwrite.
+        destructive_hint: bool = "destructiveHint",
+        /// Calling it again with the same arguments changes nothing more.
+        idempotent_hint: bool = "idempotentHint",
+        /// It reaches things outside the server's own data.
+        open_world_hint: bool = "openWorldHint",
+    }
+
+    /// The result of `tools/list`.
+    struct ListToolsResult {
+        /// One page of tools.
+        tools: Vec<Tool> = "tools",
+    } optional {
+        /// Where the next page starts.
+        next_cursor: String = "nextCursor",
+        /// For how many milliseconds it may be cached.
+        ttl_ms: i64 = "ttlMs",
+        /// Who may be served from that cache.
+        cache_scope: CacheScope = "cacheScope",
+    }
+
+    /// The params of `tools/call`.
+    struct CallToolParams {
+        /// The tool.
+        name: String = "name",
+    } optional {
+        /// Its arguments, an object.
+        arguments: RawJson = "arguments",
+        /// Metadata.
+        meta: JsonObject = "_meta",
+    }
+
+    /// The result of `tools/call`.
+    struct CallToolResult {
+        /// What the model reads.
+        content: Vec<Content> = "content",
+    } optional {
+        /// The same for programs, matching the tool's output schema.
+        structured_content: RawJson = "structuredContent",
+        /// Whether the tool failed.
+        is_error: bool = "isError",
+        /// Metadata.
+        meta: JsonObject = "_meta",
+    }
+}
+
+impl CallToolResult {
+    /// A failure that the model reads and can act on.
+    pub fn error(message: impl Into<String>) -> Self {
+        Self::new([Content::text(message)]).is_error(true)
+    }
+
+    /// The text of all its text blocks, one to a line.
+    pub fn text(&self) -> String {
+        self.content.iter().filter_map(Content::as_text).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Whether the tool failed, in which case its text says why.
+    pub fn failed(&self) -> bool {
+        self.is_error == Some(true)
+    }
+
+    /// Parses the structured output.
+    pub fn structured<T: serde::de::DeserializeOwned>(&self) -> Result<T, crate::wire::Error> {
+        let none = || crate::wire::Error::other("The result has no structured content");
+        self.structured_content.as_ref().ok_or_else(none)?.parse()
+    }
+
+    /// Whether every revision takes this as it is.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.unknown.0.is_empty()
+            && self.meta.is_none()
+            && self.structured_content.as_ref().is_none_or(RawJson::is_object)
+            && self
+                .content
+                .iter()
+                .all(|block| matches!(block, Content::Text(_) | Content::Image(_)))
+    }
+}

@@ -1,0 +1,294 @@
+//! Reading, dispatching and writing.
+//!
+//! Reading and writing take turns in one task, and neither waits for the other. A quick call thus
+//! costs no spawn and no wake-up, and the responses to one read leave in one write.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use futures::{
+    FutureExt, Sink, Stream, StreamExt,
+    future::{BoxFuture, lazy},
+    stream::{self, BoxStream},
+};
+use tokio::{
+    sync::oneshot,
+    task::JoinSet,
+    time::{Sleep, sleep},
+};
+
+use super::{Frame, inline::InlineScores, watchdog::Polls, write_timer::WriteTimer};
+use crate::{
+    endpoint::exchange::{Exchange, Outgoing, Peer},
+    wire::{Error, ErrorKind, Likeness, Refusal},
+};
+
+/// Reading pauses while this many bytes of responses are unsent. Our own requests do not count,
+/// or two sides with full queues would each wait for the other.
+const MAX_UNSENT: usize = 16 << 20;
+/// Junk is answered only so often in a row, because some peers answer our error with more junk.
+const MAX_JUNK_ANSWERS: u32 = 32;
+/// How many frames are read, and how many written, before other tasks get a turn.
+const FRAMES_PER_TURN: usize = 256;
+const SPAWNS_PER_TURN: usize = 32;
+
+pub(super) struct Driver {
+    pub(super) peer: Peer,
+    pub(super) scores: Arc<InlineScores>,
+    polls: Arc<Polls>,
+    incoming: BoxStream<'static, Result<Frame, Error>>,
+    outgoing: Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>,
+    ending: BoxFuture<'static, ()>,
+    calls: JoinSet<()>,
+    junk: u32,
+    /// Set once nothing more is read.
+    grace: Option<Pin<Box<Sleep>>>,
+    write_timer: WriteTimer,
+    unflushed: bool,
+}
+
+/// What has been done since the task was last woken.
+#[derive(Default)]
+pub(super) struct Turn {
+    frames: usize,
+    spawns: usize,
+    /// Whether reading has stopped for unsent responses.
+    paused: bool,
+}
+
+/// An exchange that has run up to its first wait, with what that gave.
+pub(super) struct Started {
+    first: Poll<Option<Outgoing>>,
+    exchange: Exchange,
+}
+
+impl Started {
+    /// Runs `exchange`, and scores how long that took under its key.
+    pub(super) fn new(
+        mut exchange: Exchange,
+        key: Option<u64>,
+        scores: &InlineScores,
+        task: &mut Context<'_>,
+    ) -> Self {
+        let began = std::time::Instant::now();
+        let first = exchange.poll_next_unpin(task);
+        if let Some(key) = key {
+            scores.record(key, began.elapsed());
+        }
+        Self { first, exchange }
+    }
+
+    /// Sends all that the exchange yields.
+    async fn forward(self, peer: Peer, polls: Arc<Polls>) {
+        let mut exchange = self.exchange;
+        let mut items = stream::poll_fn(|task| {
+            polls.note();
+            exchange.poll_next_unpin(task)
+        });
+        let mut next = match self.first {
+            Poll::Ready(item) => item,
+            Poll::Pending => items.next().await,
+        };
+        while let Some(item) = next {
+            if item.is_response() {
+                return peer.outbox().respond(item.into_frame());
+            }
+            if peer.outbox().send(item.into_frame()).await.is_err() {
+                return;
+            }
+            next = items.next().await;
+        }
+    }
+}
+
+impl Driver {
+    pub(super) fn new(
+        peer: Peer,
+        incoming: impl Stream<Item = Result<Frame, Error>> + Send + 'static,
+        outgoing: impl Sink<Bytes, Error = Error> + Send + 'static,
+    ) -> Self {
+        Self {
+            scores: Arc::default(),
+            polls: Arc::new(Polls::new()),
+            incoming: incoming.boxed(),
+            outgoing: Box::pin(outgoing),
+            ending: peer.ending().boxed(),
+            calls: JoinSet::new(),
+            junk: 0,
+            grace: None,
+            write_timer: WriteTimer::new(),
+            unflushed: false,
+            peer,
+        }
+    }
+
+    pub(super) fn begin_turn(&mut self, task: &mut Context<'_>) -> Turn {
+        self.peer.outbox().disarm();
+        if self.grace.is_none() && self.ending.poll_unpin(task).is_ready() {
+            self.stop_reading();
+        }
+        Turn::default()
+    }
+
+    fn stop_reading(&mut self) {
+        self.peer.wind_down();
+        self.grace = Some(Box::pin(sleep(self.peer.endpoint().grace_period())));
+    }
+
+    /// Takes the frames that have arrived, up to the next that is to start on this task.
+    pub(super) fn read(
+        &mut self,
+        turn: &mut Turn,
+        task: &mut Context<'_>,
+    ) -> Result<Option<(Exchange, Option<u64>)>, Error> {
+        while self.grace.is_none() && turn.frames < FRAMES_PER_TURN && turn.spawns < SPAWNS_PER_TURN
+        {
+            turn.paused = self.peer.outbox().response_bytes() >= MAX_UNSENT;
+            if turn.paused {
+                break;
+            }
+            let Poll::Ready(frame) = self.incoming.poll_next_unpin(task) else { break };
+            turn.frames += 1;
+            match frame.transpose()?.map(|frame| frame.accept(&self.peer)) {
+                None => self.stop_reading(),
+                Some(Err(refusal)) => self.refuse(&refusal),
+                Some(Ok(exchange)) => {
+                    if exchange.has_response() {
+                        self.junk = 0;
+                    }
+                    let key = InlineScores::key(&exchange);
+                    if key.is_none_or(|key| self.scores.is_quick(key)) {
+                        return Ok(Some((exchange, key)));
+                    }
+                    self.spawn(exchange, key);
+                    turn.spawns += 1;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn spawn(&mut self, exchange: Exchange, key: Option<u64>) {
+        let (peer, scores, polls) = (self.peer.clone(), self.scores.clone(), self.polls.clone());
+        self.calls.spawn(async move {
+            let started = lazy(|task| Started::new(exchange, key, &scores, task)).await;
+            started.forward(peer, polls).await;
+        });
+    }
+
+    /// Sends the response of a call that has started on this task, or gives it a task of its own.
+    pub(super) fn carry_on(&mut self, started: Started, turn: &mut Turn) {
+        match started.first {
+            Poll::Ready(None) => {}
+            Poll::Ready(Some(item)) if item.is_response() => {
+                self.peer.outbox().respond(item.into_frame());
+            }
+            _ => {
+                self.calls.spawn(started.forward(self.peer.clone(), self.polls.clone()));
+                turn.spawns += 1;
+            }
+        }
+    }
+
+    /// Counts a call that is blocking another thread as running, and goes on with it when it is sent.
+    pub(super) fn await_blocked(&mut self) -> oneshot::Sender<Started> {
+        let (sender, started) = oneshot::channel::<Started>();
+        let (peer, polls) = (self.peer.clone(), self.polls.clone());
+        self.calls.spawn(async move {
+            if let Ok(started) = started.await {
+                started.forward(peer, polls).await;
+            }
+        });
+        sender
+    }
+
+    /// Writes, and says whether the session is over.
+    pub(super) fn end_turn(&mut self, turn: &Turn, task: &mut Context<'_>) -> Result<bool, Error> {
+        // After a spawn this also lets another worker take us over, in case the call blocks.
+        if turn.frames == FRAMES_PER_TURN || turn.spawns > 0 {
+            task.waker().wake_by_ref();
+        }
+        while let Poll::Ready(Some(_)) = self.calls.poll_join_next(task) {}
+        let flushed = self.write(task)?;
+        if turn.paused && self.peer.outbox().response_bytes() < MAX_UNSENT {
+            task.waker().wake_by_ref();
+        }
+        let Some(grace) = &mut self.grace else { return Ok(false) };
+        if self.calls.is_empty() && flushed {
+            return Ok(true);
+        }
+        if grace.as_mut().poll(task).is_ready() {
+            self.peer.abort_calls();
+        }
+        Ok(false)
+    }
+
+    pub(super) async fn close(mut self) -> Result<(), Error> {
+        let timeout = self.peer.endpoint().write_timeout();
+        let close = poll_fn(|task| self.outgoing.as_mut().poll_close(task));
+        tokio::time::timeout(timeout, close).await.unwrap_or_else(|_| Err(self.stalled()))
+    }
+
+    fn refuse(&mut self, refusal: &Refusal) {
+        let is_client = self.peer.endpoint().is_client();
+        let is_request = refusal.id.is_some() && refusal.looks_like == Likeness::Request;
+        if !is_request {
+            self.junk = self.junk.saturating_add(1);
+            if self.junk <= MAX_JUNK_ANSWERS {
+                tracing::warn!("skipped a frame: {}", refusal.error());
+            }
+        }
+        let answer = is_request || !is_client && self.junk <= MAX_JUNK_ANSWERS;
+        if !self.peer.settle(refusal) && answer {
+            self.peer.outbox().respond(refusal.encode());
+        }
+    }
+
+    /// Writes what the sink will take. Returns true if all is written and flushed.
+    fn write(&mut self, task: &mut Context<'_>) -> Result<bool, Error> {
+        for _ in 0..=FRAMES_PER_TURN {
+            if self.outgoing.as_mut().poll_ready(&mut self.write_timer.watching(task))?.is_pending()
+            {
+                return self.wait(task);
+            }
+            let Poll::Ready(Some(frame)) = self.peer.poll_outgoing(task) else {
+                if self.unflushed
+                    && self
+                        .outgoing
+                        .as_mut()
+                        .poll_flush(&mut self.write_timer.watching(task))?
+                        .is_pending()
+                {
+                    return self.wait(task);
+                }
+                self.unflushed = false;
+                self.write_timer.clear();
+                return Ok(true);
+            };
+            self.outgoing.as_mut().start_send(frame)?;
+            self.unflushed = true;
+            self.write_timer.clear();
+        }
+        task.waker().wake_by_ref();
+        Ok(false)
+    }
+
+    fn wait(&mut self, task: &mut Context<'_>) -> Result<bool, Error> {
+        if self.write_timer.is_over(self.peer.endpoint().write_timeout(), task) {
+            Err(self.stalled())
+        } else {
+            Ok(false)
+        }
+    }
+
+    fn stalled(&self) -> Error {
+        let timeout = self.peer.endpoint().write_timeout();
+        let message = format!("The peer left our output unread for {timeout:?} (write_timeout)");
+        Error::new(ErrorKind::Timeout, message)
+    }
+}

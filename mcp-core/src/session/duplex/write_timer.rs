@@ -1,0 +1,62 @@
+//! Telling a peer that reads slowly from one that has stopped.
+//!
+//! A sink stays pending until a whole frame is out, however long that takes. But it asks to be
+//! polled again each time that it can write more, and that is a sign of life.
+
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Wake, Waker},
+    time::Duration,
+};
+
+use futures::task::AtomicWaker;
+use tokio::time::{Sleep, sleep};
+
+pub(super) struct WriteTimer {
+    wakeups: Arc<Wakeups>,
+    waker: Waker,
+    /// Set while the sink is not taking anything.
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+#[derive(Default)]
+struct Wakeups {
+    seen: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Wake for Wakeups {
+    fn wake(self: Arc<Self>) {
+        self.seen.store(true, Relaxed);
+        self.task.wake();
+    }
+}
+
+impl WriteTimer {
+    pub(super) fn new() -> Self {
+        let wakeups = Arc::new(Wakeups::default());
+        Self { waker: wakeups.clone().into(), wakeups, timer: None }
+    }
+
+    /// The context to poll the sink with.
+    pub(super) fn watching(&self, task: &Context<'_>) -> Context<'_> {
+        self.wakeups.task.register(task.waker());
+        Context::from_waker(&self.waker)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.timer = None;
+    }
+
+    /// Notes that the sink is pending, and says whether it has been still for `timeout`.
+    pub(super) fn is_over(&mut self, timeout: Duration, task: &mut Context<'_>) -> bool {
+        if self.wakeups.seen.swap(false, Relaxed) {
+            self.clear();
+        }
+        self.timer.get_or_insert_with(|| Box::pin(sleep(timeout))).as_mut().poll(task).is_ready()
+    }
+}

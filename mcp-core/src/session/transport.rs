@@ -1,0 +1,56 @@
+//! The trait that every transport implements.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::{call::Session, endpoint::Endpoint, wire::Error};
+
+/// A way to reach a peer.
+#[async_trait]
+pub trait Transport: Send + Sync + 'static {
+    /// Opens a session whose incoming messages go to `local`. It is called again to reconnect; a
+    /// transport that cannot do that fails with [`ErrorKind::Closed`](crate::ErrorKind::Closed).
+    async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error>;
+
+    /// What this connects to, for error messages. It must hold no secret.
+    fn describe(&self) -> String {
+        std::any::type_name::<Self>().to_owned()
+    }
+
+    /// Whether only legacy servers use this transport, so that a client need not probe.
+    fn is_legacy_only(&self) -> bool {
+        false
+    }
+
+    /// When it last waited for a person, as in a login, which is now if it still does. A client's
+    /// timeouts start again from then.
+    fn last_pause(&self) -> Option<std::time::Instant> {
+        None
+    }
+}
+
+macro_rules! forward {
+    ($($pointer:ident),*) => {$(
+        #[async_trait]
+        impl<T: Transport + ?Sized> Transport for $pointer<T> {
+            async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
+                (**self).connect(local).await
+            }
+
+            fn describe(&self) -> String {
+                (**self).describe()
+            }
+
+            fn is_legacy_only(&self) -> bool {
+                (**self).is_legacy_only()
+            }
+
+            fn last_pause(&self) -> Option<std::time::Instant> {
+                (**self).last_pause()
+            }
+        }
+    )*};
+}
+
+forward!(Arc, Box);

@@ -1,0 +1,120 @@
+//! Reading JSON text, and editing an object without parsing its members.
+
+use std::{borrow::Cow, fmt, marker::PhantomData};
+
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{DeserializeOwned, MapAccess, Visitor},
+};
+use serde_json::Value;
+
+use super::RawJson;
+
+/// Parses valid JSON into `T`, or says which value is wrong.
+///
+/// Only a failure pays for the second attempt, which tracks the path and reads `3.0` and `3e0`
+/// as the integer that JSON Schema takes them for.
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    serde_json::from_str(text).or_else(|_| {
+        let mut value: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        respell_whole_numbers(&mut value);
+        parse_value(value)
+    })
+}
+
+pub(crate) fn parse_value<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| shorten(error.to_string()))
+}
+
+/// Cuts the middle out of a message that quotes a huge value. Its ends say where and what.
+pub(crate) fn shorten(mut message: String) -> String {
+    if message.len() > 1024 {
+        let middle =
+            message.floor_char_boundary(256)..message.floor_char_boundary(message.len() - 512);
+        message.replace_range(middle, "...");
+    }
+    message
+}
+
+pub(crate) fn respell_whole_numbers(value: &mut Value) {
+    match value {
+        Value::Number(number) => {
+            if let Some(whole) = number.as_f64().and_then(whole_number) {
+                *number = whole.into();
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(respell_whole_numbers),
+        Value::Object(members) => members.values_mut().for_each(respell_whole_numbers),
+        _ => {}
+    }
+}
+
+/// The integer that `number` stands for, within the range where a float is exact.
+pub(crate) fn whole_number(number: f64) -> Option<i64> {
+    (number.fract() == 0.0 && number.abs() < 2f64.powi(53)).then_some(number as i64)
+}
+
+/// The contents of valid JSON, if it is a string.
+pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
+    let contents = json.strip_prefix('"')?.strip_suffix('"')?;
+    if contents.contains('\\') {
+        serde_json::from_str(json).ok().map(Cow::Owned)
+    } else {
+        Some(Cow::Borrowed(contents))
+    }
+}
+
+/// The members of a JSON object, in their order.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Members<T = RawJson>(pub(crate) Vec<(String, T)>);
+
+impl<T> Default for Members<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Members<T> {
+    pub(crate) fn get(&self, key: &str) -> Option<&T> {
+        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) -> Option<T> {
+        self.0.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
+    }
+
+    pub(crate) fn set(&mut self, key: &str, value: T) {
+        match self.0.iter_mut().find(|(name, _)| name == key) {
+            Some((_, old)) => *old = value,
+            None => self.0.push((key.to_owned(), value)),
+        }
+    }
+}
+
+impl<T: Serialize> Serialize for Members<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Members<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Collect<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Collect<T> {
+            type Value = Members<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose())
+                    .collect::<Result<_, _>>()
+                    .map(Members)
+            }
+        }
+
+        deserializer.deserialize_map(Collect(PhantomData))
+    }
+}

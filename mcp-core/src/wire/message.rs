@@ -1,0 +1,104 @@
+//! JSON-RPC messages.
+
+use bytes::Bytes;
+
+use super::{Error, Id, Notification, Reply, Request, encode};
+
+/// One frame's worth of JSON-RPC.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Message {
+    /// A request, and the id that its response must carry.
+    Request(Id, Request),
+    /// A notification.
+    Notification(Notification),
+    /// A response. Only an error can lack the id.
+    Response(Option<Id>, Result<Reply, Error>),
+    /// Several messages, each of which is accepted or refused alone.
+    Batch(Vec<Result<Message, Refusal>>),
+}
+
+impl Message {
+    /// The message as JSON with no line break in it.
+    pub fn encode(&self) -> Bytes {
+        match self {
+            Self::Request(id, request) => encode::call(Some(id), request),
+            Self::Notification(notification) => encode::notification(notification),
+            Self::Response(id, Ok(reply)) => encode::result(id.as_ref(), &[], reply.json().clone()),
+            Self::Response(id, Err(error)) => encode::error(id.as_ref(), error),
+            Self::Batch(items) => encode::batch(
+                &items
+                    .iter()
+                    .map(|item| item.as_ref().map_or_else(Refusal::encode, Self::encode))
+                    .collect::<Vec<_>>(),
+            ),
+        }
+    }
+
+    /// The members of a batch that could be read, or else the message itself.
+    pub fn members(&self) -> impl Iterator<Item = &Self> {
+        let (single, items) = match self {
+            Self::Batch(items) => (None, &items[..]),
+            single => (Some(single), &[][..]),
+        };
+        single.into_iter().chain(items.iter().flatten())
+    }
+
+    /// The id of a request.
+    pub fn request_id(&self) -> Option<&Id> {
+        match self {
+            Self::Request(id, _) => Some(id),
+            _ => None,
+        }
+    }
+}
+
+/// A message that was turned away before it reached a handler.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub(crate) id: Option<Id>,
+    pub(crate) error: Error,
+    pub(crate) looks_like: Likeness,
+}
+
+/// What a refused message was probably meant to be.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Likeness {
+    Request,
+    Notification,
+    Response,
+    #[default]
+    Nothing,
+}
+
+impl Refusal {
+    /// Refuses the request with this id, if it is known.
+    pub fn new(id: Option<Id>, error: Error) -> Self {
+        Self { id, error, looks_like: Likeness::Request }
+    }
+
+    /// The id of the refused request or response, if it could be read.
+    pub fn id(&self) -> Option<&Id> {
+        self.id.as_ref()
+    }
+
+    /// Sets the id of the refused request.
+    pub fn set_id(&mut self, id: Option<Id>) {
+        self.id = id;
+    }
+
+    /// The reason.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// The id of the refused request. That of a refused response belongs to the other side.
+    pub(crate) fn request_id(&self) -> Option<&Id> {
+        self.id.as_ref().filter(|_| self.looks_like != Likeness::Response)
+    }
+
+    /// The JSON-RPC error response that tells the sender.
+    pub fn encode(&self) -> Bytes {
+        encode::error(self.request_id(), &self.error)
+    }
+}

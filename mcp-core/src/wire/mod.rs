@@ -1,0 +1,32 @@
+//! Messages as they travel: JSON-RPC, method names, raw JSON, revisions and errors.
+
+mod change;
+mod decode;
+pub(crate) mod encode;
+mod error;
+mod head;
+mod id;
+pub(crate) mod json;
+pub(crate) mod key;
+mod message;
+mod method;
+mod raw;
+mod reply;
+mod request;
+mod skim;
+pub(crate) mod text;
+mod version;
+
+pub use self::{
+    change::Change,
+    error::{BoxError, Error, ErrorCode, ErrorKind, Quoted},
+    id::Id,
+    message::{Message, Refusal},
+    method::Method,
+    raw::RawJson,
+    reply::Reply,
+    request::{Notification, Request},
+    skim::Skim,
+    version::ProtocolVersion,
+};
+pub(crate) use self::{head::Member, message::Likeness, reply::Shape};

@@ -1,0 +1,144 @@
+//! The result of a request.
+
+use bytestring::ByteString;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+use super::{
+    Error, ErrorKind, Method, ProtocolVersion, RawJson,
+    json::{self, Members},
+};
+
+/// The result of a request: a JSON object of any result type.
+///
+/// A handler leaves out `resultType`, `ttlMs` and `cacheScope` unless it has something to say in
+/// them; the endpoint fits the result to the caller's revision.
+///
+/// Middleware may parse a reply and make a new one, which keeps the `ttlMs` of the old. It does not
+/// see a public `cacheScope`, though: the new reply is private unless it says otherwise itself.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    json: RawJson,
+    pub(crate) shape: Shape,
+    /// The `_meta` member, with its key, that names the server to modern callers.
+    pub(crate) signature: Option<ByteString>,
+    pub(crate) is_tool_error: bool,
+    /// Kept out of the JSON, so that no reply that is made from this one inherits it.
+    pub(crate) is_public: bool,
+    pub(crate) revision: Option<ProtocolVersion>,
+}
+
+/// What is known of a reply's JSON, so that it is read at most once on its way out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Shape {
+    /// It has no `resultType`, cache hints or `_meta`, and is valid in every revision.
+    Plain,
+    /// It asks nothing.
+    Complete,
+    /// It ends a round with questions.
+    InputRequired,
+    Unknown,
+}
+
+/// The members that say what kind of result it is.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Marks<'a> {
+    #[serde(borrow)]
+    result_type: Option<&'a RawValue>,
+    is_error: Option<&'a RawValue>,
+    cache_scope: Option<&'a RawValue>,
+}
+
+impl Reply {
+    /// A reply whose `result` serializes to an object.
+    pub fn new(result: &impl Serialize) -> Result<Self, Error> {
+        Self::from_raw(RawJson::new(result)?)
+    }
+
+    /// The reply `{}`.
+    pub fn empty() -> Self {
+        Self::shaped(RawJson::empty_object(), Shape::Plain)
+    }
+
+    /// Says that a server made this reply for a caller of `revision`, so that such a caller gets it
+    /// exactly as it is.
+    #[must_use]
+    pub fn in_revision(self, revision: ProtocolVersion) -> Self {
+        Self { revision: Some(revision), ..self }
+    }
+
+    pub(crate) fn from_raw(json: RawJson) -> Result<Self, Error> {
+        if json.is_object() {
+            Ok(Self::shaped(json, Shape::Unknown))
+        } else {
+            Err(Error::other("A result must be a JSON object"))
+        }
+    }
+
+    pub(crate) fn shaped(json: RawJson, shape: Shape) -> Self {
+        Self {
+            json,
+            shape,
+            signature: None,
+            is_tool_error: false,
+            is_public: false,
+            revision: None,
+        }
+    }
+
+    /// Reads what the endpoint must know of a reply to `method`, unless that is known already.
+    pub(crate) fn examine(&mut self, method: &Method) -> Result<(), Error> {
+        if self.shape != Shape::Unknown {
+            return Ok(());
+        }
+        let is = |member: Option<&RawValue>, word| {
+            member.and_then(|it| json::string(it.get())).is_some_and(|it| it == word)
+        };
+        let Marks { result_type, is_error, cache_scope } =
+            serde_json::from_str(self.json.as_str())?;
+        let asks = is(result_type, "input_required");
+        self.shape = if asks { Shape::InputRequired } else { Shape::Complete };
+        self.is_tool_error =
+            *method == Method::TOOLS_CALL && is_error.is_some_and(|it| it.get() == "true");
+        self.is_public = method.is_cacheable() && is(cache_scope, "public");
+        if self.is_public {
+            let mut members: Members<&RawValue> = serde_json::from_str(self.json.as_str())?;
+            members.remove("cacheScope");
+            self.json = RawJson::new(&members)?;
+        }
+        Ok(())
+    }
+
+    /// Parses the result.
+    ///
+    /// If the next handler has returned questions where a `T` was expected, the error is
+    /// [`ErrorKind::InputRequired`], and passing it on has them asked.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.json.parse().map_err(|error| match self.shape {
+            Shape::InputRequired => {
+                Error::new(ErrorKind::InputRequired, "The client must first answer")
+            }
+            _ => error,
+        })
+    }
+
+    /// The result's `resultType`. One that has none is complete.
+    pub fn result_type(&self) -> Result<Option<String>, Error> {
+        #[derive(Deserialize)]
+        struct Typed {
+            #[serde(rename = "resultType")]
+            name: Option<String>,
+        }
+        self.parse().map(|typed: Typed| typed.name)
+    }
+
+    /// The result as JSON.
+    pub fn json(&self) -> &RawJson {
+        &self.json
+    }
+
+    pub(crate) fn into_json(self) -> RawJson {
+        self.json
+    }
+}

@@ -1,0 +1,43 @@
+//! The result of a tool that returns one text, as most do. It is made in the text's own memory, so
+//! a large one is never held twice.
+
+use std::io::Write;
+
+use crate::wire::{Error, RawJson, encode::ROOM};
+
+const BEFORE: &[u8] = br#"{"content":[{"type":"text","text":""#;
+const AFTER: &[u8] = br#""}]}"#;
+
+pub(crate) fn result(text: String) -> Result<RawJson, Error> {
+    let needs_escape = |byte: &u8| matches!(byte, ..b' ' | b'"' | b'\\');
+    let mut json = text.into_bytes();
+    // Counted in narrow sums, which compile to vector instructions.
+    let count = |chunk: &[u8]| chunk.iter().map(|byte| u8::from(needs_escape(byte))).sum::<u8>();
+    let escapes: usize = json.chunks(128).map(|chunk| usize::from(count(chunk))).sum();
+
+    // The text moves back by the most that it can grow, so that writing never overtakes reading.
+    let (length, gap) = (json.len(), BEFORE.len() + 5 * escapes);
+    json.reserve_exact(gap + AFTER.len() + ROOM);
+    json.resize(length + gap, 0);
+    json.copy_within(..length, gap);
+    json[..BEFORE.len()].copy_from_slice(BEFORE);
+    let (mut read, mut written) = (gap, BEFORE.len());
+    while escapes > 0 && read < json.len() {
+        let plain = json[read..].iter().position(needs_escape).unwrap_or(json.len() - read);
+        json.copy_within(read..read + plain, written);
+        (read, written) = (read + plain + 1, written + plain);
+        let Some(&byte) = json.get(read - 1) else { break };
+        let mut room = &mut json[written..read];
+        match byte {
+            b'\n' => room.write_all(br"\n"),
+            b'\r' => room.write_all(br"\r"),
+            b'\t' => room.write_all(br"\t"),
+            b'"' | b'\\' => room.write_all(&[b'\\', byte]),
+            _ => write!(room, "\\u{byte:04x}"),
+        }?;
+        written = read - room.len();
+    }
+    json.truncate(if escapes > 0 { written } else { json.len() });
+    json.extend_from_slice(AFTER);
+    Ok(RawJson::trusted(String::from_utf8(json).map_err(Error::other)?))
+}

@@ -1,0 +1,118 @@
+//! Each layer's questions and state are its own.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use anyhow::Context as _;
+use mcp_core::Server;
+
+use crate::*;
+
+/// What the user saw during one call of the tool `t`, and its result.
+async fn run(handler: impl Handler, way: (&str, Via)) -> (Vec<String>, String) {
+    let user = User::default();
+    let client = client_of(handler, way, user.config()).await;
+    let result = client.call_tool("t", ()).await.unwrap_or_else(|error| panic!("{way:?}: {error}"));
+    (user.saw(), result.text())
+}
+
+fn sure() -> Server {
+    Server::new("s", "1").tool("t", "", |cx, ()| async move { form(&cx, "key", "Sure?") })
+}
+
+#[tokio::test]
+async fn middleware_asks_and_then_the_server_behind_a_relay_does() {
+    for way in WAYS {
+        for served in [LEGACY, MODERN] {
+            let (saw, result) = run(asking(relay(sure(), served), "key", "Allow?"), way).await;
+            assert_eq!(saw, ["Allow?", "Sure?"], "{way:?} to {served}");
+            assert_eq!(result, "SURE?");
+        }
+    }
+}
+
+#[tokio::test]
+async fn middleware_asks_and_then_a_handler_with_its_own_state_does() {
+    for way in WAYS {
+        let handler = asking(asking(OwnState, "key", "Inner?"), "key", "Outer?");
+        let (saw, result) = run(handler, way).await;
+        assert_eq!(saw, ["Outer?", "Inner?", "Own?"], "{way:?}");
+        assert_eq!(result, "OWN?");
+    }
+}
+
+#[tokio::test]
+async fn a_tool_never_takes_the_answer_that_middleware_got_under_its_key() {
+    for way in WAYS {
+        let (saw, result) = run(asking(sure(), "key", "Allow?"), way).await;
+        assert_eq!(saw, ["Allow?", "Sure?"], "{way:?}");
+        assert_eq!(result, "SURE?");
+    }
+}
+
+#[tokio::test]
+async fn layers_remember_their_own_values_under_one_key() {
+    for way in WAYS {
+        let runs = Arc::new(AtomicU32::new(0));
+        let server = Server::new("s", "1").state(runs.clone()).tool("t", "", |cx, ()| async move {
+            let runs = cx.state::<Arc<AtomicU32>>()?;
+            let own = cx.remember("value", async { Ok(runs.fetch_add(1, SeqCst)) }).await?;
+            Ok::<_, Error>(format!("{own} {}", form(&cx, "key", "Sure?")?))
+        });
+        let handler = server.around(|request, cx, next| async move {
+            if *request.method() == Method::TOOLS_CALL {
+                assert_eq!(cx.remember("value", async { Ok(77) }).await?, 77);
+            }
+            next.call(request, cx).await
+        });
+        assert_eq!(run(handler, way).await.1, "0 SURE?");
+        assert_eq!(runs.load(SeqCst), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_question_is_asked_whatever_became_of_its_error() {
+    type Wrap = fn(Error) -> anyhow::Error;
+    let wrappings: [Wrap; 3] = [
+        |error| Error::other("Could not confirm").with_source(error).into(),
+        |error| Err::<(), _>(error).context("while confirming").unwrap_err(),
+        |_| anyhow::anyhow!("No confirmation"),
+    ];
+    for (way, wrap) in WAYS.into_iter().flat_map(|way| wrappings.map(|wrap| (way, wrap))) {
+        let server = Server::new("s", "1")
+            .tool("t", "", move |cx, ()| async move { form(&cx, "key", "Sure?").map_err(wrap) });
+        let handler = server.around(|request, cx, next| async move {
+            next.call(request, cx).await.map_err(|_| Error::other("Something went wrong"))
+        });
+        assert_eq!(run(handler, way).await, (vec!["Sure?".into()], "SURE?".into()), "{way:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_tool_that_does_without_the_answer_asks_nothing() {
+    for way in WAYS {
+        let server = Server::new("s", "1").tool("t", "", |cx, ()| async move {
+            form(&cx, "key", "Sure?").unwrap_or_else(|_| "a default".into())
+        });
+        assert_eq!(run(server, way).await, (vec![], "a default".into()), "{way:?}");
+    }
+}
+
+#[tokio::test]
+async fn one_answer_does_not_confirm_two_calls_of_a_tool() {
+    for way in WAYS {
+        let handler = sample::server().around(|request, cx, next| async move {
+            if *request.method() != Method::TOOLS_CALL {
+                return next.call(request, cx).await;
+            }
+            let mut texts = Vec::new();
+            for text in ["One?", "Two?"] {
+                let params = json!({"name": "ask", "arguments": {"text": text}});
+                let reply = next.call(Request::new(Method::TOOLS_CALL, &params)?, cx.clone());
+                texts.push(reply.await?.parse::<mcp_core::protocol::CallToolResult>()?.text());
+            }
+            Reply::new(&saying(&texts.join(" ")))
+        });
+        let (saw, result) = run(handler, way).await;
+        assert_eq!((saw, &*result), (vec!["One?".into(), "Two?".into()], "ONE? TWO?"), "{way:?}");
+    }
+}
