@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::{fmt, io, sync::Arc};
+use std::{fmt, io, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,10 +10,12 @@ use crate::wire::{Method, RawJson};
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A failure, whether it happened here or was sent by the peer: see [`Error::kind`].
-#[derive(Clone)]
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 struct Details {
     kind: ErrorKind,
     code: ErrorCode,
@@ -25,7 +27,19 @@ struct Details {
     received: Option<String>,
     /// Whether it is being passed on, and must keep its code.
     is_verbatim: bool,
-    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    source: Option<Cause>,
+}
+
+/// A bare `Arc` is an error itself, and would hide the type of what it holds from `downcast_ref`.
+#[derive(Clone, Debug)]
+struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+impl Deref for Cause {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
 }
 
 /// Where an [`Error`] came from.
@@ -154,7 +168,7 @@ impl Error {
 
     /// Attaches the cause, which is never sent in a JSON-RPC error.
     pub fn with_source(mut self, source: impl Into<BoxError>) -> Self {
-        self.0.source = Some(source.into().into());
+        self.0.source = Some(Cause(source.into().into()));
         self
     }
 
@@ -223,18 +237,6 @@ impl Error {
 
     pub(crate) fn message(&self) -> &str {
         &self.0.message
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
-    }
-}
-
-impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
     }
 }
 
