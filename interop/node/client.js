@@ -3,51 +3,18 @@
 //   node client.js (legacy|modern) (http|sse) URL
 //   node client.js (legacy|modern) stdio COMMAND [ARGUMENT...]
 
-const [era, kind, target, ...args] = process.argv.slice(2);
+import { official } from "./official.js";
 
-const capabilities = { elicitation: { form: {} } };
+const args = process.argv.slice(2);
+const { client, transport, call, onRequest, onNotification } = await official(args, {
+  elicitation: { form: {} },
+});
 const changed = Promise.withResolvers();
-const answer = ({ params }) => ({ action: "accept", content: { ok: params.message.includes("yes") } });
-
-async function legacy() {
-  const load = (name) => import(`@modelcontextprotocol/sdk/${name}.js`);
-  const { Client } = await load("client/index");
-  const client = new Client({ name: "interop", version: "1.0.0" }, { capabilities });
-  const types = await load("types");
-  client.setRequestHandler(types.ElicitRequestSchema, answer);
-  client.setNotificationHandler(types.ToolListChangedNotificationSchema, changed.resolve);
-  return {
-    client,
-    call: (params, options) => client.callTool(params, undefined, options),
-    ...(await load("client/sse")),
-    ...(await load("client/stdio")),
-    ...(await load("client/streamableHttp")),
-  };
-}
-
-async function modern() {
-  const sdk = await import("@modelcontextprotocol/client");
-  const client = new sdk.Client(
-    { name: "interop", version: "1.0.0" },
-    { capabilities, versionNegotiation: { mode: { pin: "2026-07-28" } } },
-  );
-  client.setRequestHandler("elicitation/create", answer);
-  client.setNotificationHandler("notifications/tools/list_changed", changed.resolve);
-  return {
-    client,
-    call: (params, options) => client.callTool(params, options),
-    ...sdk,
-    ...(await import("@modelcontextprotocol/client/stdio")),
-  };
-}
-
-const { client, call, ...sdk } = await { legacy, modern }[era]();
-const transports = {
-  http: () => new sdk.StreamableHTTPClientTransport(new URL(target)),
-  sse: () => new sdk.SSEClientTransport(new URL(target)),
-  stdio: () => new sdk.StdioClientTransport({ command: target, args, env: process.env }),
-};
-const transport = transports[kind]();
+onNotification("notifications/tools/list_changed", changed.resolve);
+onRequest("elicitation/create", ({ params }) => ({
+  action: "accept",
+  content: { ok: params.message.includes("yes") },
+}));
 await client.connect(transport);
 
 const seen = { server: client.getServerVersion().name, progress: [] };
@@ -69,7 +36,7 @@ seen.count = text(await call({ name: "count", arguments: { to: 2, delay_ms: 200 
 const confirm = async (action) => text(await call({ name: "confirm", arguments: { action } }));
 seen.confirm = [await confirm("say yes"), await confirm("say no")];
 
-const listener = era === "modern" ? await client.listen({ toolsListChanged: true }) : undefined;
+const listener = args[0] === "modern" ? await client.listen({ toolsListChanged: true }) : undefined;
 await call({ name: "announce", arguments: {} });
 seen.changed = (await changed.promise).method;
 await listener?.close();

@@ -1,4 +1,4 @@
-// Loaded before the conformance suite, whose mock servers would otherwise listen on every interface.
+// Loaded before a program whose servers would otherwise listen on every interface.
 
 import dns from "node:dns";
 import { Server } from "node:net";
@@ -7,8 +7,8 @@ const { lookup } = dns;
 const { listen } = Server.prototype;
 
 Server.prototype.listen = function (port, ...rest) {
-  if (typeof port !== "number" || typeof rest[0] === "string") return listen.call(this, port, ...rest);
-  // The suite reads the port as soon as this returns, so the address must not wait for a lookup.
+  if (!/^\d+$/.test(port) || typeof rest[0] === "string") return listen.call(this, port, ...rest);
+  // The conformance suite reads the port as soon as this returns, so the address must not wait for a lookup.
   dns.lookup = (address, _, found) => found(null, [{ address, family: 4 }]);
   try {
     return listen.call(this, port, "127.0.0.1", ...rest);

@@ -44,13 +44,10 @@ impl Upstream {
 async fn legacy_pair(declared: Value, welcome: Value) -> (Wire, Wire, Value, Value) {
     let (relay, mut upstream) = scripted();
     let mut host = Wire::to(relay).await;
-    host.send(initialize(LEGACY, declared.clone())).await;
+    host.send(initialize(LEGACY, declared)).await;
     let mut server = upstream.accept().await;
     let opening = answer(&mut server, "initialize", welcome).await;
     expect(&mut server, "notifications/initialized").await;
-    if declared.get("roots").is_some() {
-        answer(&mut server, "ping", json!({})).await;
-    }
     let welcomed = host.next().await;
     host.send(notification("notifications/initialized", json!({}))).await;
     (host, server, opening["params"].clone(), welcomed["result"].clone())
