@@ -4,6 +4,7 @@ mod benchmark;
 mod bridge;
 mod browser;
 mod conformance;
+mod differential;
 mod nginx;
 mod oauth;
 mod redis;
@@ -36,6 +37,11 @@ fn node_folder() -> PathBuf {
 /// A program of an npm package.
 fn installed(name: &str) -> String {
     node_folder().join("node_modules/.bin").join(name).to_str().unwrap().to_owned()
+}
+
+/// The interpreter that has the packages of `python/NAME.txt`.
+fn python(name: &str) -> String {
+    format!("{}/python/venvs/{name}/bin/python", env!("CARGO_MANIFEST_DIR"))
 }
 
 /// A command that sees none of this machine's settings, and keeps its files in a scratch folder.
