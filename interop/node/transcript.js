@@ -33,17 +33,12 @@ for (const [method, answer] of Object.entries(answers)) {
 }
 
 // Messages are taken from the transport, since the client drops members and late progress.
-function tap({ method, id, params, result, error }) {
+transport.onmessage = ({ method, id, params, result, error }) => {
   if (method === undefined) Object.assign(step, { result, error });
   else if (method === "notifications/progress") step.progress?.push({ ...params, progressToken: undefined });
   else if (id === undefined) note(seen.told, { method, params });
-}
-await client.connect(transport);
-const { onmessage } = transport;
-transport.onmessage = (message, ...rest) => {
-  tap(message);
-  onmessage(message, ...rest);
 };
+await client.connect(transport);
 
 const isModern = client.getNegotiatedProtocolVersion?.() === "2026-07-28";
 const LEVEL = "info";
@@ -82,12 +77,11 @@ const host = {
 
   /** Follows a resource and the list of tools while `work` runs. */
   async following(uri, work) {
-    const canSubscribe = seen.server.capabilities.resources?.subscribe;
     const listener = isModern && (await client.listen({ toolsListChanged: true, resourceSubscriptions: [uri] }));
-    if (!isModern && canSubscribe) await client.subscribeResource({ uri });
+    if (!isModern) await host.step("subscribe", () => client.subscribeResource({ uri }));
     await work();
     if (listener) await listener.close();
-    else if (canSubscribe) await client.unsubscribeResource({ uri });
+    else if (seen.steps.subscribe.result) await client.unsubscribeResource({ uri });
   },
 
   /** Waits for something that comes in its own time. */

@@ -15,6 +15,7 @@ from pydantic import AnyUrl, BaseModel
 server = FastMCP("on-sdk1", instructions="Tools that use every part of the protocol.")
 NOTE = "note://today"
 calls: Counter[object] = Counter()
+followed: set[AnyUrl] = set()
 
 
 class Person(BaseModel):
@@ -68,7 +69,8 @@ def refuse() -> str:
 
 @server.tool()
 async def change(ctx: Context) -> str:
-    await ctx.session.send_resource_updated(AnyUrl(NOTE))
+    for uri in followed:
+        await ctx.session.send_resource_updated(uri)
     await ctx.session.send_tool_list_changed()
     return "changed"
 
@@ -85,6 +87,17 @@ async def wait(file: str, ctx: Context) -> None:
 @server.resource(NOTE)
 def note() -> str:
     return "Buy tea"
+
+
+# This SDK declares `subscribe: false` even so.
+@server._mcp_server.subscribe_resource()
+async def subscribe(uri: AnyUrl) -> None:
+    followed.add(uri)
+
+
+@server._mcp_server.unsubscribe_resource()
+async def unsubscribe(uri: AnyUrl) -> None:
+    followed.discard(uri)
 
 
 if len(sys.argv) > 1:

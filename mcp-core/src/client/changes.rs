@@ -62,9 +62,10 @@ impl Client {
 
     /// Adds a resource to those whose changes come on [`Client::changes`].
     pub async fn subscribe(&self, uri: &str) -> Result<(), Error> {
-        if self.server().capabilities.resources.and_then(|resources| resources.subscribe)
-            != Some(true)
-        {
+        // The Python SDK 1.x never declares it, so a legacy server is asked all the same.
+        let is_legacy = !self.protocol_version().is_modern();
+        let resources = self.server().capabilities.resources;
+        if !resources.is_some_and(|it| is_legacy || it.subscribe == Some(true)) {
             return Err(Error::other("The server does not offer subscriptions to resources"));
         }
         let wanted = &self.shared.inbox.wanted;

@@ -7,7 +7,7 @@ use super::{
     pool::{Key, Lease},
 };
 use crate::{
-    Change, Client, Context, Error, Method, Notification, Reply, Request,
+    Change, Client, Context, Error, ErrorKind, Method, Notification, Reply, Request,
     call::listeners::{Listeners, agree},
     lock::Lock,
     protocol::ResourceParams,
@@ -83,6 +83,20 @@ struct Following {
     uris: Vec<String>,
 }
 
+impl Following {
+    async fn add(&mut self, uris: impl Iterator<Item = &String>) -> Result<(), Error> {
+        for uri in uris {
+            let _changing = self.followers.changing.lock().await;
+            *self.followers.uris.lock().entry(uri.clone()).or_default() += 1;
+            self.uris.push(uri.clone());
+            for connection in self.relay.shared.pools.connections(&self.key) {
+                connection.client.subscribe(uri).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Drop for Following {
     fn drop(&mut self) {
         let mut counts = self.followers.uris.lock();
@@ -115,17 +129,29 @@ impl Relay {
         cx: &Context,
     ) -> Result<Reply, Error> {
         let connection = lease.connection.clone();
-        let agreed = agree(request, &connection.client.server().capabilities)?;
-        let (key, followers) = (connection.key.clone(), connection.followers.clone());
-        let mut following = Following { relay: self.clone(), key, followers, uris: Vec::new() };
-        for uri in agreed.resource_subscriptions.iter().flatten() {
-            let _changing = connection.followers.changing.lock().await;
-            *connection.followers.uris.lock().entry(uri.clone()).or_default() += 1;
-            following.uris.push(uri.clone());
-            for each in self.shared.pools.connections(&connection.key) {
-                each.client.subscribe(uri).await.map_err(|error| self.failure(error, &each, cx))?;
+        let mut offered = connection.client.server().capabilities;
+        let is_declared = offered.resources.as_ref().is_some_and(|it| it.subscribe == Some(true));
+        // The Python SDK 1.x tells of changes without declaring that it does.
+        if !connection.is_modern() {
+            let lists = [&mut offered.tools, &mut offered.prompts, &mut offered.resources];
+            for list in lists.into_iter().flatten() {
+                (list.list_changed, list.subscribe) = (Some(true), Some(true));
             }
         }
+        let mut agreed = agree(request, &offered)?;
+        let (key, followers) = (connection.key.clone(), connection.followers.clone());
+        let mut following = Following { relay: self.clone(), key, followers, uris: Vec::new() };
+        let uris = agreed.resource_subscriptions.iter().flatten();
+        let _following = match following.add(uris).await {
+            Ok(()) => Some(following),
+            // The listener still gets the lists that it has asked for.
+            Err(error) if !is_declared && cx.session().is_none() && error.kind() == ErrorKind::Peer => {
+                drop(following);
+                agreed.resource_subscriptions = None;
+                None
+            }
+            Err(error) => return Err(self.failure(error, &connection, cx)),
+        };
         // A legacy session listens for as long as it lasts, which is no sign that it is in use.
         let _lease = cx.session().is_none().then_some(lease);
         connection.followers.listeners.serve(agreed, cx)?.await

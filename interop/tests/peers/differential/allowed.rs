@@ -1,2 +1,42 @@
-use mcp_test_support::Value;
-pub fn leave_out(_both: &mut [Value; 2]) {}
+//! What may differ between a direct transcript and one through the bridge. `docs/bridge.md` has the
+//! same list.
+
+use mcp_test_support::{Value, json};
+
+/// Where a modern client falls back to a legacy server's era without the bridge, and stays modern
+/// with it. `*` is any member or element.
+const BETWEEN_ERAS: &[(&str, &str)] = &[
+    ("/server/isModern", "the bridge offers the modern era for any server"),
+    ("/server/capabilities/tasks", "the eras' tasks do not fit together, so none are advertised"),
+    ("/steps/*/result/resultType", "the modern era requires it"),
+    ("/steps/*/result/ttlMs", "the modern era requires it"),
+    ("/steps/*/result/cacheScope", "the modern era requires it"),
+    ("/steps/subscribe", "a modern client listens instead"),
+    ("/told/notifications~1subscriptions~1acknowledged", "it answers that listening"),
+    ("/told/*/*/_meta", "it has the id of that listening"),
+    ("/asked/roots~1list", "with no session to keep them in, each call is asked for its roots"),
+];
+
+/// Removes from both all that may differ.
+pub fn leave_out(both: &mut [Value; 2]) {
+    let is_translated = both[0]["server"]["isModern"] != both[1]["server"]["isModern"];
+    for transcript in both {
+        if is_translated {
+            for (path, _reason) in BETWEEN_ERAS {
+                remove(transcript, &path.split('/').skip(1).collect::<Vec<_>>());
+            }
+        }
+    }
+}
+
+fn remove(value: &mut Value, path: &[&str]) {
+    match (value, path) {
+        (Value::Array(items), ["*", rest @ ..]) => items.iter_mut().for_each(|it| remove(it, rest)),
+        (Value::Object(members), ["*", rest @ ..]) => members.values_mut().for_each(|it| remove(it, rest)),
+        (Value::Object(members), [last]) => drop(members.remove(&last.replace("~1", "/"))),
+        (Value::Object(members), [first, rest @ ..]) => {
+            members.get_mut(*first).into_iter().for_each(|it| remove(it, rest));
+        }
+        _ => {}
+    }
+}

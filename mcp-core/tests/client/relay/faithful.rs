@@ -208,3 +208,26 @@ async fn an_error_that_came_with_an_http_status_is_unchanged() {
         assert_eq!(host.call(echo(1, "")).await["error"], error, "{caller} to {served}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_legacy_server_has_the_last_word_on_subscriptions_that_it_did_not_declare() {
+    let mut welcome = welcoming(LEGACY);
+    welcome["capabilities"] = json!({"tools": {}, "resources": {"subscribe": false}});
+    let (mut host, mut server, ..) = legacy_pair(json!({}), welcome.clone()).await;
+    host.send(request(1, "resources/subscribe", json!({"uri": "a:1"}))).await;
+    answer(&mut server, "resources/subscribe", json!({})).await;
+    assert_eq!(host.next().await["result"], json!({}));
+
+    let (relay, mut upstream) = scripted();
+    let mut host = Wire::to(relay).await.speaking(MODERN).await;
+    let filter = json!({"toolsListChanged": true, "resourceSubscriptions": ["a:1"]});
+    host.send(request(1, "subscriptions/listen", json!({"notifications": filter}))).await;
+    let mut server = upstream.accept().await;
+    let probe = expect(&mut server, "server/discover").await;
+    server.send(failure(&probe, -32601, Value::Null)).await;
+    answer(&mut server, "initialize", welcome).await;
+    expect(&mut server, "notifications/initialized").await;
+    let subscribing = expect(&mut server, "resources/subscribe").await;
+    server.send(failure(&subscribing, -32601, Value::Null)).await;
+    assert_eq!(host.next().await["params"]["notifications"], json!({"toolsListChanged": true}));
+}
