@@ -67,12 +67,15 @@ const host = {
   call: (name, tool, args = {}) =>
     host.step(name, () => call({ name: tool, arguments: args, _meta }, { onprogress() {} })),
 
-  /** Cancels a call at its first progress. */
+  /** Cancels a call once the server has reported progress. The client makes up some of its own. */
   async cancel(tool, args) {
     const abort = new AbortController();
-    const options = { signal: abort.signal, onprogress: () => abort.abort("enough") };
-    await call({ name: tool, arguments: args }, options).catch(() => {});
-    seen.wasCancelled = abort.signal.aborted;
+    const { progress } = (step = { progress: [] });
+    const running = call({ name: tool, arguments: args }, { signal: abort.signal, onprogress() {} });
+    await host.until("progress", () => progress.length > 0);
+    abort.abort("enough");
+    seen.wasCancelled = await running.then(() => false, () => true);
+    step = {};
   },
 
   /** Follows a resource and the list of tools while `work` runs. */

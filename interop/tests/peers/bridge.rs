@@ -96,6 +96,37 @@ async fn serve_gives_each_session_and_caller_a_child_and_leaves_none_behind() {
 
 #[tokio::test]
 #[ignore = "needs the workspace's programs"]
+async fn hosts_that_share_a_token_get_only_their_own_forms() {
+    let (bridge, demo) = (built("mcp-bridge"), built("demo"));
+    for server_revision in [LEGACY, MODERN] {
+        let flags =
+            ["serve", "--port", "0", "--token", "t", "--", &demo, "--protocols", server_revision];
+        let serve = Process::start(&bridge, &flags, &[]);
+        let url = format!("http://{}/mcp", serve.address().await);
+        let host = async |(number, revision): (usize, &str)| {
+            let mut host =
+                Process::start(&bridge, &[&url, "--header", "Authorization: Bearer t"], &[]);
+            let mut wire = host.wire().speaking_with(revision, all_capabilities()).await;
+            for turn in 0..10 {
+                let action = format!("host {number}, turn {turn}");
+                let answer = |form: &Value| {
+                    assert_eq!(form["params"]["message"], format!("Please confirm: {action}"));
+                    accept(json!({"ok": true}))
+                };
+                let heard =
+                    wire.converse(call(turn, "confirm", json!({"action": action})), answer).await;
+                assert_eq!(text(heard.last().unwrap()), "confirmed");
+            }
+        };
+        futures::future::join_all(
+            [LEGACY, LEGACY, MODERN, MODERN].into_iter().enumerate().map(host),
+        )
+        .await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the workspace's programs"]
 async fn ten_bridges_share_one_server_that_outlives_them_and_is_started_again() {
     /// Leaves no server behind if the test fails.
     struct Stop<'a>(&'a str, &'a [(&'a str, &'a str)]);

@@ -145,7 +145,9 @@ impl Relay {
         let _following = match following.add(uris).await {
             Ok(()) => Some(following),
             // The listener still gets the lists that it has asked for.
-            Err(error) if !is_declared && cx.session().is_none() && error.kind() == ErrorKind::Peer => {
+            Err(error)
+                if !is_declared && cx.session().is_none() && error.kind() == ErrorKind::Peer =>
+            {
                 drop(following);
                 agreed.resource_subscriptions = None;
                 None

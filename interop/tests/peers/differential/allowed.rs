@@ -1,7 +1,7 @@
 //! What may differ between a direct transcript and one through the bridge. `docs/bridge.md` has the
 //! same list.
 
-use mcp_test_support::{Value, json};
+use mcp_test_support::Value;
 
 /// Where a modern client falls back to a legacy server's era without the bridge, and stays modern
 /// with it. `*` is any member or element.
@@ -17,22 +17,31 @@ const BETWEEN_ERAS: &[(&str, &str)] = &[
     ("/asked/roots~1list", "with no session to keep them in, each call is asked for its roots"),
 ];
 
+/// The same, for what the `everything` server says outside any call.
+const BETWEEN_CALLS: &[(&str, &str)] = &[
+    ("/told/notifications~1message", "a modern client gets logs only in a call"),
+    ("/told/notifications~1tools~1list_changed", "it comes before a modern client listens"),
+];
+
 /// Removes from both all that may differ.
-pub fn leave_out(both: &mut [Value; 2]) {
+pub fn leave_out(script: &str, both: &mut [Value; 2]) {
     let is_translated = both[0]["server"]["isModern"] != both[1]["server"]["isModern"];
-    for transcript in both {
-        if is_translated {
-            for (path, _reason) in BETWEEN_ERAS {
-                remove(transcript, &path.split('/').skip(1).collect::<Vec<_>>());
-            }
-        }
+    if !is_translated {
+        return;
+    }
+    let between_calls = if script == "everything" { BETWEEN_CALLS } else { &[] };
+    for (path, _reason) in BETWEEN_ERAS.iter().chain(between_calls) {
+        let path: Vec<_> = path.split('/').skip(1).collect();
+        both.iter_mut().for_each(|transcript| remove(transcript, &path));
     }
 }
 
 fn remove(value: &mut Value, path: &[&str]) {
     match (value, path) {
         (Value::Array(items), ["*", rest @ ..]) => items.iter_mut().for_each(|it| remove(it, rest)),
-        (Value::Object(members), ["*", rest @ ..]) => members.values_mut().for_each(|it| remove(it, rest)),
+        (Value::Object(members), ["*", rest @ ..]) => {
+            members.values_mut().for_each(|it| remove(it, rest))
+        }
         (Value::Object(members), [last]) => drop(members.remove(&last.replace("~1", "/"))),
         (Value::Object(members), [first, rest @ ..]) => {
             members.get_mut(*first).into_iter().for_each(|it| remove(it, rest));

@@ -91,7 +91,7 @@ impl Subject<'_> {
                 let mut both = [direct.clone(), self.transcript(era, *route).await];
                 // The bridge offers the modern era, whatever the server has.
                 assert_eq!(both[1]["server"]["isModern"], era == "either");
-                allowed::leave_out(&mut both);
+                allowed::leave_out(self.script, &mut both);
                 let found = differences("", &both[0], &both[1]);
                 faults.extend(found.iter().map(|it| format!("{era}, {route:?}: {it}")));
             }
