@@ -101,4 +101,5 @@ await scripts[script](host);
 await scripts.common(host);
 await transport.terminateSession?.();
 await client.close();
-console.log(JSON.stringify(seen).replaceAll(folder, "FOLDER"));
+const sessionId = /\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b/g;
+console.log(JSON.stringify(seen).replaceAll(folder, "FOLDER").replaceAll(sessionId, "SESSION"));
