@@ -124,7 +124,8 @@ impl Server {
         self
     }
 
-    /// Shares `value` with all handlers, which get it by its type from [`Context::state`].
+    /// Shares `value` with all handlers, which get it by its type from
+    /// [`Context::state`](crate::Context::state).
     pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
         self.settings().state.insert(Arc::new(value));
         self
