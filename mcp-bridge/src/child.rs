@@ -7,7 +7,7 @@ use std::{
 };
 
 use mcp_transports::{BoxError, Client, ClientConfig, Error, ProtocolVersion, stdio::ChildProcess};
-use tokio::time::Instant;
+use tokio::{sync::OwnedMutexGuard, time::Instant};
 
 /// These are meant for us. A child that read them would serve HTTP itself, or learn our secrets.
 const OURS: [&str; 7] = [
@@ -20,8 +20,9 @@ const OURS: [&str; 7] = [
     "MCP_REDIS_URL",
 ];
 
-/// How long a failure to start stands before `/health` tries again. Anyone can ask for that.
-const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// How long a failed start stands before `/health`, which anyone can ask for, tries again.
+const FAILURE_STANDS: Duration = Duration::from_secs(2);
+const SUCCESS_STANDS: Duration = Duration::from_secs(30);
 
 pub struct Child {
     process: ChildProcess,
@@ -51,27 +52,54 @@ impl Child {
         outcome
     }
 
-    /// Whether the latest start worked. If there has been none, or it failed, this starts a child to see.
-    pub async fn can_start(self: Arc<Self>) -> bool {
-        let trial = self.trial.clone().lock_owned().await;
+    fn latest(&self) -> Option<(bool, Duration)> {
         let latest = *self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((worked, when)) = latest
-            && (worked || when.elapsed() < RETRY_AFTER)
-        {
-            return worked;
-        }
-        // On a task of its own, since a probe may give up sooner than a server starts.
-        let trying = tokio::spawn(async move {
-            // An old server may crash on any other first message.
-            let config = ClientConfig::new().prefer(ProtocolVersion::V2025_11_25);
-            let outcome = self.start(config).await;
-            match &outcome {
-                Ok(client) => drop(client.close().await),
-                Err(error) => tracing::error!("the server cannot start: {:?}", error.to_string()),
+        latest.map(|(worked, when)| (worked, when.elapsed()))
+    }
+
+    /// Whether the latest start worked. If that was long ago, this starts a child to see.
+    pub async fn can_start(self: Arc<Self>) -> bool {
+        // A healthy bridge answers at once, however slow its server is to start.
+        if let Some((true, age)) = self.latest() {
+            if age >= SUCCESS_STANDS
+                && let Ok(trial) = self.trial.clone().try_lock_owned()
+            {
+                tokio::spawn(self.try_starting(trial));
             }
-            drop(trial);
-            outcome.is_ok()
-        });
-        trying.await.unwrap_or_default()
+            return true;
+        }
+        let trial = self.trial.clone().lock_owned().await;
+        match self.latest() {
+            Some((worked, age)) if worked || age < FAILURE_STANDS => worked,
+            // On a task of its own, since a probe may give up sooner than a server starts.
+            _ => tokio::spawn(self.try_starting(trial)).await.unwrap_or_default(),
+        }
+    }
+
+    async fn try_starting(self: Arc<Self>, _trial: OwnedMutexGuard<()>) -> bool {
+        // An old server may crash on any other first message.
+        let outcome = self.start(ClientConfig::new().prefer(ProtocolVersion::V2025_11_25)).await;
+        match &outcome {
+            Ok(client) => drop(client.close().await),
+            Err(error) => tracing::error!("the server cannot start: {:?}", error.to_string()),
+        }
+        outcome.is_ok()
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_start_that_worked_long_ago_is_tried_again() {
+        let child = Child::new(&["false".into()]).unwrap();
+        *child.latest.lock().unwrap() = Some((true, Instant::now()));
+        tokio::time::pause();
+        tokio::time::advance(SUCCESS_STANDS).await;
+        tokio::time::resume();
+        assert!(child.clone().can_start().await);
+        drop(child.trial.lock().await);
+        assert!(!child.can_start().await);
     }
 }

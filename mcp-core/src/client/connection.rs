@@ -138,7 +138,7 @@ impl Shared {
         }
         if !self.inbox.config.reconnects {
             return Err(Error::new(
-                ErrorKind::Closed,
+                ErrorKind::Unsent,
                 "The connection has ended, and reconnect is off",
             ));
         }

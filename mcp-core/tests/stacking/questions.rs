@@ -116,3 +116,19 @@ async fn one_answer_does_not_confirm_two_calls_of_a_tool() {
         assert_eq!((saw, &*result), (vec!["One?".into(), "Two?".into()], "ONE? TWO?"), "{way:?}");
     }
 }
+
+#[tokio::test]
+async fn a_call_whose_answers_are_used_up_is_not_run_again_in_every_round() {
+    let twice = relay(sure(), LEGACY).around(|request, cx, next| async move {
+        if *request.method() == Method::TOOLS_CALL {
+            next.call(request.clone(), cx.clone())
+                .await?
+                .parse::<mcp_core::protocol::CallToolResult>()?;
+        }
+        next.call(request, cx).await
+    });
+    let user = User::default();
+    let client = client_of(twice, (MODERN, Via::Memory), user.config()).await;
+    assert_fails(client.call_tool("t", ()).await, mcp_core::ErrorKind::Peer, &["good only once"]);
+    assert_eq!(user.saw(), ["Sure?"]);
+}

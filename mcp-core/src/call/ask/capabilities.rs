@@ -43,8 +43,8 @@ pub(crate) fn fit(cx: &Context, question: &InputRequest) -> Result<Request, Erro
 }
 
 pub(super) fn check_method(cx: &Context) -> Result<(), Error> {
-    let method = cx.received().method();
-    if !method.can_ask() {
+    if !cx.received().method().can_ask() {
+        let method = cx.given().method();
         return Err(Error::other(format!(
             "Only tools, prompts and resources can ask, not {method:?}"
         )));

@@ -49,6 +49,9 @@ impl Context {
             round.returned.retain(|questions| questions.holder != layer);
             if let Some(own) = round.state.layers.get_mut(&layer) {
                 own.is_spent = true;
+                round
+                    .succeeded
+                    .extend(outcome.iter().filter(|it| !it.is_tool_error).map(|_| layer));
             }
             return outcome;
         }
@@ -136,6 +139,12 @@ impl Round {
         // A layer around it has asked since, and its state was good only once: it starts again.
         let is_spent = self.state.layers.get(&layer).is_some_and(|own| own.is_spent);
         if is_spent && error.code() == ErrorCode::INVALID_PARAMS {
+            // Each round would end here again, after running it once more.
+            if self.succeeded.contains(&layer) {
+                return Err(Error::other(
+                    "Middleware passed this call on again after it had succeeded, but its answers were good only once",
+                ));
+            }
             self.state.layers.remove(&layer);
             return input_required();
         }
@@ -149,6 +158,7 @@ impl Round {
     /// Ends the round, and returns the questions of all layers.
     fn finish(&mut self) -> Result<Questions, Error> {
         self.refusals.clear();
+        self.succeeded.clear();
         let open = std::mem::take(&mut self.open).into_iter();
         let mut questions: Questions = open.map(|(name, (_, question))| (name, question)).collect();
         for OwnQuestions { result, author, .. } in std::mem::take(&mut self.returned) {

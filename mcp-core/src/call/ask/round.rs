@@ -44,6 +44,8 @@ pub(super) struct Round {
     pub(super) returned: Vec<OwnQuestions>,
     /// The errors of `ask` that do not end the round.
     pub(super) refusals: Vec<Error>,
+    /// The layers that have succeeded with their own state in this round.
+    pub(super) succeeded: Vec<LayerId>,
 }
 
 /// What lasts from round to round. Serialized, it is the inside of sealed request state, which every
