@@ -14,6 +14,7 @@ use crate::{
 #[must_use]
 pub struct HttpConfig {
     pub(crate) allowed_origins: Vec<String>,
+    pub(crate) allow_credentials: bool,
     pub(crate) allowed_hosts: Vec<String>,
     pub(crate) public_url: Option<String>,
     pub(crate) paths: Paths,
@@ -55,6 +56,7 @@ impl HttpConfig {
     pub fn new() -> Self {
         Self {
             allowed_origins: Vec::new(),
+            allow_credentials: false,
             allowed_hosts: Vec::new(),
             public_url: None,
             paths: Paths::new(),
@@ -83,6 +85,13 @@ impl HttpConfig {
     /// `*` allows all. The same list drives CORS.
     pub fn allowed_origins(mut self, origins: impl IntoIterator<Item: Into<String>>) -> Self {
         self.allowed_origins = origins.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Lets the pages that [`allowed_origins`](Self::allowed_origins) lists send cookies and client
+    /// certificates. It is off by default, and never holds for `*` or for unlisted pages on loopback.
+    pub fn allow_credentials(mut self, allow: bool) -> Self {
+        self.allow_credentials = allow;
         self
     }
 

@@ -14,7 +14,21 @@ static METHOD: HeaderName = HeaderName::from_static("mcp-method");
 static NAME: HeaderName = HeaderName::from_static("mcp-name");
 
 pub(crate) fn version(headers: &HeaderMap) -> Result<Option<&str>, Error> {
-    text(headers, &VERSION)
+    let mut values =
+        headers.get_all(&VERSION).iter().flat_map(|value| value.as_bytes().split(|it| *it == b','));
+    let Some(version) = values.next().map(<[u8]>::trim_ascii) else { return Ok(None) };
+    // A proxy that adds its own may join the two with a comma.
+    if values.any(|other| other.trim_ascii() != version) {
+        return Err(mismatch(format!("{VERSION} is given twice, with different values")));
+    }
+    str::from_utf8(version).map(Some).map_err(|_| mismatch(format!("{VERSION} is not ASCII")))
+}
+
+/// The value of a header that a proxy may have doubled as `a, a`. It is not for those that a gateway
+/// routes by, which must be read here as they are there.
+pub(crate) fn undoubled(value: &[u8]) -> &[u8] {
+    let mut parts = value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
+    parts.next().filter(|first| parts.all(|other| other == *first)).unwrap_or(value)
 }
 
 /// The headers that a client sends with a modern request.

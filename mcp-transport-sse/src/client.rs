@@ -1,6 +1,9 @@
 //! The legacy SSE client.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, sink, stream};
@@ -13,7 +16,7 @@ use mcp_core::{
 use mcp_transport_http::client::{Events, Remote};
 use tokio::{
     sync::{Semaphore, mpsc},
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 
 /// POSTs go one by one to keep their order. Some servers hold a POST until they have handled it,
@@ -24,12 +27,29 @@ const MAX_HELD: usize = 256;
 
 /// The transport to a legacy SSE server. A session ends when its stream does.
 #[derive(Clone, Debug)]
-pub struct LegacySseClient(Remote);
+pub struct LegacySseClient(Remote, Arc<Mutex<Retry>>);
+
+/// The server's `retry`, which outlasts a stream, and when the last stream ended.
+#[derive(Debug, Default)]
+struct Retry {
+    wait: Option<Duration>,
+    since: Option<Instant>,
+}
+
+/// A stream that notes its end, however that comes.
+struct Open(Events, Arc<Mutex<Retry>>);
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        let mut retry = self.1.lock().unwrap_or_else(PoisonError::into_inner);
+        *retry = Retry { wait: self.0.retry().or(retry.wait), since: Some(Instant::now()) };
+    }
+}
 
 impl LegacySseClient {
     /// Opens its streams at `remote`.
     pub fn new(remote: Remote) -> Self {
-        Self(remote)
+        Self(remote, Arc::default())
     }
 
     /// The stream, and where it says to POST.
@@ -52,6 +72,10 @@ impl LegacySseClient {
 #[async_trait]
 impl Transport for LegacySseClient {
     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
+        let Retry { wait, since } = *self.1.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((wait, since)) = wait.zip(since) {
+            sleep(wait.saturating_sub(since.elapsed())).await;
+        }
         let time_limit = self.0.connect_timeout();
         let silent = || {
             Error::new(
@@ -64,9 +88,9 @@ impl Transport for LegacySseClient {
         let (events, inbox) =
             patiently(time_limit, || self.last_pause(), self.open()).await.ok_or_else(silent)??;
 
-        let streamed = stream::try_unfold(events, |mut events| async move {
+        let streamed = stream::try_unfold(Open(events, self.1.clone()), |mut events| async move {
             loop {
-                match events.next().await? {
+                match events.0.next().await? {
                     Some(event) if event.name == "message" => {
                         return Ok(Some((Frame::from(event.data), events)));
                     }
@@ -85,13 +109,13 @@ impl Transport for LegacySseClient {
             stream::select(streamed.boxed(), stream::poll_fn(move |task| failed.poll_recv(task)));
         let reader = local.clone();
         let places = Arc::new(Semaphore::new(MAX_HELD));
-        let outgoing = sink::unfold((), move |(), frame| {
+        let outgoing = sink::unfold(true, move |is_first, frame| {
             let place = places.clone().acquire_owned();
-            let posting = post(inbox.clone(), frame, reader.clone(), failures.clone());
+            let posting = post(inbox.clone(), frame, is_first, reader.clone(), failures.clone());
             async move {
                 let place = place.await;
                 let _ = timeout(TURN, tokio::spawn(posting.map(|()| drop(place)))).await;
-                Ok(())
+                Ok(false)
             }
         });
         Ok(duplex::spawn(&local, SessionInfo::new("sse"), incoming, outgoing))
@@ -114,21 +138,43 @@ impl Transport for LegacySseClient {
 async fn post(
     inbox: Remote,
     frame: Bytes,
+    is_first: bool,
     reader: Endpoint,
     failures: mpsc::Sender<Result<Frame, Error>>,
 ) {
-    let error = tokio::select! {
-        biased;
-        sent = inbox.send(Method::POST, HeaderMap::new(), Some(frame.clone())) => match sent {
-            Ok(_) => return,
-            Err(error) => error,
-        },
-        // The last messages of a session still get their turn.
-        () = async { failures.closed().await; tokio::time::sleep(TURN).await } => return,
+    let (headers, json) = (HeaderMap::new(), Some(frame.clone()));
+    let sending = async {
+        // Only a session that has worked can be forgotten.
+        if is_first {
+            inbox.send(Method::POST, headers, json).await
+        } else {
+            inbox.send_in_session(Method::POST, headers, json).await
+        }
     };
-    let gone = (error.status() == Some(404))
-        .then(|| format!("The server has forgotten the session: {error}"));
-    let error = gone.as_ref().map_or(error, |reason| Error::new(ErrorKind::Unsent, reason));
+    let sent = tokio::select! {
+        biased;
+        sent = sending => sent,
+        // The last messages of a session still get their turn.
+        () = async { failures.closed().await; sleep(TURN).await } => return,
+    };
+    let error = match sent {
+        // Reading the body keeps the connection, and some servers put the response there.
+        Ok(download) => {
+            let body = tokio::select! {
+                body = download.bytes() => body.ok(),
+                () = failures.closed() => None,
+            };
+            if let Some(Ok(response @ Message::Response(Some(_), _))) =
+                body.map(|body| reader.decode(body))
+            {
+                let _ = failures.send(Ok(Frame::message(response, Envelope::new()))).await;
+            }
+            return;
+        }
+        Err(error) => error,
+    };
+    let gone =
+        (error.kind() == ErrorKind::Unsent && error.status().is_some()).then(|| error.to_string());
     if let Ok(Message::Request(id, _)) = reader.decode(frame) {
         let _ = failures
             .send(Ok(Frame::message(Message::Response(Some(id), Err(error)), Envelope::new())))

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     schema::protocol::{ClientCapabilities, Implementation},
     server::Server,
-    wire::{Error, Id, Member, ProtocolVersion, Request, json, key},
+    wire::{Error, Id, Member, ProtocolVersion, Request, key},
 };
 
 /// The call that a handler serves. Clones are cheap and may go to other tasks.
@@ -110,7 +110,7 @@ impl Context {
             None => (self.given().member(Member::Capabilities))
                 .or(self.received().member(Member::Capabilities)),
         };
-        declared.and_then(|declared| json::parse(declared).ok()).unwrap_or_default()
+        declared.and_then(ClientCapabilities::read_loosely).unwrap_or_default()
     }
 
     /// The entry `key` of `_meta` in the request that this handler was given, if it is there and is

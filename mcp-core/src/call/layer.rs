@@ -10,7 +10,7 @@ use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Context;
+use super::{Context, Handler};
 use crate::wire::{Error, Member, Reply, Request};
 
 #[derive(Clone, Default)]
@@ -30,16 +30,17 @@ pub(super) struct LayerId(pub(super) u64);
 
 impl LayerId {
     fn with(self, part: &[u8]) -> Self {
-        let mut hasher = FnvHasher::default();
-        hasher.write(&self.0.to_le_bytes());
+        let mut hasher = FnvHasher::with_key(!self.0);
         hasher.write(part);
+        // It is in no text, and so marks the end.
+        hasher.write_u8(0xff);
         Self(hasher.finish())
     }
 }
 
-/// The layers that one run of the stack has entered.
+/// The layers that one run of the stack has entered, besides the endpoint's own handler.
 #[derive(Default)]
-pub(super) struct Entered(SmallVec<[Visit; 2]>);
+pub(super) struct Entered(SmallVec<[Visit; 1]>);
 
 struct Visit {
     parent: LayerId,
@@ -68,7 +69,7 @@ impl Entered {
     /// Whether the layers form one chain, which ends in `layer`.
     pub(super) fn end_in(&self, layer: LayerId) -> bool {
         self.0.windows(2).all(|pair| pair[1].parent == pair[0].stem)
-            && self.0.last().is_some_and(|last| last.stem == layer)
+            && self.0.last().map_or(LayerId::default(), |last| last.stem) == layer
     }
 }
 
@@ -139,6 +140,20 @@ impl Context {
             self.layer.request = Some(Arc::new(request.clone()));
         }
         self
+    }
+
+    /// Runs the endpoint's handler, whose layer is that of the call's own context.
+    pub(crate) async fn run_handler(
+        &self,
+        handler: &dyn Handler,
+        request: Option<Box<Request>>,
+    ) -> Result<Reply, Error> {
+        let given = request.as_deref().unwrap_or(self.received());
+        let own = self.with_state_of(self.layer.id, given).map(Box::new).or(request);
+        let shown = own.map(|request| Box::new(self.clone().showing(&request)));
+        let cx = shown.as_deref().unwrap_or(self);
+        let running = handler.call(cx.given().clone(), cx.clone());
+        cx.leave(running.await)
     }
 
     fn enter(&self, name: &str, request: Request) -> (Request, Self) {

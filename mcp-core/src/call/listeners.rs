@@ -1,7 +1,7 @@
 //! Serving `subscriptions/listen`, for any handler that has changes to tell of.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
@@ -14,19 +14,35 @@ use crate::{
     schema::protocol::{
         JsonObject, ListCapability, ListenParams, ServerCapabilities, SubscriptionFilter,
     },
-    wire::{Change, Error, Method, Notification, Reply, Request, key},
+    wire::{Change, Error, Method, Notification, Reply, Request, key, uri},
 };
 
 /// The most resources that one session or one `subscriptions/listen` may follow.
 pub(crate) const MAX_SUBSCRIPTIONS: usize = 1000;
 /// The longest URI that is matched against templates or followed, in bytes.
 pub(crate) const MAX_URI: usize = 8 * 1024;
+/// How many of the URIs that a changed one is a part of are looked up.
+const MAX_PARENTS: usize = 128;
 /// A listener that is this far behind gets each further change only once.
 const BACKLOG: usize = 64;
 
 /// Every listener under each change that it wants, told apart by its address.
 #[derive(Default)]
-pub(crate) struct Listeners(Lock<BTreeMap<(Change, usize), Arc<Listener>>>);
+pub(crate) struct Listeners(Lock<BTreeMap<(Change, usize), Wish>>);
+
+struct Wish {
+    listener: Arc<Listener>,
+    /// The change in the listener's own spelling.
+    change: Change,
+}
+
+/// The key of a change, which is the same for all spellings of a URI.
+fn normal(change: &Change) -> Change {
+    match change {
+        Change::Resource(uri) => Change::Resource(uri::normal(uri)),
+        list => list.clone(),
+    }
+}
 
 #[derive(Default)]
 struct Listener {
@@ -51,14 +67,27 @@ impl Listener {
 }
 
 impl Listeners {
+    /// Tells, once each, those who follow `change` or a resource that it is a part of.
     pub(crate) fn tell(&self, change: &Change) {
-        let wanting = (change.clone(), 0)..=(change.clone(), usize::MAX);
-        self.0.lock().range(wanting).for_each(|(_, listener)| listener.push(change));
+        let (key, wishes, mut told) = (normal(change), self.0.lock(), BTreeSet::new());
+        let wanting = |key: Change| wishes.range((key.clone(), 0)..=(key, usize::MAX));
+        for ((_, address), wish) in wanting(key.clone()) {
+            told.insert(address);
+            wish.listener.push(&wish.change);
+        }
+        let Change::Resource(uri) = &key else { return };
+        for parent in uri::parents(uri).take(MAX_PARENTS) {
+            for ((_, address), wish) in wanting(Change::Resource(parent.into())) {
+                if told.insert(address) {
+                    wish.listener.push(change);
+                }
+            }
+        }
     }
 
     /// Tells each listener that all it follows has changed.
     pub(crate) fn tell_everything(&self) {
-        self.0.lock().iter().for_each(|((change, _), listener)| listener.push(change));
+        self.0.lock().values().for_each(|wish| wish.listener.push(&wish.change));
     }
 
     /// Serves a `subscriptions/listen` until the call is dropped.
@@ -92,14 +121,18 @@ impl Listeners {
 
     fn register(&self, wanted: Vec<Change>) -> Registration<'_> {
         let registration = Registration { listeners: self, listener: Arc::default(), wanted };
-        self.0.lock().extend(registration.keys().map(|key| (key, registration.listener.clone())));
+        let wish = |change: &Change| Wish {
+            listener: registration.listener.clone(),
+            change: change.clone(),
+        };
+        self.0.lock().extend(registration.keys().zip(registration.wanted.iter().map(wish)));
         registration
     }
 }
 
 impl Registration<'_> {
     fn keys(&self) -> impl Iterator<Item = (Change, usize)> {
-        self.wanted.iter().map(|change| (change.clone(), Arc::as_ptr(&self.listener).addr()))
+        self.wanted.iter().map(|change| (normal(change), Arc::as_ptr(&self.listener).addr()))
     }
 }
 

@@ -11,9 +11,10 @@ use super::{
     inbox::Inbox,
 };
 use crate::{
-    Backoff, Change, Error, ErrorKind, Method, Request,
-    exchange::patiently,
+    Backoff, Change, Error, ErrorKind, Method, RawJson, Request,
+    exchange::{Quoted, patiently},
     protocol::{ListCapability, ListenParams, ResourceParams, SubscriptionFilter},
+    wire::uri,
 };
 
 /// A subscription that lasted this long was real progress, and resets the backoff.
@@ -60,7 +61,8 @@ impl Client {
         Ok(batches.flatten().take_until(self.shared.stopped.clone().cancelled_owned()).boxed())
     }
 
-    /// Adds a resource to those whose changes come on [`Client::changes`].
+    /// Adds a resource to those whose changes come on [`Client::changes`], which may also name a part
+    /// of it. It fails if the server refuses, or leaves it out of its acknowledgement.
     pub async fn subscribe(&self, uri: &str) -> Result<(), Error> {
         // The Python SDK 1.x never declares it, so a legacy server is asked all the same.
         let is_legacy = !self.protocol_version().is_modern();
@@ -70,27 +72,40 @@ impl Client {
         }
         let wanted = &self.shared.inbox.wanted;
         let is_new = wanted.lock().uris.insert(uri.to_owned());
-        self.follow(Some((Method::RESOURCES_SUBSCRIBE, uri))).await.inspect_err(|_| {
-            wanted.lock().uris.retain(|other| !is_new || other != uri);
-        })
+        let agreed = self.follow(Some((Method::RESOURCES_SUBSCRIBE, uri))).await;
+        let is_left_out = |agreed: &SubscriptionFilter| {
+            let mut uris = agreed.resource_subscriptions.iter().flatten();
+            !uris.any(|agreed| uri::normal(agreed) == uri::normal(uri))
+        };
+        let outcome = agreed.and_then(|agreed| match agreed.filter(is_left_out) {
+            Some(_) => Err(Error::invalid_params(format!(
+                "The server did not agree to tell of {}",
+                Quoted(uri)
+            ))),
+            None => Ok(()),
+        });
+        outcome.inspect_err(|_| wanted.lock().uris.retain(|other| !is_new || other != uri))
     }
 
     /// Undoes [`Client::subscribe`].
     pub async fn unsubscribe(&self, uri: &str) -> Result<(), Error> {
         let was_there = self.shared.inbox.wanted.lock().uris.remove(uri);
         if was_there {
-            self.follow(Some((Method::RESOURCES_UNSUBSCRIBE, uri))).await
-        } else {
-            Ok(())
+            self.follow(Some((Method::RESOURCES_UNSUBSCRIBE, uri))).await?;
         }
+        Ok(())
     }
 
-    async fn follow(&self, legacy_step: Option<(Method, &str)>) -> Result<(), Error> {
-        let connection = self.shared.connection().await?;
+    /// Returns what a modern server has agreed to.
+    async fn follow(
+        &self,
+        legacy_step: Option<(Method, &str)>,
+    ) -> Result<Option<SubscriptionFilter>, Error> {
+        let (connection, mut agreed) = (self.shared.connection().await?, None);
         match legacy_step {
-            _ if connection.is_modern() => self.shared.listen(&connection).await?,
+            _ if connection.is_modern() => agreed = self.shared.listen(&connection).await?,
             Some((method, uri)) => {
-                drop(self.request::<crate::RawJson>(method, ResourceParams::new(uri)).await?)
+                drop(self.request::<RawJson>(method, ResourceParams::new(uri)).await?)
             }
             None => {}
         }
@@ -100,7 +115,7 @@ impl Client {
                 shared.stopped.clone().run_until_cancelled_owned(supervise(shared, connection)),
             );
         }
-        Ok(())
+        Ok(agreed)
     }
 }
 
@@ -128,8 +143,8 @@ async fn supervise(shared: Arc<Shared>, mut connection: Arc<Connection>) {
                 Ok(connection) => break connection,
                 Err(error) => {
                     tracing::warn!("subscriptions are not restored yet: {error}");
-                    pause =
-                        if error.status() == Some(401) { AFTER_REFUSAL } else { Duration::ZERO };
+                    let asked = error.retry_after().unwrap_or_default().min(AFTER_REFUSAL);
+                    pause = if error.status() == Some(401) { AFTER_REFUSAL } else { asked };
                 }
             }
         };
@@ -175,7 +190,7 @@ impl Shared {
     }
 
     /// Replaces a modern connection's listener. The old one goes only when the new one is acknowledged.
-    async fn listen(&self, connection: &Connection) -> Result<(), Error> {
+    async fn listen(&self, connection: &Connection) -> Result<Option<SubscriptionFilter>, Error> {
         let mut current = connection.listener.lock().await;
         let (has, config) = (&connection.server.capabilities, &self.inbox.config);
         let tells =
@@ -187,20 +202,18 @@ impl Shared {
         filter.resource_subscriptions =
             Some(self.inbox.wanted.lock().uris.iter().cloned().collect::<Vec<_>>())
                 .filter(|uris| !uris.is_empty());
-        let mut next = JoinSet::new();
+        let (mut next, mut agreed) = (JoinSet::new(), None);
         if filter != SubscriptionFilter::new() {
             let request = with_meta(
-                &Request::new(Method::LISTEN, &ListenParams::new(filter))?,
+                &Request::new(Method::LISTEN, &ListenParams::new(filter.clone()))?,
                 config,
                 connection.server.protocol_version,
                 None,
             )?;
             let (session, ended) = (connection.session.clone(), connection.listener_ended.clone());
-            let acknowledged = patiently(
-                config.timeout,
-                || self.connections.last_pause(),
-                self.inbox.acknowledged.notified(),
-            );
+            let mut latest = self.inbox.acknowledged.subscribe();
+            let acknowledged =
+                patiently(config.timeout, || self.connections.last_pause(), latest.changed());
             next.spawn(async move {
                 let error = session.request(request, unlimited()).await.err();
                 ended.notify_one();
@@ -217,9 +230,16 @@ impl Shared {
             if outcome.is_err() && current.try_join_next().is_none() {
                 futures::FutureExt::now_or_never(connection.listener_ended.notified());
             }
-            outcome?;
+            drop(outcome?);
+            agreed = latest.borrow().clone();
+            if let Some(agreed) = agreed.as_ref().filter(|agreed| **agreed != filter) {
+                tracing::warn!(
+                    "the server will tell of only some changes: {}",
+                    Quoted(RawJson::new(agreed)?.as_str())
+                );
+            }
         }
         *current = next;
-        Ok(())
+        Ok(agreed)
     }
 }

@@ -1,21 +1,18 @@
 //! Finding the transport and the revision that a server speaks.
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use super::{
-    ClientConfig, ServerInfo,
-    connection::{Connection, unlimited, with_meta},
+    connection::Connection,
+    handshake::{initialize, offers, probe},
     inbox::Inbox,
 };
-use crate::{
-    Endpoint, Error, ErrorCode, ErrorKind, Method, Notification, ProtocolVersion as Version,
-    Request, Session, Transport,
-    exchange::{Quoted, patiently},
-    protocol::{ClientCapabilities, DiscoverResult, Implementation, ServerCapabilities},
-    wire::key,
-};
+use crate::{Endpoint, Error, ErrorCode, ErrorKind, Transport, exchange::patiently};
+
+/// How long a server that has answered the probe late is given to answer `initialize` too.
+const SECOND_ANSWER: Duration = Duration::from_secs(10);
 
 pub(super) async fn connect(
     transports: &[Box<dyn Transport>],
@@ -108,27 +105,36 @@ async fn attempt(transport: &dyn Transport, inbox: &Arc<Inbox>) -> Result<Connec
 
     let mut probing = pin!(probe(&session, config));
     let mut initializing = pin!(initialize(&session, config));
-    let refusal = match patiently(config.probe_timeout, || transport.last_pause(), &mut probing)
+    let probed = match patiently(config.probe_timeout, || transport.last_pause(), &mut probing)
         .await
     {
         Some(outcome) => outcome,
         // Some legacy servers ignore the probe, and some modern ones are slow to start.
         None => tokio::select! {
             biased;
-            outcome = &mut probing => outcome,
+            probed = &mut probing => match probed {
+                Ok(modern) => {
+                    // A server that accepts both is legacy from then on.
+                    let Ok(Ok(legacy)) = timeout(SECOND_ANSWER, initializing).await else { return Ok(modern) };
+                    if config.preferred.is_none() {
+                        return Ok(legacy);
+                    }
+                    let _ = legacy.session.close().await;
+                    return probe(&open().await?, config).await;
+                }
+                refused => refused,
+            },
             initialized = &mut initializing => match initialized {
                 Err(error) if error.kind() == ErrorKind::Peer || error.status().is_some() => {
-                    let timeout = if is_modern(&error) { config.startup_timeout } else { config.timeout };
-                    return tokio::time::timeout(timeout, probing).await.ok().and_then(Result::ok).ok_or(error);
+                    let limit = if is_modern(&error) { config.startup_timeout } else { config.timeout };
+                    return timeout(limit, probing).await.ok().and_then(Result::ok).ok_or(error);
                 }
                 settled => return settled,
             },
         },
     };
-    let refusal = match refusal {
-        Err(error) if !says_nothing(&error) && (!is_modern(&error) || offers(&error, false)) => {
-            error
-        }
+    let refusal = match probed {
+        Err(error) if may_come_from_a_legacy_server(&error) => error,
         settled => return settled,
     };
     let initialized = match initializing.await {
@@ -142,115 +148,23 @@ async fn attempt(transport: &dyn Transport, inbox: &Arc<Inbox>) -> Result<Connec
         initialized => initialized,
     };
     initialized.map_err(|error| {
-        let message = if error.to_string() == refusal.to_string() {
-            format!("server/discover and initialize: {error}")
-        } else {
-            format!("server/discover: {refusal}; then initialize: {error}")
-        };
+        // The first may tell why a login failed.
+        if says_nothing(&refusal) && refusal.status() == error.status()
+            || error.to_string() == refusal.to_string()
+        {
+            let message = format!("server/discover and initialize: {refusal}");
+            return refusal.reworded(message);
+        }
+        let message = format!("server/discover: {refusal}; then initialize: {error}");
         error.reworded(message)
     })
 }
 
-/// Whether a refusal of our revision lists one of that era which we know.
-fn offers(refusal: &Error, modern: bool) -> bool {
-    #[derive(Deserialize)]
-    struct Data {
-        supported: Vec<String>,
+/// An old server may fail on the probe in any way, with 500 or 401 too, and still accept `initialize`.
+fn may_come_from_a_legacy_server(refusal: &Error) -> bool {
+    match refusal.status() {
+        _ if is_modern(refusal) => offers(refusal, false),
+        Some(status) => !matches!(status, 407 | 429) && refusal.retry_after().is_none(),
+        None => !matches!(refusal.kind(), ErrorKind::Unsent | ErrorKind::Config),
     }
-    let listed =
-        refusal.data().and_then(|data| data.parse::<Data>().ok()).map(|data| data.supported);
-    listed
-        .iter()
-        .flatten()
-        .filter_map(|date| date.parse::<Version>().ok())
-        .any(|version| version.is_modern() == modern)
-}
-
-async fn probe(session: &Arc<dyn Session>, config: &ClientConfig) -> Result<Connection, Error> {
-    let version = Version::V2026_07_28;
-    let request = with_meta(&Request::new(Method::DISCOVER, &())?, config, version, None)?;
-    let reply = match session.request(request.clone(), unlimited()).await {
-        // Replicas can disagree while they are being upgraded.
-        Err(error) if is_modern(&error) && offers(&error, true) => {
-            session.request(request, unlimited()).await
-        }
-        outcome => outcome,
-    };
-    let reply = reply?;
-    let found: DiscoverResult = reply.parse()?;
-    if !found.supported_versions.iter().flatten().any(|date| date == version.as_str()) {
-        return Err(Error::other(format!("The server does not list revision {version}")));
-    }
-    let info = found.meta.and_then(|mut meta| meta.remove(key::SERVER_INFO));
-    let server = ServerInfo {
-        transport: session.info().transport(),
-        protocol_version: version,
-        implementation: info.and_then(|info| serde_json::from_value(info).ok()),
-        capabilities: found.capabilities,
-        instructions: found.instructions,
-        result: reply.json().clone(),
-    };
-    Ok(Connection::new(session.clone(), server))
-}
-
-async fn initialize(
-    session: &Arc<dyn Session>,
-    config: &ClientConfig,
-) -> Result<Connection, Error> {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct InitializeParams<'a> {
-        protocol_version: Version,
-        capabilities: &'a ClientCapabilities,
-        client_info: &'a Implementation,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct InitializeResult {
-        protocol_version: String,
-        capabilities: Option<ServerCapabilities>,
-        server_info: Option<serde_json::Value>,
-        instructions: Option<String>,
-    }
-    let protocol_version =
-        (config.protocol.or(config.preferred).filter(|version| !version.is_modern()))
-            .unwrap_or(Version::V2025_11_25);
-    let params = InitializeParams {
-        protocol_version,
-        capabilities: &config.capabilities,
-        client_info: &config.info,
-    };
-    let reply = session.request(Request::new(Method::INITIALIZE, &params)?, unlimited()).await?;
-    let result: InitializeResult = reply.parse()?;
-    let agreed = result.protocol_version.parse::<Version>().ok()
-        .filter(|version| !version.is_modern() && config.protocol.is_none_or(|pinned| pinned == *version))
-        .ok_or_else(|| {
-            let offered = Quoted(&result.protocol_version);
-            let message = format!("The server offers revision {offered} for {protocol_version}; pin no protocol, or one that both sides have");
-            Error::protocol(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION, message)
-        })?;
-    session.notify(Notification::new(Method::INITIALIZED, &())?).await?;
-
-    let capabilities = result.capabilities.unwrap_or_default();
-    if let Some((level, _)) = config.log.as_ref().filter(|_| capabilities.logging.is_some()) {
-        let request = Request::new(Method::SET_LOG_LEVEL, &serde_json::json!({"level": level}))?;
-        if let Err(error) =
-            session.request(request, crate::CallOptions::new().with_timeout(config.timeout)).await
-        {
-            tracing::warn!("the log level was not set: {error}");
-        }
-    }
-    let implementation = result.server_info.and_then(|info| serde_json::from_value(info).ok());
-    let (transport, instructions) = (session.info().transport(), result.instructions);
-    Ok(Connection::new(
-        session.clone(),
-        ServerInfo {
-            transport,
-            protocol_version: agreed,
-            implementation,
-            capabilities,
-            instructions,
-            result: reply.json().clone(),
-        },
-    ))
 }

@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::{
-    sync::{Notify, broadcast},
+    sync::{broadcast, watch},
     time::Instant,
 };
 
@@ -14,9 +15,10 @@ use crate::{
     Change, Context, Error, Handler, Id, Method, Notification, RawJson, Reply, Request,
     lock::Lock,
     protocol::{
-        ElicitAction, ElicitParams, ElicitResult, JsonObject, ListRootsResult, LogMessage,
-        Progress, ResourceParams,
+        ElicitAction, ElicitParams, ElicitResult, JsonObject, ListRootsResult, ListenParams,
+        LogMessage, Progress, ResourceParams, SubscriptionFilter, repair,
     },
+    wire::json,
 };
 
 pub(super) type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
@@ -26,8 +28,8 @@ pub(super) struct Inbox {
     pub(super) calls: Lock<Calls>,
     pub(super) changes: broadcast::Sender<Change>,
     pub(super) wanted: Lock<Wanted>,
-    /// Signalled by each `subscriptions/listen` that the server acknowledges.
-    pub(super) acknowledged: Notify,
+    /// What the server has last agreed to tell of, unless it did not say.
+    pub(super) acknowledged: watch::Sender<Option<SubscriptionFilter>>,
 }
 
 #[derive(Default)]
@@ -100,24 +102,27 @@ impl Inbox {
         };
         match *notification.method() {
             Method::PROGRESS => {
-                let progress: Progress = notification.params()?;
+                let progress: Progress = params(notification)?;
                 let callback = progress.progress_token.as_ref().and_then(|token| {
                     let mut calls = self.calls.lock();
-                    let call = calls.by_token.get_mut(token)?;
+                    let call = calls.by_token.get_mut(&json::our_id(token)?)?;
                     call.last_sign_of_life = Instant::now();
                     call.on_progress.clone()
                 });
                 callback.inspect(|callback| callback(progress));
             }
             Method::LOG_MESSAGE => {
-                let message: LogMessage = notification.params()?;
+                let message: LogMessage = params(notification)?;
                 if let Some((_, log)) =
                     self.config.log.as_ref().filter(|(least, _)| message.level >= *least)
                 {
                     log(message);
                 }
             }
-            Method::LISTEN_ACKNOWLEDGED => self.acknowledged.notify_waiters(),
+            Method::LISTEN_ACKNOWLEDGED => {
+                let agreed = notification.params().ok().map(|it: ListenParams| it.notifications);
+                self.acknowledged.send_replace(agreed);
+            }
             Method::TOOLS_CHANGED => announce(Change::Tools),
             Method::PROMPTS_CHANGED => announce(Change::Prompts),
             Method::RESOURCES_CHANGED => announce(Change::Resources),
@@ -131,6 +136,13 @@ impl Inbox {
         }
         Ok(())
     }
+}
+
+fn params<T: DeserializeOwned>(notification: &Notification) -> Result<T, Error> {
+    notification.params().or_else(|error| {
+        let params = notification.raw_params();
+        params.and_then(|params| repair(notification.method(), &params)).ok_or(error)?.parse()
+    })
 }
 
 async fn run<P, R>(callback: &Callback<P, R>, question: &Request, params: P) -> Result<R, Error> {

@@ -8,7 +8,7 @@ use super::{Client, call::Settings};
 use crate::{
     Error, Method, RawJson, Request,
     exchange::Quoted,
-    protocol::{ListParams, Prompt, Resource, ResourceTemplate, Tool},
+    protocol::{ListParams, Prompt, Resource, ResourceTemplate, Tool, repair},
     schema::Mirrors,
     wire::json::Members,
 };
@@ -70,7 +70,8 @@ impl Client {
                 .call(&Request::new(method.clone(), &params)?, &Settings::default())
                 .await?;
             bytes += reply.json().as_str().len();
-            let page: Members = reply.parse()?;
+            let page: Members =
+                repair(&method, reply.json()).as_ref().unwrap_or(reply.json()).parse()?;
             let listed = page
                 .get(member)
                 .ok_or_else(|| Error::other(format!("The result of {method:?} has no {member}")))?;
@@ -86,6 +87,10 @@ impl Client {
             params.cursor = page.get("nextCursor").map(RawJson::parse).transpose()?.flatten();
             match &params.cursor {
                 None => return Ok(entries),
+                // Only the modern revision says that an empty one is a cursor too.
+                Some(cursor) if cursor.is_empty() && !self.protocol_version().is_modern() => {
+                    return Ok(entries);
+                }
                 Some(cursor) if cursors.insert(cursor.clone()) => {}
                 Some(cursor) => {
                     return Err(Error::other(format!(

@@ -4,9 +4,12 @@ mod call;
 mod changes;
 mod config;
 mod connection;
+mod deliver;
 mod detect;
+mod handshake;
 mod inbox;
 mod lists;
+mod rounds;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -29,7 +32,7 @@ use crate::{
 /// A connection to one server. Clones are cheap, share it, and can all make calls at once.
 ///
 /// It finds out which revision the server speaks, and connects again when it must. A request is
-/// sent again only if it is certain that the server did not take it. Dropping the last clone ends
+/// sent again only if it changes nothing, or the server certainly did not take it. Dropping the last clone ends
 /// the connection; [`Client::close`] does so gently.
 ///
 /// ```

@@ -31,8 +31,8 @@ pub(super) fn accept(
 ) -> Result<Exchange, Refusal> {
     let endpoint = peer.endpoint();
     let negotiated = match *request.method() {
-        // Answered even under overload, and before the handshake.
-        Method::PING => return Ok(answered(endpoint, &id, &request, Ok(()))),
+        // Answered even under overload, and before the handshake. Some hosts give the second an id.
+        Method::PING | Method::INITIALIZED => return Ok(answered(endpoint, &id, &request, Ok(()))),
         // Settled before the next message is read: clients send on without waiting for the result.
         Method::INITIALIZE => {
             negotiate(peer, &request).inspect(|negotiated| peer.set_negotiated(negotiated))
@@ -121,7 +121,7 @@ fn negotiate(peer: &Peer, request: &Request) -> Result<Negotiated, Error> {
     let Params { protocol_version: requested, capabilities, client_info } = request.params()?;
     let endpoint = peer.endpoint();
     let served = || endpoint.protocols().iter().copied().filter(|version| !version.is_modern());
-    let version = (served().find(|version| version.as_str() == requested))
+    let version = (served().find(|version| Some(*version) == ProtocolVersion::find(&requested)))
         .or_else(|| served().next())
         .ok_or_else(|| super::modern::unsupported(endpoint, &requested))?;
 
@@ -131,7 +131,7 @@ fn negotiate(peer: &Peer, request: &Request) -> Result<Negotiated, Error> {
         return Err(Error::invalid_params(message));
     }
     let client = client_info.and_then(|info| {
-        let mut info: Implementation = info.parse().ok()?;
+        let mut info = Implementation::read_loosely(info.as_str())?;
         info.icons = None;
         RawJson::new(&info).ok().filter(|info| info.as_str().len() <= MAX_KEPT)
     });
@@ -149,7 +149,7 @@ async fn initialize(cx: Context, peer: &Peer) -> Result<Reply, Error> {
         meta: Option<RawJson>,
     }
     let discover = Request::new(Method::DISCOVER, &cx.received().params::<Params>()?)?;
-    let reply = peer.endpoint().call(discover, &cx).await?;
+    let reply = peer.endpoint().call(&cx, Some(Box::new(discover))).await?;
     let found: DiscoverResult = reply.parse()?;
     let mut capabilities = found.capabilities;
     let ServerCapabilities { tools, prompts, resources, .. } = &mut capabilities;

@@ -149,9 +149,10 @@ impl Endpoint {
         &self.0.config.observers
     }
 
-    /// Reads a frame under this endpoint's limit on nesting.
+    /// Reads a frame under this endpoint's limit on nesting. A response's id `"7"` is read as our 7.
     pub fn decode(&self, frame: Bytes) -> Result<Message, Refusal> {
-        Message::decode(frame, self.0.config.max_depth)
+        Message::decode_from(frame, self.0.config.max_depth, self.is_client())
+            .map(Message::with_our_ids)
     }
 
     /// Starts a modern request, which needs no session. Dropping the exchange cancels it.
@@ -185,15 +186,16 @@ impl Endpoint {
         Context::new(id, request, Origin { negotiated, envelope }, self.0.sealer.clone())
     }
 
-    /// Runs the handler, once fewer than `max_calls` others are running.
-    async fn call(&self, request: Request, cx: &Context) -> Result<Reply, Error> {
+    /// Runs the handler, once fewer than `max_calls` others are running. It gets the request that was
+    /// received, unless another is given `instead`.
+    async fn call(&self, cx: &Context, instead: Option<Box<Request>>) -> Result<Reply, Error> {
         let _permit = self.0.admission.permit().await;
-        cx.nest("", request, |request, cx| self.0.handler.call(request, cx)).await
+        cx.run_handler(&*self.0.handler, instead).await
     }
 
     /// Runs the handler for a `subscriptions/listen`, which takes no call's place.
     async fn listen(self, cx: Context) -> Result<Reply, Error> {
-        cx.nest("", cx.received().clone(), |request, cx| self.0.handler.call(request, cx)).await
+        cx.run_handler(&*self.0.handler, None).await
     }
 
     /// The response frame for a call's outcome, in the caller's revision.

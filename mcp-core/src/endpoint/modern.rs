@@ -32,7 +32,7 @@ pub(super) fn accept(
     let (cx, ours) = (endpoint.context(Some(id), request, negotiated, envelope), endpoint.clone());
     if *cx.received().method() != Method::LISTEN {
         return Exchange::start(endpoint, cx, peer, Quota::Call, |cx| async move {
-            ours.call(cx.received().clone(), &cx).await
+            ours.call(&cx, None).await
         });
     }
     match peer {

@@ -8,17 +8,26 @@ use futures::future::try_join_all;
 use super::exchange::Peer;
 use crate::{
     call::{CallOptions, Context, ask::capabilities},
-    schema::{protocol::InputRequest, retry::PAUSE},
+    schema::{protocol::InputRequest, retry::Polling},
     wire::{Error, ErrorKind, Quoted, RawJson, Reply},
 };
 
 const MAX_ROUNDS: usize = 64;
 
 pub(super) async fn call(cx: Context, peer: Peer) -> Result<Reply, Error> {
-    for _ in 0..MAX_ROUNDS {
-        let outcome = peer.endpoint().call(cx.received().clone(), &cx).await;
+    let (mut rounds, mut polling) = (0, Polling::default());
+    while rounds < MAX_ROUNDS {
+        let outcome = peer.endpoint().call(&cx, None).await;
         let Some(questions) = cx.end_legacy_round(&outcome)? else { return outcome };
+        let limit = peer.endpoint().answer_timeout();
         // Rounds are rare, so their futures are boxed to keep every call's small.
+        if !questions.is_empty() {
+            rounds += 1;
+        } else if !Box::pin(polling.pause(limit)).await {
+            return Err(Error::other(format!(
+                "The call was still waiting after {limit:?} (answer_timeout)"
+            )));
+        }
         cx.start_legacy_round(Box::pin(answers(&cx, &peer, questions)).await?);
     }
     Err(Error::other(format!("The call was still asking after {MAX_ROUNDS} rounds")))
@@ -29,9 +38,6 @@ async fn answers(
     peer: &Peer,
     questions: BTreeMap<String, InputRequest>,
 ) -> Result<BTreeMap<String, RawJson>, Error> {
-    if questions.is_empty() {
-        tokio::time::sleep(PAUSE).await;
-    }
     // None is sent unless all can be.
     let requests: Result<Vec<_>, _> =
         questions.values().map(|it| capabilities::fit(cx, it)).collect();

@@ -91,7 +91,7 @@ impl Relay {
         };
         let mut config = ClientConfig::new()
             .prefer(revision)
-            .capabilities(declared)
+            .capabilities(declared.clone())
             .reconnect(session.is_none() || is_on_stdio);
         if let Some(info) = cx.client_info() {
             config = config.info(info);
@@ -101,7 +101,7 @@ impl Relay {
             config = config.on_log(LogLevel::Debug, drop);
         }
         let (inbound, between_calls) =
-            Inbound::new(session, followers.clone(), self.answer_timeout());
+            Inbound::new(session, followers.clone(), self.answer_timeout(), &declared);
         let config = config.handler(inbound.clone());
         let (relay, key, capabilities) =
             (self.clone(), need.key.clone(), need.capabilities.clone());

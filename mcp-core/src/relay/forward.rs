@@ -167,7 +167,9 @@ impl Relay {
                     )?);
                 }
                 Event::Reply(Ok(reply)) => {
-                    return Ok(reply.in_revision(call.lease.connection.revision()));
+                    let connection = &call.lease.connection;
+                    let reply = translate::result(reply, params.method(), connection, cx)?;
+                    return Ok(reply.in_revision(connection.revision()));
                 }
                 Event::Reply(Err(error)) => {
                     return Err(self.failure(error, &call.lease.connection, cx));

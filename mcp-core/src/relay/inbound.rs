@@ -10,7 +10,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use tokio::sync::oneshot;
 
 use super::{
@@ -23,7 +23,8 @@ use crate::{
     CallOptions, Context, Error, ErrorKind, Handler, Id, Method, Notification, Reply, Request,
     ServerInfo, Session,
     lock::Lock,
-    protocol::{InputRequest, LogLevel, LogMessage},
+    protocol::{ClientCapabilities, InputRequest, LogLevel, LogMessage},
+    wire::json,
 };
 
 /// A call that is running upstream.
@@ -77,6 +78,7 @@ pub(super) struct Inbound {
     followers: Arc<Followers>,
     pub(super) roots: Roots,
     answer_timeout: Duration,
+    samples_with_tools: bool,
 }
 
 /// Lists a call among those that the server may be speaking of.
@@ -93,6 +95,7 @@ impl Inbound {
         session: Option<Arc<dyn Session>>,
         followers: Arc<Followers>,
         answer_timeout: Duration,
+        declared: &ClientCapabilities,
     ) -> (Arc<Self>, Option<Mail>) {
         let (mailbox, mail) = session.is_some().then(Mailbox::new).unzip();
         let inbound = Self {
@@ -105,6 +108,7 @@ impl Inbound {
             followers,
             roots: Roots::default(),
             answer_timeout,
+            samples_with_tools: declared.sampling.as_ref().is_some_and(|it| it.tools.is_some()),
         };
         (Arc::new(inbound), mail)
     }
@@ -169,8 +173,11 @@ impl Inbound {
         struct Params {
             progress_token: Id,
         }
-        let token = Some(notification.params::<Params>().ok()?.progress_token);
-        self.calls.lock().values().rfind(|owner| owner.progress_token == token).cloned()
+        let token = notification.params::<Params>().ok()?.progress_token;
+        let calls = self.calls.lock();
+        let find =
+            |token| calls.values().rfind(|owner| owner.progress_token.as_ref() == Some(&token));
+        find(token.clone()).or_else(|| find(json::our_id(&token)?)).cloned()
     }
 
     fn tell_session(&self, notification: Notification) {
@@ -188,6 +195,20 @@ impl Inbound {
     /// have no other.
     async fn ask_session(&self, request: Request, cx: &Context) -> Result<Reply, Error> {
         let Some((session, mailbox)) = &self.session else { return Err(nobody_to_ask()) };
+        if *request.method() == Method::CREATE_MESSAGE && !self.samples_with_tools {
+            #[derive(Deserialize)]
+            #[serde(rename_all = "camelCase")]
+            struct Params {
+                tools: Option<IgnoredAny>,
+                tool_choice: Option<IgnoredAny>,
+            }
+            // A host that ignored the tools would give an answer that only looks right.
+            if request.params().is_ok_and(|it: Params| it.tools.or(it.tool_choice).is_some()) {
+                return Err(Error::invalid_params(
+                    "The client did not declare the sampling.tools capability",
+                ));
+            }
+        }
         let options = CallOptions::new().with_timeout(self.answer_timeout);
         if let Some(owner) = self.owner(cx, |_| true)
             && let Kind::InSession(call) = &owner.kind

@@ -5,7 +5,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::connection::Connection;
 use crate::{
     Context, Error, Id, Method, Notification, RawJson, Reply, Request,
-    protocol::{ClientCapabilities, LogLevel, ServerCapabilities},
+    protocol::{ClientCapabilities, LogLevel, ServerCapabilities, repair},
     wire::{json::Members, key},
 };
 
@@ -13,6 +13,10 @@ const PROGRESS_TOKEN: &str = "progressToken";
 /// Tasks are a capability in 2025-11-25 and an extension since, and the two do not fit together.
 const TASKS: &str = "tasks";
 const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+
+/// An empty cursor ends a legacy list and goes on with a modern one, so a legacy caller gets another.
+const EMPTY: &str = r#""""#;
+const STANDS_FOR_EMPTY: &str = r#""(empty)""#;
 
 /// A request whose members can be read and replaced.
 #[derive(Clone)]
@@ -86,6 +90,13 @@ impl Params {
             }
             self.members.remove("task");
         }
+        if connection.is_modern() && !is_modern {
+            match self.members.get("cursor").map(RawJson::as_str) {
+                Some(EMPTY) => drop(self.members.remove("cursor")),
+                Some(STANDS_FOR_EMPTY) => self.members.set("cursor", RawJson::new("")?),
+                _ => {}
+            }
+        }
         if let Some(token) = progress_token {
             self.meta.set(PROGRESS_TOKEN, RawJson::new(token)?);
         }
@@ -134,6 +145,29 @@ pub(super) fn without_tasks<T: Serialize + DeserializeOwned>(capabilities: T) ->
         RawJson::new(&all)?.parse()
     };
     edit().unwrap_or(capabilities)
+}
+
+/// The server's result as the specification has it, with a cursor that means the same to the caller.
+pub(super) fn result(
+    reply: Reply,
+    method: &Method,
+    connection: &Connection,
+    cx: &Context,
+) -> Result<Reply, Error> {
+    let reply = repair(method, reply.json()).map_or(Ok(reply), |json| Reply::new(&json))?;
+    if connection.is_modern() == cx.protocol_version().is_modern()
+        || !method.as_str().ends_with("/list")
+    {
+        return Ok(reply);
+    }
+    let mut page: Members = reply.parse()?;
+    if page.remove("nextCursor").is_none_or(|cursor| cursor.as_str() != EMPTY) {
+        return Ok(reply);
+    }
+    if connection.is_modern() {
+        page.set("nextCursor", RawJson::new(STANDS_FOR_EMPTY.trim_matches('"'))?);
+    }
+    Reply::new(&page)
 }
 
 /// The result of `server/discover`, from what the server said when the connection was made.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned, Visitor, value::Error as Stop};
 use serde_json::Value;
 
-use super::{Rules, derive};
+use super::{Rules, convert::converted, derive};
 use crate::{schema::protocol::JsonObject, wire::json};
 
 pub(crate) struct Field {
@@ -76,15 +76,13 @@ impl TextArguments {
 
     pub(crate) fn read<T: DeserializeOwned>(&self, mut values: JsonObject) -> Result<T, String> {
         for Field { name, schema, required } in &self.fields {
-            let Some(Value::String(text)) = values.get(name) else { continue };
-            let kind = schema["type"].as_str().unwrap_or("string");
+            let Some(value) = values.get(name) else { continue };
             // Hosts send a box that was left empty as empty text.
-            if !required && text.is_empty() {
+            if !required && value == "" {
                 values.remove(name);
-            } else if kind != "string" {
-                let text = if kind == "boolean" { text.to_ascii_lowercase() } else { text.clone() };
-                // What does not parse stays text, and is named in the error below.
-                values.extend(serde_json::from_str(&text).map(|value| (name.clone(), value)));
+            } else if let Some(json) = converted(schema, &value.to_string()) {
+                // What cannot be converted stays text, and is named in the error below.
+                values.insert(name.clone(), json::parse(&json)?);
             }
         }
         let text = if self.takes_nothing { Value::Null } else { values.into() }.to_string();

@@ -1,5 +1,6 @@
 //! The protocol's typed params and results, and the JSON Schemas of Rust types.
 
+pub(crate) mod convert;
 pub(crate) mod derive;
 mod fields;
 mod mirrors;

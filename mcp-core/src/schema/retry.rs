@@ -4,8 +4,28 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::wire::{Error, RawJson, Request, json::Members};
 
-/// The wait before a round that asks nothing, by which a server says "not yet".
-pub(crate) const PAUSE: Duration = Duration::from_millis(250);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// The rounds that ask nothing new, by which a server says "not yet", as while the user is on a page.
+/// They are limited by their time, and not by their number.
+#[derive(Default)]
+pub(crate) struct Polling {
+    waited: Duration,
+}
+
+impl Polling {
+    /// Waits before the next round, unless `limit` has been waited already.
+    pub(crate) async fn pause(&mut self, limit: Duration) -> bool {
+        if self.waited >= limit {
+            return false;
+        }
+        let pause = (self.waited / 8).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.waited += pause;
+        tokio::time::sleep(pause).await;
+        true
+    }
+}
 
 /// `request` with these answers and this state, in place of any that it has.
 pub(crate) fn answered(

@@ -1,9 +1,7 @@
 //! Telling listeners what has changed.
 
-use futures::future::BoxFuture;
-
-use super::Server;
-use crate::{Change, Context, Error, Reply, Request, call::listeners::agree};
+use super::{Server, Work};
+use crate::{Change, Context, Error, Request, call::listeners::agree};
 
 impl Server {
     /// Tells every listener, of any revision and on any replica, about a change. It never waits for one.
@@ -14,11 +12,12 @@ impl Server {
         self.0.shared.bus.get().inspect(|bus| bus.send(change));
     }
 
-    pub(super) fn listen<'a>(
-        &'a self,
-        request: &Request,
-        cx: &'a Context,
-    ) -> Result<BoxFuture<'a, Result<Reply, Error>>, Error> {
-        Ok(Box::pin(self.0.shared.listeners.serve(agree(request, &self.capabilities())?, cx)?))
+    pub(super) fn listen(&self, request: &Request, cx: Context) -> Result<Work, Error> {
+        let (shared, agreed) =
+            (self.0.shared.clone(), Box::new(agree(request, &self.capabilities())?));
+        Ok(Box::pin(async move {
+            let serving = shared.listeners.serve(*agreed, &cx)?;
+            Ok(serving.await?)
+        }))
     }
 }

@@ -81,6 +81,10 @@ struct Shared {
     prompts: Catalog<prompts::Item>,
     resources: Catalog<resources::Item>,
     templates: Catalog<resources::TemplateItem>,
+    /// The URIs of resources by their normal spellings, where those differ.
+    spellings: crate::lock::Lock<BTreeMap<String, String>>,
+    /// Whether an endpoint has taken it.
+    is_attached: std::sync::atomic::AtomicBool,
     listeners: Listeners,
     /// Set once there are replicas to tell.
     bus: std::sync::OnceLock<bus::Bus>,
@@ -112,6 +116,8 @@ impl Server {
                 prompts: Catalog::new("prompt", "prompts"),
                 resources: Catalog::new("resource", "resources"),
                 templates: Catalog::new("resource template", "resourceTemplates"),
+                spellings: Default::default(),
+                is_attached: false.into(),
                 listeners: Listeners::default(),
                 bus: Default::default(),
             }),

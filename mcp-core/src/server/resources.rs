@@ -1,11 +1,14 @@
 //! Registering and reading resources.
 
+use std::sync::Arc;
+
 use futures::FutureExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use super::{
     ResourceOutput, Server, Work,
+    catalog::Entry,
     output::{Found, IntoResult},
     required_name,
     template::Template,
@@ -16,6 +19,7 @@ use crate::{
     exchange::Quoted,
     protocol::{JsonObject, Resource, ResourceParams, ResourceTemplate},
     schema::TextArguments,
+    wire::uri,
 };
 
 pub(super) type Item = Box<dyn Fn(Context, &str) -> Work + Send + Sync>;
@@ -43,9 +47,12 @@ impl Server {
     /// | Expression | Matches |
     /// |---|---|
     /// | `{name}` | one segment, or part of one |
-    /// | `{+name}` | any number of segments |
-    /// | `{?a,b}` | an optional query, at the end |
+    /// | `{+name}`, `{name*}` | any number of segments |
+    /// | `{/a,b}`, `{/path*}`, `{.format}`, `{;a}`, `{#part}` | optional parts that start with that sign |
+    /// | `{?a,b}`, `{&c}` | optional parameters of the query, in any order |
+    /// | `{name:2}` | up to that many characters |
     ///
+    /// A field that is a `Vec` takes the items of `a,b`, of `{/path*}`, or of a repeated parameter.
     /// Values are percent-decoded, so any of them can hold `/` or `..`: check one before it becomes
     /// part of a path. Fixed URIs are tried first, and then templates in their order.
     pub fn resource_template<P, F, Fut>(self, template: ResourceTemplate, function: F) -> Self
@@ -67,6 +74,10 @@ impl Server {
         let format = resource.mime_type.clone();
         let start = move |cx, uri: &str| read(function(cx), uri, format.clone());
         self.0.shared.resources.add(&resource.uri, &resource, true, Box::new(start))?;
+        let normal = uri::normal(&resource.uri);
+        if normal != resource.uri {
+            self.0.shared.spellings.lock().insert(normal, resource.uri);
+        }
         self.announce(Change::Resources);
         Ok(())
     }
@@ -84,8 +95,11 @@ impl Server {
     {
         let (templates, text) = (&self.0.shared.templates, &listing.uri_template);
         let mistake = |reason| templates.mistake(text, reason);
-        let template = Template::parse(text).map_err(mistake)?;
         let reader = TextArguments::of::<P>().map_err(mistake)?;
+        let is_list = |name: &str| {
+            reader.fields.iter().any(|it| it.name == name && it.schema["type"] == "array")
+        };
+        let template = Template::parse(text, is_list).map_err(mistake)?;
         if let Some(field) = reader.fields.iter().find(|it| it.required && !template.has(&it.name))
         {
             return Err(mistake(format!("has no variable for the field {:?}", field.name)));
@@ -103,6 +117,7 @@ impl Server {
     /// whether it was there.
     pub fn remove_resource(&self, uri: &str) -> bool {
         let shared = &self.0.shared;
+        shared.spellings.lock().remove(&uri::normal(uri));
         self.announce_if(
             shared.resources.remove(uri) || shared.templates.remove(uri),
             Change::Resources,
@@ -118,15 +133,25 @@ impl Server {
         if uri.len() > MAX_URI {
             return Err(Error::invalid_params(format!("The URI is over {MAX_URI} bytes")));
         }
+        let normal = uri::normal(&uri);
+        if let Some(entry) = self.listed_as(&normal) {
+            return Ok((entry.item)(cx.clone(), &uri));
+        }
         let mut first_reason = None;
         for entry in self.0.shared.templates.after(0) {
-            let Some(variables) = entry.item.template.capture(&uri) else { continue };
+            let Some(variables) = entry.item.template.capture(&normal) else { continue };
             match (entry.item.start)(cx.clone(), &uri, variables) {
                 Ok(work) => return Ok(work),
                 Err(reason) => _ = first_reason.get_or_insert(reason),
             }
         }
         Err(not_found(&uri, first_reason))
+    }
+
+    /// The resource whose URI is another spelling of `normal`.
+    fn listed_as(&self, normal: &str) -> Option<Arc<Entry<Item>>> {
+        let listed = self.0.shared.spellings.lock().get(normal).cloned();
+        self.0.shared.resources.get(listed.as_deref().unwrap_or(normal))
     }
 }
 

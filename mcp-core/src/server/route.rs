@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::Server;
+use super::{Server, Work};
 use crate::{
     Context, Endpoint, Error, ErrorKind, Handler, Method, Notification, Reply, Request,
     call::routed_by,
@@ -53,6 +53,7 @@ impl Handler for Server {
 
     fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
         self.check()?;
+        self.check_tool_names();
         endpoint.store().inspect(|store| self.share_changes(store));
         Ok(())
     }
@@ -80,26 +81,33 @@ impl Server {
         }
     }
 
-    async fn route(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        let (has, method) = (self.offered(), request.method());
-        let work = match *method {
-            Method::TOOLS_CALL if has.tools => self.call_tool(&request, &cx)?,
-            Method::PROMPTS_GET if has.prompts => self.get_prompt(&request, &cx)?,
-            Method::RESOURCES_READ if has.resources => self.read_resource(&request, &cx)?,
-            Method::COMPLETE if has.prompts || has.resources => self.complete(&request, &cx)?,
-            Method::LISTEN => return self.listen(&request, &cx)?.await,
-            _ => match self.0.methods.get(method.as_str()) {
-                Some(function) => function(cx.clone(), &request)?,
-                None => return Ok(self.0.signature.sign(self.describe(&request, &cx)?)),
-            },
-        };
-        match work.await.map_err(Error::from) {
-            Ok(reply) => Ok(self.0.signature.sign(reply)),
-            // Another server's code would mislead our caller.
-            Err(error) if error.kind() == ErrorKind::Peer => {
-                Err(Error::other(&error).with_source(error))
+    /// The future holds neither the request nor the context, which keeps it small.
+    fn route(&self, request: Request, cx: Context) -> impl Future<Output = Result<Reply, Error>> {
+        let work = self.start(&request, cx);
+        async move {
+            match work?.await.map_err(Error::from) {
+                Ok(reply) => Ok(self.0.signature.sign(reply)),
+                // Another server's code would mislead our caller.
+                Err(error) if error.kind() == ErrorKind::Peer => {
+                    Err(Error::other(&error).with_source(error))
+                }
+                Err(error) => Err(error),
             }
-            Err(error) => Err(error),
+        }
+    }
+
+    fn start(&self, request: &Request, cx: Context) -> Result<Work, Error> {
+        let (has, method) = (self.offered(), request.method());
+        match *method {
+            Method::TOOLS_CALL if has.tools => self.call_tool(request, &cx),
+            Method::PROMPTS_GET if has.prompts => self.get_prompt(request, &cx),
+            Method::RESOURCES_READ if has.resources => self.read_resource(request, &cx),
+            Method::COMPLETE if has.prompts || has.resources => self.complete(request, &cx),
+            Method::LISTEN => self.listen(request, cx),
+            _ => match self.0.methods.get(method.as_str()) {
+                Some(function) => function(cx, request),
+                None => Ok(Box::pin(std::future::ready(Ok(self.describe(request, &cx)?)))),
+            },
         }
     }
 

@@ -1,6 +1,6 @@
 //! Registering and calling tools.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use futures::FutureExt;
 use schemars::JsonSchema;
@@ -17,7 +17,7 @@ use crate::{
     Change, Context, Error, ErrorKind, Reply, Request,
     exchange::Quoted,
     protocol::Tool,
-    schema::{Mirrors, Rules, derive, replies},
+    schema::{Mirrors, Rules, convert::converted, derive, replies},
     wire::json,
 };
 
@@ -39,6 +39,9 @@ impl Server {
     ///
     /// The arguments are a struct that derives `Deserialize` and `JsonSchema`, whose doc comments
     /// describe them to the model, or `()` for none. [`ToolOutput`] lists what it may return.
+    ///
+    /// A name with more than 128 characters, or others than ASCII letters, digits, `_`, `-` and `.`, gets
+    /// a warning in the log, since hosts may refuse it.
     pub fn tool<A, F, Fut>(self, name: &str, description: &str, function: F) -> Self
     where
         A: DeserializeOwned + JsonSchema, // #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -99,6 +102,9 @@ impl Server {
         let is_plain = tool.output_schema.as_ref().is_none_or(|it| it["type"] == "object");
         let filters = self.0.filters.0.clone();
         tools.add(&name, &tool.clone(), is_plain, Item { tool, rules, mirrors, filters, start })?;
+        if self.0.shared.is_attached.load(Relaxed) {
+            check_name(&name);
+        }
         self.announce(Change::Tools);
         Ok(())
     }
@@ -135,18 +141,49 @@ impl Server {
     pub(super) fn call_tool(&self, request: &Request, cx: &Context) -> Result<Work, Error> {
         let (tools, name) = (&self.0.shared.tools, required_name(request, "name")?);
         let entry = tools.get(&name).filter(|entry| self.shows(cx)(&entry.item));
-        let Item { rules, mirrors, start, .. } =
-            &entry.as_ref().ok_or_else(|| tools.unknown(&name))?.item;
+        let item = &entry.as_ref().ok_or_else(|| tools.unknown(&name))?.item;
         let arguments = request.arguments()?;
+        // Only arguments that are wrong as they stand pay for the conversion.
+        item.start(arguments, cx).or_else(|error| {
+            let schema =
+                item.tool.input_schema.as_ref().filter(|_| error.kind() == ErrorKind::Arguments);
+            item.start(&schema.and_then(|it| converted(it, arguments)).ok_or(error)?, cx)
+        })
+    }
+
+    /// Warns of the names that hosts may refuse. Until now the program may have had no log.
+    pub(super) fn check_tool_names(&self) {
+        if !self.0.shared.is_attached.swap(true, Relaxed) {
+            self.0.shared.tools.after(0).for_each(|entry| check_name(&entry.item.tool.name));
+        }
+    }
+}
+
+impl Item {
+    fn start(&self, arguments: &str, cx: &Context) -> Result<Work, Error> {
+        let Self { tool, rules, mirrors, start, .. } = self;
         if !mirrors.is_empty() && cx.headers().is_some() && cx.protocol_version().is_modern() {
             let marked = mirrors.values(arguments)?;
             marked.iter().try_for_each(|(mark, value)| cx.check_mirrored(mark, value))?;
         }
         cx.check_state()?;
         rules.check(arguments).and_then(|()| start(cx.clone(), arguments)).map_err(|reason| {
-            let message = format!("Invalid arguments for the tool {}: {reason}", Quoted(&name));
+            let message =
+                format!("Invalid arguments for the tool {}: {reason}", Quoted(&tool.name));
             Error::new(ErrorKind::Arguments, message)
         })
+    }
+}
+
+/// The specification only recommends this, and servers with other names are in use, so it is no error.
+fn check_name(name: &str) {
+    if name.len() > 128
+        || !name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-.".contains(&it))
+    {
+        tracing::warn!(
+            "hosts may refuse the tool {}: a name should have at most 128 ASCII letters, digits, _, - and .",
+            Quoted(name)
+        );
     }
 }
 

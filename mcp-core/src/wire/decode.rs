@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use super::{
     Likeness, Message, Refusal, Skim,
     head::{Head, Object},
+    lossy, outcome, params,
 };
 use crate::wire::{Error, ErrorCode, Id, Method, Notification, RawJson, Reply, Request, json};
 
@@ -22,6 +23,7 @@ struct Fields<'a, Params = &'a RawValue> {
     id: Option<&'a RawValue>,
     method: Option<&'a RawValue>,
     params: Option<Params>,
+    #[serde(default, deserialize_with = "even_null")]
     result: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
 }
@@ -30,22 +32,22 @@ fn even_null<'de, D: Deserializer<'de>>(member: D) -> Result<Option<&'de RawValu
     Deserialize::deserialize(member).map(Some)
 }
 
-#[derive(Deserialize)]
-struct ErrorObject {
-    code: ErrorCode,
-    #[serde(default)]
-    message: String,
-    data: Option<RawJson>,
-}
-
 impl Message {
     /// Reads one frame, whose JSON may be nested `max_depth` deep. Params and results keep
-    /// pointing into `frame`.
+    /// pointing into `frame`. In a response, what is not Unicode becomes U+FFFD.
     pub fn decode(frame: Bytes, max_depth: usize) -> Result<Self, Refusal> {
+        Self::decode_from(frame, max_depth, false)
+    }
+
+    /// All that comes from a server is read lossily. A caller's request is not, since a tool would
+    /// act on text that the caller never sent.
+    pub(crate) fn decode_from(
+        frame: Bytes,
+        max_depth: usize,
+        is_from_server: bool,
+    ) -> Result<Self, Refusal> {
         // Real messages have fewer brackets than the limit, and so are not scanned again.
-        if [b'{', b'['].map(|it| memchr::memchr_iter(it, &frame).count()).iter().sum::<usize>()
-            > max_depth
-        {
+        if opening_brackets(&frame) > max_depth {
             let skim = Skim::of(&frame);
             if skim.deepest() > max_depth {
                 return Err(skim.refuse(Error::invalid_request(format!(
@@ -53,12 +55,23 @@ impl Message {
                 ))));
             }
         }
-        let frame = ByteString::from_utf8(frame).map_err(|error| {
-            Skim::of(&error.into_bytes()).refuse(not_json("the message is not UTF-8"))
-        })?;
+        let may_lose = |frame: &[u8]| is_from_server || Skim::of(frame).found_a_response();
+        let frame = match ByteString::from_utf8(frame).map_err(|error| error.into_bytes()) {
+            Ok(frame) => frame,
+            Err(bytes) if may_lose(&bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
+            Err(bytes) => return Err(Skim::of(&bytes).refuse(not_json("the message is not UTF-8"))),
+        };
+        let mended = lossy::without_lone_surrogates(&frame);
+        let frame = mended.filter(|mended| may_lose(mended.as_bytes())).unwrap_or(frame);
         let text = frame.trim_start_matches('\u{feff}').trim_ascii_start();
         if text.starts_with('[') { batch(&frame, text) } else { single(&frame, text) }
     }
+}
+
+/// Counted in narrow sums, which compile to vector instructions. `[` and `{` differ in one bit.
+fn opening_brackets(frame: &[u8]) -> usize {
+    let count = |chunk: &[u8]| chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>();
+    frame.chunks(128).map(|chunk| usize::from(count(chunk))).sum()
 }
 
 fn batch(frame: &ByteString, text: &str) -> Result<Message, Refusal> {
@@ -77,13 +90,20 @@ fn single(frame: &ByteString, text: &str) -> Result<Message, Refusal> {
     if let Ok(Object::<Fields<Object<Head>>>(fields)) = serde_json::from_str(text) {
         return judge(frame, fields, |method, Object(head)| {
             let too_large = || Error::invalid_request("The message is over 4 GiB");
-            Ok(Request::within(method, share(frame, text), head.spans(text).ok_or_else(too_large)?))
+            let spans = head.spans(text).ok_or_else(too_large)?;
+            let request = Request::within(method, share(frame, text), spans);
+            if !params::are_odd(&request) {
+                return Ok(request);
+            }
+            let respelled = request.raw_params().map(|it| params::respelled(request.method(), it));
+            Request::from_raw(request.method().clone(), respelled)
         });
     }
     // Read again with the params raw, in case the fault is theirs and the rest is good.
     match serde_json::from_str(text) {
-        Ok(Object::<Fields>(fields)) => judge(frame, fields, |method, params| {
-            Request::from_raw(method, Some(RawJson::trusted(share(frame, params.get()))))
+        Ok(Object::<Fields>(fields)) => judge(frame, fields, |method, raw| {
+            let params = params::respelled(&method, RawJson::trusted(share(frame, raw.get())));
+            Request::from_raw(method, Some(params))
         }),
         Err(error) => Err(Skim::of(text.as_bytes()).refuse(diagnose(text, error))),
     }
@@ -102,12 +122,14 @@ fn judge<Params>(
     let id = fields.id.and_then(|id| Id::from_json(id.get()));
     let (has_method, has_outcome) =
         (fields.method.is_some(), fields.result.or(fields.error).is_some());
+    let has_version = fields.jsonrpc.is_some();
     interpret(frame, fields, &id, request).map_err(|error| {
         let only_params_are_wrong = error.code() == ErrorCode::INVALID_PARAMS;
         let looks_like = match (has_method, has_outcome) {
             (true, _) if id.is_none() && only_params_are_wrong => Likeness::Notification,
             (true, _) => Likeness::Request,
             (false, true) => Likeness::Response,
+            (false, false) if has_version => Likeness::Bare,
             (false, false) => Likeness::Nothing,
         };
         Refusal { id, error, looks_like }
@@ -121,7 +143,13 @@ fn interpret<Params>(
     request: impl FnOnce(Method, Params) -> Result<Request, Error>,
 ) -> Result<Message, Error> {
     let invalid = |reason: &str| Error::invalid_request(format!("Invalid message: {reason}"));
-    if fields.jsonrpc.and_then(|version| json::string(version.get())).as_deref() != Some("2.0") {
+    // A response is known by its id. Without that it could be any line of a log.
+    let is_plain_response = fields.jsonrpc.is_none()
+        && fields.method.is_none()
+        && id.is_some()
+        && fields.result.or(fields.error).is_some();
+    let version = fields.jsonrpc.and_then(|version| json::string(version.get()));
+    if version.as_deref() != Some("2.0") && !is_plain_response {
         return Err(invalid(r#""jsonrpc" must be "2.0""#));
     }
     if let Some(method) = fields.method {
@@ -139,16 +167,16 @@ fn interpret<Params>(
             None => Message::Notification(Notification(request)),
         });
     }
-    let outcome = match (fields.result, fields.error) {
-        (None, Some(error)) => {
-            let ErrorObject { code, message, data } = json::parse(error.get())
-                .map_err(|reason| invalid(&format!("in error: {reason}")))?;
-            Err(Error::from_peer(code, message, data))
+    let outcome = match (fields.result.map(RawValue::get), fields.error) {
+        (None, None) => return Err(invalid("it needs one of method, result and error")),
+        (Some(result), Some(_)) if result != "{}" && !outcome::is_empty(result) => {
+            return Err(invalid("it has both a result and an error"));
         }
+        (_, Some(error)) => Err(outcome::error(error)),
         (Some(_), None) if id.is_none() => return Err(invalid("a result needs an id")),
-        (Some(result), None) => Ok(Reply::from_raw(RawJson::trusted(share(frame, result.get())))
+        (Some(result), None) if outcome::is_empty(result) => Ok(Reply::empty()),
+        (Some(result), None) => Ok(Reply::from_raw(RawJson::trusted(share(frame, result)))
             .map_err(|_| invalid("result must be an object"))?),
-        _ => return Err(invalid("it needs exactly one of method, result and error")),
     };
     Ok(Message::Response(id.clone(), outcome))
 }

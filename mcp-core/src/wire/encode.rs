@@ -46,7 +46,7 @@ pub(crate) fn result(id: Option<&Id>, additions: &[&str], result: RawJson) -> By
         out[0] = if is_empty { b' ' } else { b',' };
     }
     out.rotate_left(end);
-    out.into()
+    escape_separators(out)
 }
 
 /// An error response. MCP forbids a null id, so an unknown one is left out.
@@ -104,5 +104,26 @@ fn head(id: Option<&Id>, out: &mut Vec<u8>) {
 
 fn close(mut out: Vec<u8>) -> Bytes {
     out.push(b'}');
-    out.into()
+    escape_separators(out)
+}
+
+/// JSON allows U+0085, U+2028 and U+2029 in a string, but some hosts end a line at each.
+fn escape_separators(json: Vec<u8>) -> Bytes {
+    let (mut escaped, mut copied) = (Vec::new(), 0);
+    for last in memchr::memchr3_iter(0x85, 0xA8, 0xA9, &json) {
+        let (length, escape) = match json[..=last] {
+            [.., 0xC2, 0x85] => (2, br"\u0085"),
+            [.., 0xE2, 0x80, 0xA8] => (3, br"\u2028"),
+            [.., 0xE2, 0x80, 0xA9] => (3, br"\u2029"),
+            _ => continue,
+        };
+        escaped.extend_from_slice(&json[copied..=last - length]);
+        escaped.extend_from_slice(escape);
+        copied = last + 1;
+    }
+    if escaped.is_empty() {
+        return json.into();
+    }
+    escaped.extend_from_slice(&json[copied..]);
+    escaped.into()
 }

@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::{fmt, io, ops::Deref, sync::Arc};
+use std::{fmt, io, ops::Deref, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,7 @@ struct Details {
     message: String,
     data: Option<RawJson>,
     status: Option<u16>,
+    retry_after: Option<Duration>,
     setting: Option<&'static str>,
     /// The message that the peer sent, once it has been reworded.
     received: Option<String>,
@@ -121,6 +122,7 @@ impl Error {
             message: message.into(),
             data: None,
             status: None,
+            retry_after: None,
             setting: None,
             received: None,
             is_verbatim: false,
@@ -178,6 +180,12 @@ impl Error {
         self
     }
 
+    /// Notes that the peer did not take the request, and wants it again no sooner than this.
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.0.retry_after = Some(wait);
+        self
+    }
+
     /// Notes the setting that can cure the error, by the name of the method that sets it.
     pub fn with_setting(mut self, setting: &'static str) -> Self {
         self.0.setting = Some(setting);
@@ -208,6 +216,12 @@ impl Error {
     /// The HTTP status that the error came with.
     pub fn status(&self) -> Option<u16> {
         self.0.status
+    }
+
+    /// How long a busy peer has asked us to wait. A [`Client`](crate::Client) has waited by itself
+    /// unless that would have passed the call's timeout.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
     }
 
     /// The setting that can cure the error, so that a program can name its own flag for it.

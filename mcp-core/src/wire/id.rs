@@ -31,6 +31,15 @@ impl Id {
         Some(Self(json::whole_number(number).map_or(Repr::Number(json.into()), Repr::Integer)))
     }
 
+    /// The number that it spells, or else itself. Our own ids and tokens are numbers, and some peers
+    /// return them as strings.
+    pub(crate) fn as_ours(&self) -> Self {
+        match &self.0 {
+            Repr::Text(text) => text.parse::<i64>().map_or_else(|_| self.clone(), Self::from),
+            _ => self.clone(),
+        }
+    }
+
     pub(crate) fn size(&self) -> usize {
         match &self.0 {
             Repr::Integer(_) => 0,

@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::RawJson;
+use super::{Id, RawJson};
 
 /// Parses valid JSON into `T`, or says which value is wrong.
 ///
@@ -16,7 +16,16 @@ use super::RawJson;
 /// as the integer that JSON Schema takes them for.
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_json::from_str(text).or_else(|_| {
-        let mut value: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let mut value: Value = serde_json::from_str(text).map_err(|error| {
+            // serde_json's words for it.
+            if ["hex escape", "surrogate"].iter().any(|words| error.to_string().contains(words)) {
+                return format!(
+                    "a text has half of a surrogate pair, at column {}",
+                    error.column()
+                );
+            }
+            error.to_string()
+        })?;
         respell_whole_numbers(&mut value);
         parse_value(value)
     })
@@ -62,6 +71,16 @@ pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
     } else {
         Some(Cow::Borrowed(contents))
     }
+}
+
+/// A progress token of ours, which is a number, though it may have come back as a string.
+pub(crate) fn our_id(token: &Id) -> Option<Id> {
+    serde_json::to_string(token).ok()?.trim_matches('"').parse::<i64>().ok().map(Id::from)
+}
+
+/// Whether valid JSON is `[]`, which is how PHP and Lua write an empty object.
+pub(crate) fn is_empty_list(json: &str) -> bool {
+    json.strip_prefix('[').is_some_and(|rest| rest.trim_ascii_start() == "]")
 }
 
 /// The members of a JSON object, in their order.

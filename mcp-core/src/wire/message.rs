@@ -44,6 +44,17 @@ impl Message {
         single.into_iter().chain(items.iter().flatten())
     }
 
+    /// Reads the ids of responses as those of our own requests.
+    pub(crate) fn with_our_ids(self) -> Self {
+        match self {
+            Self::Response(id, outcome) => Self::Response(id.as_ref().map(Id::as_ours), outcome),
+            Self::Batch(items) => {
+                Self::Batch(items.into_iter().map(|item| item.map(Self::with_our_ids)).collect())
+            }
+            other => other,
+        }
+    }
+
     /// The id of a request.
     pub fn request_id(&self) -> Option<&Id> {
         match self {
@@ -67,6 +78,8 @@ pub(crate) enum Likeness {
     Request,
     Notification,
     Response,
+    /// `jsonrpc` and an id alone, which is what JavaScript makes of an undefined result.
+    Bare,
     #[default]
     Nothing,
 }

@@ -8,13 +8,18 @@ mod head;
 mod id;
 pub(crate) mod json;
 pub(crate) mod key;
+mod lossy;
 mod message;
 mod method;
+pub(crate) mod object;
+mod outcome;
+mod params;
 mod raw;
 mod reply;
 mod request;
 mod skim;
 pub(crate) mod text;
+pub(crate) mod uri;
 mod version;
 
 pub use self::{

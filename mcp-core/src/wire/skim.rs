@@ -61,6 +61,10 @@ impl Skim {
         self.deepest
     }
 
+    pub(super) fn found_a_response(self) -> bool {
+        self.refuse(Error::other("")).looks_like == Likeness::Response
+    }
+
     /// Refuses the message that was read, with its id if it has one.
     pub fn refuse(self, error: Error) -> Refusal {
         let mut refusal = Refusal { id: None, error, looks_like: Likeness::Nothing };

@@ -37,6 +37,8 @@ impl ProtocolVersion {
     }
 
     pub(crate) fn find(date: &str) -> Option<Self> {
+        // The first revision's draft, which early SDKs still name.
+        let date = if date == "2024-10-07" { DATES[0] } else { date };
         Self::ALL.iter().copied().find(|version| version.as_str() == date)
     }
 

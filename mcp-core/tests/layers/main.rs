@@ -26,6 +26,8 @@ mod wire {
 
     pub(crate) mod json;
     pub(crate) mod key;
+    pub(crate) mod object;
+    pub(crate) mod uri;
 }
 
 #[path = "../../src/call"]
@@ -44,6 +46,7 @@ mod call {
 mod schema {
     pub(crate) use mcp_core::protocol;
 
+    pub(crate) mod convert;
     pub(crate) mod derive;
     mod fields;
     mod mirrors;

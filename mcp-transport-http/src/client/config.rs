@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, header::ACCEPT_ENCODING};
 use mcp_core::{Error, ErrorKind, exchange::Quoted};
 use reqwest::{Certificate, Identity, NoProxy, Proxy};
 
@@ -68,7 +68,8 @@ impl HttpClientConfig {
         self
     }
 
-    /// Uses this proxy, or with `None` no proxy at all, whatever the environment names.
+    /// Uses this proxy, or with `None` no proxy at all, whatever the environment names. Its scheme is
+    /// `http`, `https`, `socks4`, `socks5`, or `socks5h` to have the proxy look up names.
     pub fn proxy(mut self, url: Option<&str>) -> Self {
         self.proxy = Some(url.map(str::to_owned));
         self
@@ -124,6 +125,11 @@ impl HttpClientConfig {
     pub(super) fn build(&self) -> Result<reqwest::Client, Error> {
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("mcp-transports/", env!("CARGO_PKG_VERSION")))
+            // Compression makes proxies hold back events. A body that is compressed even so is read.
+            .default_headers(HeaderMap::from_iter([(
+                ACCEPT_ENCODING,
+                HeaderValue::from_static("identity"),
+            )]))
             .redirect(reqwest::redirect::Policy::none())
             .cookie_provider(Arc::new(super::cookies::Cookies::default()))
             .connect_timeout(self.connect_timeout)

@@ -1,15 +1,22 @@
 //! Reading a response, and telling what it is when it is not what was asked for.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
 
 use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
+use http::{
+    HeaderMap, StatusCode,
+    header::{CONTENT_TYPE, DATE, RETRY_AFTER},
+};
+use httpdate::parse_http_date;
 use mcp_core::{
     Error,
     exchange::{Message, Quoted},
 };
 
-use super::{Events, Remote, remote::limited};
+use super::{Events, Remote, events::too_large, remote::limited};
 
 const MAX_ERROR_BODY: usize = 64 * 1024;
 
@@ -55,6 +62,13 @@ impl Download {
         limited(self.from.config.body_timeout, "body_timeout", self.response.chunk()).await
     }
 
+    /// The whole body, within `max_message_size`.
+    pub async fn bytes(mut self) -> Result<Bytes, Error> {
+        let (limit, mut body) = (self.from.max_message_size(), BytesMut::new());
+        self.read(limit, &mut body).await?;
+        if body.len() > limit { Err(too_large(limit)) } else { Ok(body.freeze()) }
+    }
+
     /// Reads until the end, or until there is more than `limit`.
     pub(super) async fn read(&mut self, limit: usize, body: &mut BytesMut) -> Result<(), Error> {
         while body.len() <= limit
@@ -70,7 +84,22 @@ impl Download {
         // The status matters more than the rest of a body that breaks off or never ends.
         let _ = tokio::time::timeout(Duration::from_secs(1), self.read(MAX_ERROR_BODY, &mut body))
             .await;
-        unexpected(self.response.status(), body.freeze())
+        let error = unexpected(self.response.status(), body.freeze());
+        self.retry_after().into_iter().fold(error, Error::with_retry_after)
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        let is_busy = matches!(self.response.status().as_u16(), 429 | 503);
+        let header = |name| Some(self.headers().get(name)?.to_str().ok()?.trim());
+        let given = header(RETRY_AFTER).filter(|_| is_busy)?;
+        if let Ok(seconds) = given.parse() {
+            return Duration::try_from_secs_f64(seconds).ok();
+        }
+        // By the server's clock, which may be far from ours.
+        let now = header(DATE)
+            .and_then(|date| parse_http_date(date).ok())
+            .unwrap_or_else(SystemTime::now);
+        Some(parse_http_date(given).ok()?.duration_since(now).unwrap_or_default())
     }
 }
 

@@ -21,6 +21,13 @@ pub(super) struct Position {
     pub(super) retry: Duration,
 }
 
+impl Position {
+    /// The wait that the server asked for, but never so short that reconnecting would be a flood.
+    pub(super) fn retry(&self) -> Option<Duration> {
+        (!self.retry.is_zero()).then(|| self.retry.max(Duration::from_millis(20)))
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Parser {
     unread: BytesMut,

@@ -1,5 +1,7 @@
 //! The events of a response, with a limit on an event's size.
 
+use std::time::Duration;
+
 use mcp_core::Error;
 
 use super::{
@@ -21,6 +23,25 @@ impl Events {
 
     pub(super) fn position(&mut self) -> &mut Position {
         &mut self.parser.position
+    }
+
+    /// How long the server has asked us to wait before we connect again.
+    pub fn retry(&self) -> Option<Duration> {
+        self.parser.position.retry()
+    }
+
+    /// The event that the stream ended in, before the blank line that would have closed it.
+    pub(super) fn unfinished(&mut self) -> Option<Event> {
+        let position = self.parser.position.clone();
+        self.parser.feed(b"\n\n");
+        let event = self.parser.next();
+        self.parser.position = position;
+        event
+    }
+
+    /// Reads to the end, after which the connection can take another request.
+    pub(super) async fn drain(mut self) {
+        while let Ok(Some(_)) = self.download.chunk().await {}
     }
 
     /// The next event, or `None` at the end of the stream, where an unfinished one is dropped.

@@ -1,22 +1,30 @@
 //! Following event streams, and opening them again when they break.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Method as Verb, header::ACCEPT};
 use mcp_core::{
-    Backoff, Error, ErrorKind, Id, Method, Notification, Reply,
+    Backoff, Error, ErrorKind, Method, Notification, Reply,
     exchange::{Envelope, Message},
 };
-use tokio::sync::oneshot;
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 
 use super::{
     Events,
     event_parser::Position,
+    incoming::Asked,
     session::{State, is_forgotten},
 };
 
 /// How often in a row resuming a call may bring nothing before the call fails.
 const MAX_RESUMES: u32 = 5;
+/// How long a stream may go on after its response, for its connection to be used again.
+const DRAINING: Duration = Duration::from_secs(1);
+/// The longest that a busy server is left alone at its own request.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 /// How a stream ended.
 enum End {
@@ -25,36 +33,45 @@ enum End {
     Broke(bool),
 }
 
+/// Waits to connect again: as the server has asked, or else ever longer.
+async fn pause(backoff: &mut Backoff, position: &Position, failure: Option<&Error>) {
+    let retry = position.retry();
+    match (retry, failure) {
+        (Some(retry), None) => sleep(retry).await,
+        _ => {
+            let asked = failure.and_then(Error::retry_after).map(|wait| wait.min(MAX_RETRY_AFTER));
+            backoff.wait(asked.max(retry).unwrap_or_default()).await;
+        }
+    }
+}
+
 impl State {
     async fn follow(
         self: &Arc<Self>,
         events: &mut Events,
-        awaited: Option<&Id>,
-        envelope: &Envelope,
+        asked: Option<&Asked<'_>>,
     ) -> Result<End, Error> {
         let mut progressed = false;
         loop {
-            let event = match events.next().await {
-                Ok(Some(event)) if event.name == "message" => event,
-                Ok(Some(_)) => continue,
-                Err(error) if error.kind() != ErrorKind::Io => return Err(error),
-                Ok(None) | Err(_) => return Ok(End::Broke(progressed)),
+            let (event, is_last) = match events.next().await {
+                Ok(Some(event)) => (Some(event), false),
+                Ok(None) => (events.unfinished(), true),
+                Err(error) if error.kind() == ErrorKind::Io => (None, true),
+                Err(error) => return Err(error),
             };
-            progressed = true;
-            match self.local.decode(event.data) {
-                Ok(Message::Response(id, outcome))
-                    if awaited.is_some() && (id.is_none() || id.as_ref() == awaited) =>
-                {
+            let data = event.filter(|event| event.name == "message").map(|event| event.data);
+            // Of an unfinished event only a whole response counts. Any other may come again on resuming.
+            let is_response = |data: &bytes::Bytes| {
+                matches!(self.local.decode(data.clone()), Ok(Message::Response(..)))
+            };
+            if let Some(data) = data.filter(|data| !is_last || is_response(data)) {
+                progressed = true;
+                if let Some(outcome) = self.receive(data, asked) {
                     return Ok(End::Answered(outcome));
                 }
-                Ok(message) => self.deliver(message, envelope.clone()),
-                Err(refusal) if awaited.is_some() && refusal.id() == awaited => {
-                    return Err(Error::other(format!(
-                        "The response was refused: {}",
-                        refusal.error()
-                    )));
-                }
-                Err(refusal) => tracing::warn!("skipped an event: {}", refusal.error()),
+            }
+            if is_last {
+                return Ok(End::Broke(progressed));
             }
         }
     }
@@ -68,7 +85,7 @@ impl State {
         {
             headers.insert("last-event-id", id);
         }
-        let mut events = self.remote.send(Verb::GET, headers, None).await?.events().await?;
+        let mut events = self.send(Verb::GET, headers, None).await?.events().await?;
         events.position().clone_from(position);
         Ok(events)
     }
@@ -77,22 +94,27 @@ impl State {
     pub(super) async fn await_response(
         self: &Arc<Self>,
         mut events: Events,
-        id: &Id,
-        envelope: &Envelope,
-        resumable: bool,
+        asked: &Asked<'_>,
     ) -> Result<Reply, Error> {
         let lost = |reason: &dyn std::fmt::Display| {
             Error::new(ErrorKind::Io, format!("The stream ended before the response{reason}"))
         };
         let mut backoff = Backoff::default();
         loop {
-            match self.follow(&mut events, Some(id), envelope).await? {
-                End::Answered(outcome) => return outcome,
+            match self.follow(&mut events, Some(asked)).await? {
+                End::Answered(outcome) => {
+                    if let Ok(place) = self.draining.clone().try_acquire_owned() {
+                        tokio::spawn(async move {
+                            drop((timeout(DRAINING, events.drain()).await, place))
+                        });
+                    }
+                    return outcome;
+                }
                 End::Broke(true) => backoff = Backoff::default(),
                 End::Broke(false) => {}
             }
-            let position = events.position().clone();
-            if !resumable || position.last_id.is_empty() {
+            let (position, mut failure) = (events.position().clone(), None);
+            if asked.is_modern || position.last_id.is_empty() {
                 return Err(lost(&""));
             }
             events = loop {
@@ -102,10 +124,12 @@ impl State {
                         ", and {MAX_RESUMES} attempts to resume it brought nothing"
                     )));
                 }
-                backoff.wait(position.retry).await;
+                pause(&mut backoff, &position, failure.as_ref()).await;
                 match self.open(&position).await {
                     Ok(events) => break events,
-                    Err(error) if is_passing(&error) && backoff.failures() < MAX_RESUMES => {}
+                    Err(error) if is_passing(&error) && backoff.failures() < MAX_RESUMES => {
+                        failure = Some(error)
+                    }
                     Err(error) => {
                         return Err(lost(&format!(", and could not be resumed: {error}")));
                     }
@@ -123,17 +147,18 @@ impl State {
         loop {
             let opened = self.open(&position).await;
             opening.take();
+            let failure = opened.as_ref().err().cloned();
             match opened {
                 Ok(mut events) => {
                     if missed {
                         self.report_changes();
                     }
-                    let (opened, end) = (
-                        tokio::time::Instant::now(),
-                        self.follow(&mut events, None, &Envelope::new()).await,
-                    );
+                    let (opened, end) =
+                        (tokio::time::Instant::now(), self.follow(&mut events, None).await);
                     let lasted = opened.elapsed().as_secs() >= 10;
-                    if lasted || matches!(end, Ok(End::Broke(true))) {
+                    let progressed = lasted || matches!(end, Ok(End::Broke(true)));
+                    let is_first = !has_worked && backoff.failures() == 0;
+                    if progressed {
                         backoff = Backoff::default();
                     }
                     (position, has_worked) = (events.position().clone(), true);
@@ -141,7 +166,16 @@ impl State {
                         tracing::warn!("the server's stream was cut off: {error}");
                         position.last_id.clear();
                     }
-                    missed = position.last_id.is_empty() && backoff.failures() == 0;
+                    // A stream that ends at once each time is no news.
+                    missed = position.last_id.is_empty() && (progressed || is_first);
+                }
+                Err(error)
+                    if has_worked
+                        && position.last_id.is_empty()
+                        && is_forgotten(&error)
+                        && error.status() != Some(401) =>
+                {
+                    return self.ended.cancel();
                 }
                 // 409: the server has not yet noticed that our last stream is dead. 401: a call will log in.
                 Err(error)
@@ -154,10 +188,9 @@ impl State {
                 Err(_) if !position.last_id.is_empty() => {
                     (position.last_id, missed) = (Default::default(), true)
                 }
-                Err(error) if has_worked && is_forgotten(&error) => return self.ended.cancel(),
                 Err(error) => return tracing::debug!("going on with POST alone: {error}"),
             }
-            backoff.wait(position.retry).await;
+            pause(&mut backoff, &position, failure.as_ref()).await;
         }
     }
 
@@ -178,6 +211,8 @@ impl State {
 }
 
 fn is_passing(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Io | ErrorKind::Unsent)
-        || matches!(error.status(), Some(408 | 429 | 500 | 502..=504))
+    match error.status() {
+        None => matches!(error.kind(), ErrorKind::Io | ErrorKind::Unsent),
+        Some(status) => matches!(status, 408 | 429 | 500 | 502..=504) && !is_forgotten(error),
+    }
 }

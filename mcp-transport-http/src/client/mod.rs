@@ -5,6 +5,8 @@ mod cookies;
 mod download;
 mod event_parser;
 mod events;
+mod forgotten;
+mod incoming;
 mod listen;
 mod remote;
 mod session;

@@ -1,6 +1,7 @@
 //! Requests to one server: tokens, redirects, limits, and errors that name their cause.
 
 use std::{
+    borrow::Cow,
     fmt,
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
@@ -15,7 +16,7 @@ use mcp_core::{Error, ErrorKind};
 use reqwest::Url;
 
 use super::{Challenge, Download, HttpClientConfig, TokenSource, tokens::Tokens};
-use crate::headers::SESSION_ID;
+use crate::{guard::is_loopback, headers::SESSION_ID};
 
 const MAX_REDIRECTS: usize = 5;
 const MAX_FETCHED: usize = 1 << 20;
@@ -31,6 +32,27 @@ pub struct Remote {
     /// A client with no proxy, made when it is first needed.
     direct: Arc<OnceLock<reqwest::Client>>,
     tokens: Option<Arc<Tokens>>,
+}
+
+/// What a 401 means for a request.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    Alone,
+    InSession,
+    /// One before it was refused, and getting another token has been tried.
+    Unwelcome,
+}
+
+pub(super) struct Refused {
+    pub(super) error: Error,
+    pub(super) has_challenge: bool,
+}
+
+impl From<Error> for Refused {
+    /// A token that could not be had was asked for by a challenge.
+    fn from(error: Error) -> Self {
+        Self { error, has_challenge: true }
+    }
 }
 
 impl Remote {
@@ -68,10 +90,19 @@ impl Remote {
     /// The address that `reference` leads to. Another origin is refused, since it would get our
     /// credentials.
     pub fn join(&self, reference: &str) -> Result<Self, Error> {
-        let url = self
+        let mut reference = Cow::from(reference.trim());
+        if ["http%3A", "https%3A"].iter().any(|start| reference.starts_with(start)) {
+            reference = reference.replace("%3A", ":").into();
+        }
+        let mut url = self
             .url
-            .join(reference.trim())
+            .join(&reference)
             .map_err(|error| Error::other(format!("The server named a bad address: {error}")))?;
+        if url.origin() != self.url.origin() && self.is_view_from_behind_a_proxy(&url) {
+            let inner = std::mem::replace(&mut url, self.url.clone());
+            url.set_path(inner.path());
+            url.set_query(inner.query());
+        }
         let joined = Self { url, ..self.clone() };
         if joined.url.origin() != self.url.origin() {
             let message = format!(
@@ -80,6 +111,16 @@ impl Remote {
             return Err(Error::new(ErrorKind::Config, message));
         }
         Ok(joined)
+    }
+
+    /// Whether `url` is how this server may name itself: by the address that it listens on, or without
+    /// the TLS that a proxy has added. Only its path is then used.
+    fn is_view_from_behind_a_proxy(&self, url: &Url) -> bool {
+        let (host, ours) =
+            (url.host_str().unwrap_or_default(), self.url.host_str().unwrap_or_default());
+        matches!(host, "0.0.0.0" | "[::]")
+            || is_loopback(host) && (!is_loopback(ours) || url.port() == self.url.port())
+            || host == ours && (url.scheme(), self.url.scheme()) == ("http", "https")
     }
 
     /// See [`HttpClientConfig::connect_timeout`].
@@ -96,9 +137,19 @@ impl Remote {
     pub async fn send(
         &self,
         method: Method,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
         json: Option<Bytes>,
     ) -> Result<Download, Error> {
+        self.send_as(Standing::Alone, method, headers, json).await.map_err(|refusal| refusal.error)
+    }
+
+    pub(super) async fn send_as(
+        &self,
+        standing: Standing,
+        method: Method,
+        mut headers: HeaderMap,
+        json: Option<Bytes>,
+    ) -> Result<Download, Refused> {
         if json.is_some() {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
@@ -130,20 +181,26 @@ impl Remote {
                     } else {
                         continue;
                     };
-                    return Err(Error::new(ErrorKind::Config, mistake));
+                    return Err(Error::new(ErrorKind::Config, mistake).into());
                 }
                 (401 | 403, _, Some(tokens)) => {
                     let header = all(WWW_AUTHENTICATE).collect::<Vec<_>>().join(", ");
                     let earlier = renewals.iter().filter(|earlier| **earlier == status).count();
+                    // More likely a forgotten session than a bad token, and no reason for a login.
+                    let is_doubtful =
+                        standing == Standing::InSession && status == 401 && header.is_empty();
+                    let is_background = is_background || is_doubtful;
                     let allowed = match status {
+                        _ if standing == Standing::Unwelcome => 0,
+                        401 if is_doubtful => usize::from(token.is_some()),
                         401 => tokens.source.renewals(),
                         _ => 2 * usize::from(header.contains("insufficient_scope")),
                     };
                     if earlier < allowed {
                         renewals.push(status);
-                        token = tokens
-                            .renew(Challenge { status, token, header, is_background })
-                            .await?;
+                        let renewed =
+                            tokens.renew(Challenge { status, token, header, is_background }).await;
+                        token = if is_doubtful { renewed.unwrap_or_default() } else { renewed? };
                         if token.is_some() {
                             continue;
                         }
@@ -151,7 +208,11 @@ impl Remote {
                 }
                 _ => {}
             }
-            return Err(Download { response, from: at }.into_error().await);
+            let has_challenge = response.headers().contains_key(WWW_AUTHENTICATE);
+            return Err(Refused {
+                error: Download { response, from: at }.into_error().await,
+                has_challenge,
+            });
         }
     }
 

@@ -3,17 +3,17 @@
 use std::{
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicI64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use bytes::BytesMut;
+use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
-use http::{HeaderMap, HeaderValue, Method as Verb, header::ACCEPT};
+use http::{HeaderMap, HeaderValue, Method as Verb, StatusCode, header::ACCEPT};
 use mcp_core::{
-    CallOptions, Endpoint, Error, ErrorKind, Id, Method, Notification, Reply, Request, Session,
-    SessionInfo, async_trait,
+    Backoff, CallOptions, Endpoint, Error, ErrorKind, Id, Method, Notification, Reply, Request,
+    Session, SessionInfo, async_trait,
     exchange::{Envelope, Message, Peer, patiently},
     protocol::{Cancelled, JsonObject},
 };
@@ -23,7 +23,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Download, Remote, download::unexpected, events::too_large};
+use super::{
+    Download, Remote,
+    download::unexpected,
+    incoming::{Asked, Waiters},
+    remote::Standing,
+};
 use crate::headers::{self, SESSION_ID, VERSION};
 
 /// How long a message that nobody waits for may take.
@@ -35,6 +40,7 @@ const OPENING: Duration = Duration::from_millis(500);
 /// A server that asks without end and takes no answer must not use up our sockets or memory.
 const MAX_POSTING: usize = 16;
 const MAX_UNSENT: usize = 4096;
+const MAX_DRAINING: usize = 64;
 
 pub(super) struct Handle(Arc<State>);
 
@@ -46,7 +52,15 @@ pub(super) struct State {
     /// Places for answers that wait to be sent, and turns for sending them.
     unsent: Semaphore,
     posting: Semaphore,
+    /// Places for streams that are read to their end after the response.
+    pub(super) draining: Arc<Semaphore>,
+    pub(super) waiters: Waiters,
     last_id: AtomicI64,
+    /// The `initialize` that follows must not start a second login.
+    was_probe_denied: AtomicBool,
+    has_listened: AtomicBool,
+    /// Set once it is known that the session has no stream of its own, or no longer.
+    has_no_stream: CancellationToken,
     session_id: OnceLock<HeaderValue>,
     version: OnceLock<HeaderValue>,
     /// Set when we close, and when the server has forgotten the session.
@@ -87,16 +101,53 @@ impl State {
             .collect()
     }
 
-    async fn post(&self, mut headers: HeaderMap, json: bytes::Bytes) -> Result<Download, Error> {
-        let in_session = headers.contains_key(&SESSION_ID);
+    pub(super) fn last_id(&self) -> Id {
+        self.last_id.load(Relaxed).into()
+    }
+
+    pub(super) async fn send(
+        &self,
+        verb: Verb,
+        headers: HeaderMap,
+        json: Option<Bytes>,
+    ) -> Result<Download, Error> {
+        if headers.contains_key(&SESSION_ID) {
+            return self.remote.send_in_session(verb, headers, json).await;
+        }
+        let is_unwelcome = self.was_probe_denied.swap(false, Relaxed);
+        let standing = if is_unwelcome { Standing::Unwelcome } else { Standing::Alone };
+        self.remote.send_as(standing, verb, headers, json).await.map_err(|refused| refused.error)
+    }
+
+    async fn post(&self, mut headers: HeaderMap, json: Bytes) -> Result<Download, Error> {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        self.remote.send(Verb::POST, headers, Some(json)).await.map_err(|error| {
-            if !in_session || !is_forgotten(&error) {
-                return error;
+        self.send(Verb::POST, headers, Some(json)).await.inspect_err(|error| {
+            if is_forgotten(error) {
+                self.ended.cancel();
             }
-            self.ended.cancel();
-            Error::new(ErrorKind::Unsent, format!("The server has forgotten the session: {error}"))
         })
+    }
+
+    /// Posts an answer. A busy server is waited for, since its call would hang without it.
+    async fn post_answer(&self, answer: Bytes) -> Result<(), Error> {
+        let mut backoff = Backoff::default();
+        loop {
+            let Err(error) = self.post(self.headers(), answer.clone()).await else { return Ok(()) };
+            backoff.wait(error.retry_after().ok_or(error)?).await;
+        }
+    }
+
+    /// Opens the session's own stream, unless that has been done.
+    async fn start_listening(self: &Arc<Self>) {
+        if self.has_listened.swap(true, Relaxed) {
+            return;
+        }
+        let ((opening, opened), state) = (oneshot::channel(), self.clone());
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(async move {
+            let _ending = state.has_no_stream.clone().drop_guard();
+            state.listen(opening).await;
+        }));
+        let _ = timeout(OPENING, opened).await;
     }
 
     /// Takes a message that is not a response which we wait for.
@@ -114,8 +165,7 @@ impl State {
             let Some(answer) = answer else { return };
             let Ok(_place) = state.unsent.try_acquire() else { return };
             let _turn = state.posting.acquire().await;
-            let (time_limit, posting) =
-                (state.local.write_timeout(), state.post(state.headers(), answer));
+            let (time_limit, posting) = (state.local.write_timeout(), state.post_answer(answer));
             if let Some(Err(error)) =
                 patiently(time_limit, || state.remote.last_pause(), posting).await
             {
@@ -134,32 +184,14 @@ impl State {
         request: Request,
         options: &CallOptions,
     ) -> Result<Reply, Error> {
-        let (is_modern, opens) = (request.is_modern(), *request.method() == Method::INITIALIZE);
-        let headers = if is_modern { headers::mirror(&request, options)? } else { self.headers() };
-        let mut download =
-            self.post(headers, Message::Request(id.clone(), request).encode()).await?;
-        if let Some(session) = download.headers().get(&SESSION_ID).filter(|_| opens) {
-            let mut session = session.clone();
-            session.set_sensitive(true);
-            let _ = self.session_id.set(session);
+        if request.is_modern() {
+            return self.ask(id, request, options).await;
         }
-        let reply = if download.is("text/event-stream") {
-            let envelope = Envelope::new().extensions(options.extensions().clone());
-            self.await_response(download.events().await?, &id, &envelope, !is_modern).await?
-        } else {
-            let (limit, mut body) = (self.remote.max_message_size(), BytesMut::new());
-            download.read(limit, &mut body).await?;
-            let body = Some(body.freeze())
-                .filter(|body| body.len() <= limit)
-                .ok_or_else(|| too_large(limit))?;
-            match self.local.decode(body.clone()) {
-                Ok(Message::Response(answered, outcome))
-                    if answered.as_ref().is_none_or(|it| *it == id) =>
-                {
-                    outcome?
-                }
-                _ => return Err(unexpected(download.response.status(), body)),
-            }
+        let (opens, mut waiter) = (*request.method() == Method::INITIALIZE, self.waiters.add(&id));
+        let reply = tokio::select! {
+            biased;
+            Ok(outcome) = &mut waiter.response => outcome?,
+            outcome = self.ask(id, request, options) => outcome?,
         };
         if opens
             && let Some(version) = reply
@@ -170,6 +202,58 @@ impl State {
             let _ = self.version.set(version);
         }
         Ok(reply)
+    }
+
+    /// Posts a request, and reads what comes in answer to that POST.
+    async fn ask(
+        self: &Arc<Self>,
+        id: Id,
+        request: Request,
+        options: &CallOptions,
+    ) -> Result<Reply, Error> {
+        let (is_modern, method) = (request.is_modern(), request.method().clone());
+        let headers = if is_modern { headers::mirror(&request, options)? } else { self.headers() };
+        let download = self
+            .post(headers, Message::Request(id.clone(), request).encode())
+            .await
+            .inspect_err(|error| {
+                if method == Method::DISCOVER && matches!(error.status(), Some(401 | 403)) {
+                    self.was_probe_denied.store(true, Relaxed);
+                }
+            })?;
+        if let Some(session) =
+            download.headers().get(&SESSION_ID).filter(|_| method == Method::INITIALIZE)
+        {
+            let mut session = session.clone();
+            session.set_sensitive(true);
+            let _ = self.session_id.set(session);
+        }
+        let envelope = Envelope::new().extensions(options.extensions().clone());
+        let asked = Asked { id: &id, is_modern, is_listen: method == Method::LISTEN, envelope };
+        let status = download.response.status();
+        let is_deferred =
+            !is_modern && matches!(status, StatusCode::ACCEPTED | StatusCode::NO_CONTENT);
+        if download.is("text/event-stream") {
+            match self.await_response(download.events().await?, &asked).await {
+                Err(error) if is_deferred && error.kind() == ErrorKind::Io => {}
+                outcome => return outcome,
+            }
+        } else {
+            let body = download.bytes().await?;
+            if let Some(outcome) = self.receive(body.clone(), Some(&asked)) {
+                return outcome;
+            }
+            if !is_deferred && (!body.is_empty() || !self.has_listened.load(Relaxed)) {
+                return Err(unexpected(status, body));
+            }
+        }
+        // The response is to come on the session's own stream.
+        self.start_listening().await;
+        self.has_no_stream.cancelled().await;
+        let message = format!(
+            "HTTP {status} brought no response, and the server has no stream to send one on"
+        );
+        Err(Error::new(ErrorKind::Io, message))
     }
 
     /// Stops all that is in progress, and returns the request that ends the session on the server.
@@ -183,12 +267,9 @@ impl State {
     }
 }
 
-/// The specification says 404, but servers copied from older examples say 400. Only their very words
-/// count, since another 400 may come from a tool that has run.
+/// See [`Remote::send_in_session`].
 pub(super) fn is_forgotten(error: &Error) -> bool {
-    let phrases = ["no valid session id", "invalid or missing session id"];
-    let says_so = || phrases.iter().any(|phrase| error.to_string().to_lowercase().contains(phrase));
-    error.status() == Some(404) || error.status() == Some(400) && says_so()
+    error.kind() == ErrorKind::Unsent && error.status().is_some()
 }
 
 impl Handle {
@@ -202,7 +283,12 @@ impl Handle {
             peer,
             unsent,
             posting,
+            draining: Arc::new(Semaphore::new(MAX_DRAINING)),
+            waiters: Waiters::default(),
             last_id,
+            was_probe_denied: false.into(),
+            has_listened: false.into(),
+            has_no_stream: CancellationToken::new(),
             session_id,
             version,
             ended,
@@ -256,11 +342,7 @@ impl Session for Handle {
             Error::new(ErrorKind::Timeout, "The server did not take a notification in time")
         })??;
         if completes_handshake {
-            let (opening, opened) = oneshot::channel();
-            tokio::spawn(
-                self.0.ended.clone().run_until_cancelled_owned(self.0.clone().listen(opening)),
-            );
-            let _ = timeout(OPENING, opened).await;
+            self.0.start_listening().await;
         }
         Ok(())
     }

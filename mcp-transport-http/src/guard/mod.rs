@@ -81,6 +81,9 @@ impl Guard {
             _ => inner(request).await.unwrap_or_else(refuse),
         };
         if let Some(origin) = origin {
+            if self.config().allow_credentials && self.0.sites.lists(&origin) {
+                cors::allow_credentials(response.headers_mut());
+            }
             cors::allow(origin, response.headers_mut());
         }
         response

@@ -19,6 +19,7 @@ use mcp_core::{
 use tokio::time::timeout;
 
 use super::{Guard, Rejection};
+use crate::headers::undoubled;
 
 /// How long an oversized body is read and thrown away. A client that is still sending would
 /// otherwise see a reset connection and not the reason.
@@ -65,7 +66,8 @@ impl Guard {
 fn check_type(headers: &HeaderMap) -> Result<(), Rejection> {
     for (name, wanted) in [(CONTENT_TYPE, "application/json"), (CONTENT_ENCODING, "identity")] {
         let Some(value) = headers.get(&name) else { continue };
-        let essence = value.as_bytes().split(|byte| *byte == b';').next().unwrap_or_default();
+        let essence =
+            undoubled(value.as_bytes()).split(|byte| *byte == b';').next().unwrap_or_default();
         if !essence.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes()) {
             let value = String::from_utf8_lossy(value.as_bytes());
             let message = format!("The {name} is {}; it must be {wanted}", Quoted(&value));

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use http::{
-    Request, StatusCode, Uri,
+    HeaderValue, Request, StatusCode, Uri,
     header::{HOST, ORIGIN},
 };
 use mcp_core::{Error, ErrorKind, exchange::Quoted};
@@ -100,6 +100,14 @@ impl Sites {
             origins.push(origin);
             hosts.push(host);
         }
+        if config.allow_credentials
+            && config.allowed_origins.iter().any(|origin| origin.trim() == "*")
+        {
+            let message = format!(
+                "allow_credentials would let any site act as the user; replace * in {ORIGINS} with a list"
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        }
         Ok(Self {
             origins: checked(&origins, |text| Origin::parse(text).is_some())
                 .map_err(|bad| malformed(bad, ORIGINS, "https://app.example"))?,
@@ -125,14 +133,22 @@ impl Sites {
         })
     }
 
+    pub(super) fn lists(&self, origin: &HeaderValue) -> bool {
+        let mut listed = self.origins.iter().flatten().filter_map(|text| Origin::parse(text));
+        origin
+            .to_str()
+            .ok()
+            .and_then(Origin::parse)
+            .is_some_and(|origin| listed.any(|it| it.equals(origin)))
+    }
+
     pub(super) fn check_origin<B>(&self, request: &Request<B>) -> Result<(), Rejection> {
-        let Some(allowed) = &self.origins else { return Ok(()) };
-        let listed = |origin| {
-            allowed.iter().filter_map(|text| Origin::parse(text)).any(|it| it.equals(origin))
-        };
+        if self.origins.is_none() {
+            return Ok(());
+        }
         request.headers().get_all(ORIGIN).iter().try_for_each(|value| {
             let origin = value.to_str().ok().and_then(Origin::parse);
-            if origin.is_some_and(|origin| is_loopback(origin.host.name) || listed(origin)) {
+            if origin.is_some_and(|origin| is_loopback(origin.host.name)) || self.lists(value) {
                 Ok(())
             } else if value == "null" {
                 // Any site can make a browser send this one, so it cannot be listed.

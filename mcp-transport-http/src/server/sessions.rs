@@ -20,7 +20,7 @@ use super::{
 use crate::{
     HttpConfig,
     guard::{self, Rejection, SessionId},
-    headers::SESSION_ID,
+    headers::{SESSION_ID, undoubled},
 };
 
 pub(super) struct Sessions {
@@ -115,7 +115,7 @@ impl Sessions {
 
     fn named<'a>(&self, request: &'a Parts) -> Option<Cow<'a, str>> {
         match request.headers.get(&SESSION_ID) {
-            Some(header) => Some(String::from_utf8_lossy(header.as_bytes())),
+            Some(header) => Some(String::from_utf8_lossy(undoubled(header.as_bytes()))),
             None => guard::query(&request.uri, "session_id").filter(|_| self.in_query),
         }
     }

@@ -46,6 +46,9 @@ pub struct Options {
     /// The web origins that may call, besides loopback (env: MCP_ALLOWED_ORIGINS)
     #[arg(long, value_name = "LIST")]
     allowed_origins: Vec<String>,
+    /// Let the listed origins send cookies (env: MCP_ALLOW_CREDENTIALS)
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_credentials: Option<String>,
     /// The Host headers to accept, besides loopback (env: MCP_ALLOWED_HOSTS)
     #[arg(long, value_name = "LIST")]
     allowed_hosts: Vec<String>,
@@ -187,6 +190,11 @@ impl Options {
             Setting::find("--allowed-origins", &self.allowed_origins, &["MCP_ALLOWED_ORIGINS"])
         {
             config = config.allowed_origins(list.items());
+        }
+        if let Some(on) =
+            switch("--allow-credentials", &self.allow_credentials, "MCP_ALLOW_CREDENTIALS")?
+        {
+            config = config.allow_credentials(on);
         }
         if let Some(list) =
             Setting::find("--allowed-hosts", &self.allowed_hosts, &["MCP_ALLOWED_HOSTS"])

@@ -108,6 +108,9 @@ async fn main() -> Result<(), Error> {
     let about = Resource::new("demo://about", "about")
         .description("What this server is")
         .mime_type("text/plain");
+    let menu = Resource::new("demo://files/café menu.txt", "menu")
+        .description("A resource whose URI has an accent and a space")
+        .mime_type("text/plain");
     let squares = ResourceTemplate::new("demo://squares/{number}", "squares")
         .description("The square of a number")
         .mime_type("text/plain");
@@ -117,6 +120,7 @@ async fn main() -> Result<(), Error> {
         .tool_with(read_only("confirm", "Ask the user to confirm an action"), confirm)
         .tool("announce", "Tell all listeners that the tool list changed", announce)
         .resource(about, |_| async { "A server that shows what mcp-transports can do." })
+        .resource(menu, |_| async { "Espresso, crème brûlée" })
         .resource_template(squares, |_, Square { number }| async move {
             i64::from(number).pow(2).to_string()
         })

@@ -1,9 +1,11 @@
 //! The kinds of question.
 
+use serde::de::DeserializeOwned;
+
 use crate::{
     schema::protocol::{
         CreateMessageParams, CreateMessageResult, ElicitAction, ElicitParams, ElicitResult,
-        InputRequest, ListRootsResult, Root,
+        InputRequest, ListRootsResult, Root, repair,
     },
     wire::{Error, Method, RawJson, json},
 };
@@ -29,6 +31,10 @@ pub trait Question: Sealed {
     /// Reads the client's result, or says what is wrong with it.
     #[doc(hidden)]
     fn read(&self, result: &RawJson) -> Result<Self::Answer, String>;
+}
+
+fn parse<T: DeserializeOwned>(method: Method, result: &RawJson) -> Result<T, String> {
+    json::parse(repair(&method, result).as_ref().unwrap_or(result).as_str())
 }
 
 pub trait Sealed {}
@@ -65,7 +71,7 @@ impl<T> Answer<T> {
         result: &RawJson,
         content: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<Self, String> {
-        let result: ElicitResult = json::parse(result.as_str())?;
+        let result: ElicitResult = parse(Method::ELICIT, result)?;
         Ok(match result.action {
             ElicitAction::Accept => {
                 Self::Accepted(content(result.content.as_ref().map_or("{}", RawJson::as_str))?)
@@ -114,7 +120,7 @@ impl Question for Roots {
     }
 
     fn read(&self, result: &RawJson) -> Result<Vec<Root>, String> {
-        json::parse(result.as_str()).map(|result: ListRootsResult| result.roots)
+        parse(Method::ROOTS_LIST, result).map(|result: ListRootsResult| result.roots)
     }
 }
 
@@ -140,7 +146,7 @@ macro_rules! ask_as_is {
             }
 
             fn read(&self, result: &RawJson) -> Result<$result, String> {
-                json::parse(result.as_str())
+                parse($method, result)
             }
         }
     )*};

@@ -25,8 +25,9 @@ pub(super) fn accept(
     items: Vec<Result<Message, Refusal>>,
     envelope: &Envelope,
 ) -> Result<Exchange, Refusal> {
-    if peer.negotiated().is_none_or(|negotiated| negotiated.version > ProtocolVersion::V2025_03_26)
-    {
+    let has_batches =
+        peer.negotiated().is_some_and(|it| it.version <= ProtocolVersion::V2025_03_26);
+    if !has_batches && !peer.endpoint().is_client() {
         let message =
             "Batches need a session of revision 2025-03-26 or earlier; send each message alone";
         return Err(Refusal::new(None, Error::invalid_request(message)));

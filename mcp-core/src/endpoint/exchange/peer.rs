@@ -145,11 +145,10 @@ impl Peer {
         let negotiated = self.negotiated().unwrap_or(Negotiated::bare(endpoint.protocols()[0]));
         envelope.extensions.extend(self.0.pending.extensions_for(&request));
         self.start(endpoint.context(id, request, negotiated, envelope), |cx| async move {
-            let request = cx.received().clone();
             if cx.request_id().is_some() {
-                return endpoint.call(request, &cx).await;
+                return endpoint.call(&cx, None).await;
             }
-            endpoint.0.handler.notify(Notification(request), cx).await;
+            endpoint.0.handler.notify(Notification(cx.received().clone()), cx).await;
             Ok(Reply::empty())
         })
     }
@@ -169,10 +168,11 @@ impl Peer {
     /// If the refused message was a response, fails the request that awaits it. Returns true for a
     /// response or a notification, which JSON-RPC never answers.
     pub fn settle(&self, refusal: &Refusal) -> bool {
-        let was_response = refusal.looks_like == Likeness::Response;
+        let was_response = refusal.looks_like == Likeness::Response
+            || refusal.looks_like == Likeness::Bare && self.endpoint().is_client();
         if was_response && let Some(id) = &refusal.id {
             let error = Error::other(format!("The response was refused: {}", refusal.error));
-            self.0.pending.resolve(id, Err(error));
+            self.0.pending.resolve(&id.as_ours(), Err(error));
         }
         was_response || refusal.looks_like == Likeness::Notification
     }
@@ -230,6 +230,7 @@ impl Peer {
     fn cancel(&self, notification: &Notification) {
         let Ok(Cancelled { request_id: id, reason, .. }) = notification.params() else { return };
         tracing::debug!(?id, reason = %Quoted(&reason.unwrap_or_default()), "cancelled");
+        self.0.pending.end_subscription(&id.as_ours());
         for cx in self.0.state.lock().running.with_id(&id) {
             cx.output().outbox.close(End::Cancelled);
         }

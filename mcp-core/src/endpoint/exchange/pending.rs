@@ -52,7 +52,7 @@ impl Pending {
             table.last_id += 1;
             let id = Id::from(table.last_id);
             table.waiters.insert(id.clone(), sender);
-            if *request.method() == Method::LISTEN && !options.extensions().is_empty() {
+            if *request.method() == Method::LISTEN {
                 table.subscriptions.insert(id.clone(), options.extensions().clone());
             }
             Waiting { pending: self, id, cancel_on: None }
@@ -82,7 +82,15 @@ impl Pending {
             return Extensions::new();
         }
         let id: Option<Id> = message.meta(key::SUBSCRIPTION_ID);
-        id.and_then(|id| self.0.lock().subscriptions.get(&id).cloned()).unwrap_or_default()
+        id.and_then(|id| self.0.lock().subscriptions.get(&id.as_ours()).cloned())
+            .unwrap_or_default()
+    }
+
+    /// A server may cancel a `subscriptions/listen` of ours, and then sends no response.
+    pub(super) fn end_subscription(&self, id: &Id) {
+        if self.0.lock().subscriptions.contains_key(id) {
+            self.resolve(id, Ok(Reply::empty()));
+        }
     }
 
     pub(super) fn start_at(&self, id: i64) {

@@ -1,7 +1,7 @@
 //! What tools, prompts and models say.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{
     JsonObject, Resource, ResourceContents, ToolUse, ToolUseResult,
@@ -27,7 +27,7 @@ pub enum Content {
     ToolUse(ToolUse),
     /// In sampling only: the outcome of that call.
     ToolResult(ToolUseResult),
-    /// A type that this crate does not know, as it was sent.
+    /// A type that this crate does not know, or a block that it cannot read, as it was sent.
     Other(RawJson),
 }
 
@@ -46,7 +46,7 @@ object! {
     /// Text content.
     struct Text {
         /// The text.
-        text: String = "text",
+        text: String = "text" or r#""""#,
     } optional {
         /// Hints for the host.
         annotations: Annotations = "annotations",
@@ -59,7 +59,7 @@ object! {
         /// The bytes, in Base64.
         data: String = "data",
         /// Their format, such as `image/png`.
-        mime_type: String = "mimeType",
+        mime_type: String = "mimeType" or r#""application/octet-stream""#,
     } optional {
         /// Hints for the host.
         annotations: Annotations = "annotations",
@@ -157,17 +157,23 @@ impl Serialize for Content {
 impl<'de> Deserialize<'de> for Content {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let json = RawJson::deserialize(input)?;
-        json.parse()
-            .and_then(|tag: Tag| match tag.r#type.as_str() {
-                "text" => Object::read_tagged(&json).map(Self::Text),
-                "image" => Object::read_tagged(&json).map(Self::Image),
-                "audio" => Object::read_tagged(&json).map(Self::Audio),
-                "resource_link" => Object::read_tagged(&json).map(Self::ResourceLink),
-                "resource" => Object::read_tagged(&json).map(Self::Resource),
-                "tool_use" => Object::read_tagged(&json).map(Self::ToolUse),
-                "tool_result" => Object::read_tagged(&json).map(Self::ToolResult),
-                _ => Ok(Self::Other(json)),
-            })
-            .map_err(D::Error::custom)
+        // One odd block must not cost a result the others.
+        let repaired = || Self::read(&super::repair::block(&json)?).ok();
+        Ok(Self::read(&json).ok().or_else(repaired).unwrap_or(Self::Other(json)))
+    }
+}
+
+impl Content {
+    fn read(json: &RawJson) -> Result<Self, crate::wire::Error> {
+        json.parse().and_then(|tag: Tag| match tag.r#type.as_str() {
+            "text" => Object::read_tagged(json).map(Self::Text),
+            "image" => Object::read_tagged(json).map(Self::Image),
+            "audio" => Object::read_tagged(json).map(Self::Audio),
+            "resource_link" => Object::read_tagged(json).map(Self::ResourceLink),
+            "resource" => Object::read_tagged(json).map(Self::Resource),
+            "tool_use" => Object::read_tagged(json).map(Self::ToolUse),
+            "tool_result" => Object::read_tagged(json).map(Self::ToolResult),
+            _ => Ok(Self::Other(json.clone())),
+        })
     }
 }

@@ -8,9 +8,9 @@ object! {
     /// The program on one side. It is the program's own claim, so base no decision on it.
     struct Implementation {
         /// Its name.
-        name: String = "name",
+        name: String = "name" or r#""""#,
         /// Its version.
-        version: String = "version",
+        version: String = "version" or r#""""#,
     } optional {
         /// A name for people.
         title: String = "title",
@@ -95,7 +95,7 @@ object! {
     /// The result of `server/discover`, from which a legacy `initialize` is answered too.
     struct DiscoverResult {
         /// What the server can do.
-        capabilities: ServerCapabilities = "capabilities",
+        capabilities: ServerCapabilities = "capabilities" or "{}",
     } optional {
         /// The revisions that are served. The endpoint sets them.
         supported_versions: Vec<String> = "supportedVersions",

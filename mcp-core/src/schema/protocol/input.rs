@@ -66,7 +66,7 @@ object! {
     /// The result of `roots/list`.
     struct ListRootsResult {
         /// The roots.
-        roots: Vec<Root> = "roots",
+        roots: Vec<Root> = "roots" or "[]",
     } optional {}
 
     /// A folder or file that the client wants the server to work in.

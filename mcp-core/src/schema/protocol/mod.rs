@@ -14,19 +14,21 @@
 
 mod content;
 mod discovery;
+mod form;
 mod input;
 mod list;
 mod log;
 mod object;
 mod progress;
 mod prompt;
+mod repair;
 mod resource;
 mod sampling;
 mod tool;
 
 pub use self::{
-    content::*, discovery::*, input::*, list::*, log::*, progress::*, prompt::*, resource::*,
-    sampling::*, tool::*,
+    content::*, discovery::*, input::*, list::*, log::*, progress::*, prompt::*, repair::repair,
+    resource::*, sampling::*, tool::*,
 };
 
 /// A JSON object whose members the protocol leaves open, such as `_meta`.

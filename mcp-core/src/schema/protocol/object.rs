@@ -40,11 +40,12 @@ pub(super) struct Tag {
 
 /// Defines a struct with `new` for its required members and a setter for each optional one.
 /// A null member is read as absent, an absent one is not written, and unknown ones are kept.
+/// `or` gives the JSON that [`repair`](super::repair) puts in for a required member that is left out.
 macro_rules! object {
     ($(
         $(#[$attribute:meta])*
         struct $name:ident {
-            $($(#[$required_doc:meta])* $required:ident: $required_type:ty = $required_key:literal,)*
+            $($(#[$required_doc:meta])* $required:ident: $required_type:ty = $required_key:literal $(or $default:literal)?,)*
         } optional {
             $($(#[$optional_doc:meta])* $optional:ident: $optional_type:ty = $optional_key:literal,)*
         }
@@ -80,7 +81,21 @@ macro_rules! object {
 
         const _: () = {
             use serde::{de, ser::SerializeMap};
-            use $crate::schema::protocol::object::Object;
+            use $crate::schema::protocol::{
+                form::{Absent, Field, Form, HasForm},
+                object::Object,
+            };
+
+            impl HasForm for $name {
+                const FORM: Form = Form::Struct(&[
+                    $(Field {
+                        key: $required_key,
+                        form: &<$required_type>::FORM,
+                        absent: [$(Absent::Means($default),)? Absent::Malformed][0],
+                    },)*
+                    $(Field { key: $optional_key, form: &<$optional_type>::FORM, absent: Absent::Allowed },)*
+                ]);
+            }
 
             impl Object for $name {
                 fn write_members<M: SerializeMap>(&self, map: &mut M) -> Result<(), M::Error> {

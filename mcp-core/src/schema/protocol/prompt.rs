@@ -38,7 +38,7 @@ object! {
     /// One message of a prompt.
     struct PromptMessage {
         /// Who says it.
-        role: Role = "role",
+        role: Role = "role" or r#""user""#,
         /// What is said.
         content: Content = "content",
     } optional {}
@@ -46,7 +46,7 @@ object! {
     /// The result of `prompts/list`.
     struct ListPromptsResult {
         /// One page of prompts.
-        prompts: Vec<Prompt> = "prompts",
+        prompts: Vec<Prompt> = "prompts" or "[]",
     } optional {
         /// Where the next page starts.
         next_cursor: String = "nextCursor",
@@ -70,7 +70,7 @@ object! {
     /// The result of `prompts/get`.
     struct GetPromptResult {
         /// The messages.
-        messages: Vec<PromptMessage> = "messages",
+        messages: Vec<PromptMessage> = "messages" or "[]",
     } optional {
         /// What they are for.
         description: String = "description",
@@ -124,7 +124,7 @@ object! {
     /// Suggested values, best first.
     struct Completion {
         /// At most 100 values.
-        values: Vec<String> = "values",
+        values: Vec<String> = "values" or "[]",
     } optional {
         /// How many there are in all.
         total: i64 = "total",

@@ -10,7 +10,7 @@ object! {
         /// Its URI.
         uri: String = "uri",
         /// A short name.
-        name: String = "name",
+        name: String = "name" or r#""""#,
     } optional {
         /// A name for people.
         title: String = "title",
@@ -33,7 +33,7 @@ object! {
         /// The template, as in RFC 6570.
         uri_template: String = "uriTemplate",
         /// A short name.
-        name: String = "name",
+        name: String = "name" or r#""""#,
     } optional {
         /// A name for people.
         title: String = "title",
@@ -52,7 +52,7 @@ object! {
     /// The result of `resources/list`.
     struct ListResourcesResult {
         /// One page of resources.
-        resources: Vec<Resource> = "resources",
+        resources: Vec<Resource> = "resources" or "[]",
     } optional {
         /// Where the next page starts.
         next_cursor: String = "nextCursor",
@@ -65,7 +65,7 @@ object! {
     /// The result of `resources/templates/list`.
     struct ListResourceTemplatesResult {
         /// One page of templates.
-        resource_templates: Vec<ResourceTemplate> = "resourceTemplates",
+        resource_templates: Vec<ResourceTemplate> = "resourceTemplates" or "[]",
     } optional {
         /// Where the next page starts.
         next_cursor: String = "nextCursor",
@@ -87,7 +87,7 @@ object! {
     /// The result of `resources/read`.
     struct ReadResourceResult {
         /// The resource, or its parts.
-        contents: Vec<ResourceContents> = "contents",
+        contents: Vec<ResourceContents> = "contents" or "[]",
     } optional {
         /// For how many milliseconds it may be cached.
         ttl_ms: i64 = "ttlMs",
@@ -100,7 +100,7 @@ object! {
     /// What a resource holds: either `text` or a `blob`.
     struct ResourceContents {
         /// The resource's URI.
-        uri: String = "uri",
+        uri: String = "uri" or r#""""#,
     } optional {
         /// The format.
         mime_type: String = "mimeType",

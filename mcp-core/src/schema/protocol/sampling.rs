@@ -32,11 +32,11 @@ object! {
     /// The result of `sampling/createMessage`.
     struct CreateMessageResult {
         /// Who says it.
-        role: Role = "role",
+        role: Role = "role" or r#""assistant""#,
         /// What is said.
         content: SamplingContent = "content",
         /// The model that was used.
-        model: String = "model",
+        model: String = "model" or r#""""#,
     } optional {
         /// Why it stopped, such as `endTurn` or `toolUse`.
         stop_reason: String = "stopReason",

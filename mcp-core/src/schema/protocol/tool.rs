@@ -46,7 +46,7 @@ object! {
     /// The result of `tools/list`.
     struct ListToolsResult {
         /// One page of tools.
-        tools: Vec<Tool> = "tools",
+        tools: Vec<Tool> = "tools" or "[]",
     } optional {
         /// Where the next page starts.
         next_cursor: String = "nextCursor",
@@ -70,7 +70,7 @@ object! {
     /// The result of `tools/call`.
     struct CallToolResult {
         /// What the model reads.
-        content: Vec<Content> = "content",
+        content: Vec<Content> = "content" or "[]",
     } optional {
         /// The same for programs, matching the tool's output schema.
         structured_content: RawJson = "structuredContent",

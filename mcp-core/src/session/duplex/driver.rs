@@ -279,6 +279,10 @@ impl Driver {
     }
 
     fn wait(&mut self, task: &mut Context<'_>) -> Result<bool, Error> {
+        // A server may read nothing while a tool runs. Each call has a timeout of its own.
+        if self.peer.endpoint().is_client() && self.grace.is_none() {
+            return Ok(false);
+        }
         if self.write_timer.is_over(self.peer.endpoint().write_timeout(), task) {
             Err(self.stalled())
         } else {

@@ -1,0 +1,209 @@
+//! One request: its timeout, its progress, and when it may be sent again.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    Shared,
+    call::Settings,
+    connection::{Connection, unlimited, with_meta},
+    inbox::InProgress,
+};
+use crate::{Backoff, Error, ErrorKind, Id, Method, Reply, Request, exchange::patiently};
+
+/// How often a request that the server certainly did not take is sent again.
+const RESENDS: u32 = 4;
+/// How often a request that changes nothing is sent again when it was lost. It may be what crashes the server.
+const REPEATS: u32 = 2;
+
+/// Forgets a progress token when its request ends, so that late reports are ignored.
+struct Token<'a>(&'a Shared, Id);
+
+impl Drop for Token<'_> {
+    fn drop(&mut self) {
+        self.0.inbox.calls.lock().by_token.remove(&self.1);
+    }
+}
+
+/// Waits for a busy server as long as it asks, within a time limit.
+#[derive(Default)]
+pub(super) struct BusyWaits {
+    backoff: Backoff,
+    spent: Duration,
+}
+
+impl BusyWaits {
+    /// Says whether it has waited, and so the request is to be sent again.
+    pub(super) async fn wait(&mut self, error: &Error, limit: Duration) -> bool {
+        let Some(wait) =
+            error.retry_after().filter(|wait| *wait < limit.saturating_sub(self.spent))
+        else {
+            return false;
+        };
+        let began = Instant::now();
+        // The backoff is for a server that says zero, and spreads callers that were refused together.
+        let _ =
+            tokio::time::timeout(wait + Duration::from_millis(250), self.backoff.wait(wait)).await;
+        self.spent += began.elapsed();
+        true
+    }
+}
+
+/// Whether the request may have run, though no answer came back.
+fn is_lost(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Closed | ErrorKind::Io)
+}
+
+fn is_lost_by_a_proxy(error: &Error) -> bool {
+    matches!(error.status(), Some(408 | 502..=504)) && error.retry_after().is_none()
+}
+
+fn changes_nothing(method: &Method) -> bool {
+    matches!(
+        *method,
+        Method::TOOLS_LIST
+            | Method::PROMPTS_LIST
+            | Method::PROMPTS_GET
+            | Method::RESOURCES_LIST
+            | Method::RESOURCE_TEMPLATES_LIST
+            | Method::RESOURCES_READ
+            | Method::COMPLETE
+            | Method::DISCOVER
+    )
+}
+
+impl Shared {
+    pub(super) async fn deliver(
+        &self,
+        request: &Request,
+        settings: &Settings,
+    ) -> Result<Reply, Error> {
+        let config = &self.inbox.config;
+        let (mut backoff, mut busy, mut repeats) = (Backoff::default(), BusyWaits::default(), 0);
+        let timeout = settings.timeout.unwrap_or(config.timeout);
+        let timeout = settings.as_is.as_ref().map_or(timeout, |it| it.timeout().min(timeout));
+        loop {
+            let connection = match self.connection().await {
+                Ok(connection) => connection,
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Unsent | ErrorKind::Io)
+                        && self.may_resend(&backoff) =>
+                {
+                    backoff.wait(Duration::ZERO).await;
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            let error = match self.send(&connection, request, settings, busy.spent).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            let is_reachable =
+                !self.stopped.is_cancelled() && (config.reconnects || connection.is_alive());
+            if Box::pin(busy.wait(&error, timeout)).await {
+                continue;
+            } else if error.kind() == ErrorKind::Unsent {
+                connection.retired.cancel();
+                if !self.may_resend(&backoff) {
+                    return Err(error);
+                }
+            } else if is_lost(&error) || is_lost_by_a_proxy(&error) {
+                if !changes_nothing(request.method()) && is_lost(&error) {
+                    let method = request.method();
+                    let message = format!(
+                        "The outcome of {method:?} is unknown, so it was not sent again: {error}"
+                    );
+                    return Err(error.reworded(message));
+                }
+                if !changes_nothing(request.method()) || !is_reachable || repeats == REPEATS {
+                    return Err(error);
+                }
+                repeats += 1;
+            } else if !Box::pin(self.is_replaced(&connection, &error)).await
+                || !self.may_resend(&backoff)
+            {
+                return Err(error);
+            }
+            backoff.wait(Duration::ZERO).await;
+        }
+    }
+
+    fn may_resend(&self, backoff: &Backoff) -> bool {
+        backoff.failures() < RESENDS && self.inbox.config.reconnects
+    }
+
+    /// Whether a server of another revision has taken the place of the one that we met.
+    async fn is_replaced(&self, connection: &Connection, refusal: &Error) -> bool {
+        if !connection.may_be_outdated_by(refusal) {
+            return false;
+        }
+        connection.retired.cancel();
+        let now = self.connection().await;
+        now.is_ok_and(|now| now.server.protocol_version != connection.server.protocol_version)
+    }
+
+    /// `waited` is the part of its timeout that has gone already.
+    async fn send(
+        &self,
+        connection: &Connection,
+        request: &Request,
+        settings: &Settings,
+        waited: Duration,
+    ) -> Result<Reply, Error> {
+        let (config, version) = (&self.inbox.config, connection.server.protocol_version);
+        let mut options = settings.as_is.clone().unwrap_or_else(unlimited);
+        if let Some(tool) = request.name().filter(|_| *request.method() == Method::TOOLS_CALL)
+            && let Some(mirrors) = self.mirrors.lock().get(&*tool)
+        {
+            options = options.with_mirrored(mirrors.values(request.arguments()?)?);
+        }
+        if settings.as_is.is_some() {
+            return connection
+                .session
+                .request(with_meta(request, config, version, None)?, options)
+                .await;
+        }
+
+        let started = Instant::now() - waited;
+        let token = {
+            let mut calls = self.inbox.calls.lock();
+            calls.last_token += 1;
+            let id = Id::from(calls.last_token);
+            let call = InProgress {
+                on_progress: settings.on_progress.clone(),
+                last_sign_of_life: started,
+                questions: 0,
+            };
+            calls.by_token.insert(id.clone(), call);
+            Token(self, id)
+        };
+        // Progress extends the timeout, so it is always asked for.
+        let response = connection
+            .session
+            .request(with_meta(request, config, version, Some(&token.1))?, options);
+
+        let timeout = settings.timeout.unwrap_or(config.timeout);
+        let limit = config.max_timeout.max(timeout);
+        // Progress counts only until it would extend the call beyond its limit.
+        let began = || self.connections.last_pause().map_or(started, |it| started.max(it.into()));
+        let last_sign_of_life = || {
+            let calls = self.inbox.calls.lock();
+            let heard = calls.by_token.get(&token.1).map(|call| call.last_sign_of_life);
+            let (heard, began) = (heard.max((calls.answering > 0).then(Instant::now))?, began());
+            Some((began + heard.duration_since(began).min(limit - timeout)).into())
+        };
+        if let Some(outcome) = patiently(timeout, last_sign_of_life, response).await {
+            return outcome;
+        }
+        let (time, setting) = if limit > timeout && began().elapsed() >= limit {
+            (limit, "max_timeout")
+        } else {
+            (timeout, "timeout")
+        };
+        let method = request.method();
+        let message =
+            format!("No result of {method:?} came in {time:?} ({setting}), so it was cancelled");
+        Err(Error::new(ErrorKind::Timeout, message))
+    }
+}

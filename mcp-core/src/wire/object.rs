@@ -1,0 +1,79 @@
+//! Editing an object, where most need no edit.
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+
+use super::json::Members;
+
+/// An object that is written anew only if it has been changed.
+pub(crate) struct Object<'a> {
+    members: Vec<(String, Cow<'a, str>)>,
+    unchanged: Option<&'a str>,
+}
+
+impl<'a> Object<'a> {
+    pub(crate) fn read(json: &'a str) -> Option<Self> {
+        let Members::<&RawValue>(members) = serde_json::from_str(json).ok()?;
+        let members = members.into_iter().map(|(key, value)| (key, value.get().into())).collect();
+        Some(Self { members, unchanged: Some(json) })
+    }
+
+    pub(crate) fn empty() -> Self {
+        Self { members: Vec::new(), unchanged: None }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// A member as it was sent.
+    pub(crate) fn get(&self, key: &str) -> Option<&'a str> {
+        self.members.iter().rev().find_map(|member| match member {
+            (name, Cow::Borrowed(json)) if name == key => Some(*json),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) {
+        if self.members.extract_if(.., |(name, _)| name == key).count() > 0 {
+            self.unchanged = None;
+        }
+    }
+
+    pub(crate) fn set(&mut self, key: &str, json: String) {
+        self.remove(key);
+        self.members.push((key.into(), json.into()));
+        self.unchanged = None;
+    }
+
+    /// Replaces each member by what `change` makes of its key and value, and leaves it out for `None`.
+    pub(crate) fn edit_each(
+        &mut self,
+        mut change: impl FnMut(&str, &'a str) -> Option<Cow<'a, str>>,
+    ) {
+        self.members.retain_mut(|(key, value)| {
+            let Cow::Borrowed(json) = *value else { return true };
+            let changed = change(key, json);
+            if !matches!(changed, Some(Cow::Borrowed(_))) {
+                self.unchanged = None;
+            }
+            changed.map(|changed| *value = changed).is_some()
+        });
+    }
+
+    pub(crate) fn write(self) -> Cow<'a, str> {
+        let member =
+            |(key, json): (String, Cow<str>)| format!("{}:{json}", serde_json::Value::from(key));
+        self.unchanged.map_or_else(
+            || {
+                format!(
+                    "{{{}}}",
+                    self.members.into_iter().map(member).collect::<Vec<_>>().join(",")
+                )
+                .into()
+            },
+            Cow::Borrowed,
+        )
+    }
+}
