@@ -217,3 +217,22 @@ async fn a_setting_that_cannot_be_honoured_is_named_without_its_password() {
         assert!(!status.success() && log.contains(name) && !log.contains("secret"), "{log}");
     }
 }
+
+#[tokio::test]
+async fn the_resource_with_an_accent_is_found_when_a_host_encodes_its_uri() {
+    let mut demo = Process::start(DEMO, &[], &[]);
+    let read = request(1, "resources/read", json!({"uri": "demo://files/caf%C3%A9%20menu.txt"}));
+    assert_eq!(
+        demo.wire().call(modern(read)).await["result"]["contents"][0]["text"],
+        "Espresso, crème brûlée"
+    );
+}
+
+#[tokio::test]
+async fn a_flag_lets_a_listed_origin_send_credentials() {
+    let flags = ["--port=0", "--allowed-origins=https://app.example", "--allow-credentials"];
+    let demo = Process::start(DEMO, &flags, &[]);
+    let answer =
+        demo.http().await.with("origin", "https://app.example").request("OPTIONS").send().await;
+    assert_eq!(answer.header("access-control-allow-credentials"), Some("true"));
+}

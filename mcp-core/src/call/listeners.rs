@@ -32,8 +32,14 @@ pub(crate) struct Listeners(Lock<BTreeMap<(Change, usize), Wish>>);
 
 struct Wish {
     listener: Arc<Listener>,
-    /// The change in the listener's own spelling.
-    change: Change,
+    /// The change in the listener's own spelling, if that is not the key's.
+    spelled: Option<Box<Change>>,
+}
+
+impl Wish {
+    fn grant(&self, key: &Change) {
+        self.listener.push(self.spelled.as_deref().unwrap_or(key));
+    }
 }
 
 /// The key of a change, which is the same for all spellings of a URI.
@@ -73,7 +79,7 @@ impl Listeners {
         let wanting = |key: Change| wishes.range((key.clone(), 0)..=(key, usize::MAX));
         for ((_, address), wish) in wanting(key.clone()) {
             told.insert(address);
-            wish.listener.push(&wish.change);
+            wish.grant(&key);
         }
         let Change::Resource(uri) = &key else { return };
         for parent in uri::parents(uri).take(MAX_PARENTS) {
@@ -87,7 +93,7 @@ impl Listeners {
 
     /// Tells each listener that all it follows has changed.
     pub(crate) fn tell_everything(&self) {
-        self.0.lock().values().for_each(|wish| wish.listener.push(&wish.change));
+        self.0.lock().iter().for_each(|((key, _), wish)| wish.grant(key));
     }
 
     /// Serves a `subscriptions/listen` until the call is dropped.
@@ -123,7 +129,7 @@ impl Listeners {
         let registration = Registration { listeners: self, listener: Arc::default(), wanted };
         let wish = |change: &Change| Wish {
             listener: registration.listener.clone(),
-            change: change.clone(),
+            spelled: (normal(change) != *change).then(|| Box::new(change.clone())),
         };
         self.0.lock().extend(registration.keys().zip(registration.wanted.iter().map(wish)));
         registration

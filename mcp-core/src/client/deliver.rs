@@ -105,7 +105,9 @@ impl Shared {
                 continue;
             } else if error.kind() == ErrorKind::Unsent {
                 connection.retired.cancel();
-                if !self.may_resend(&backoff) {
+                // A 401 in a session that is new is about the key.
+                let is_denied = error.status() == Some(401) && backoff.failures() > 0;
+                if is_denied || !self.may_resend(&backoff) {
                     return Err(error);
                 }
             } else if is_lost(&error) || is_lost_by_a_proxy(&error) {

@@ -20,11 +20,11 @@ async fn lists_follow_their_cursors() {
 async fn a_cursor_that_repeats_is_an_error() {
     let (_, client, mut wire) = Script::legacy(ClientConfig::new()).await;
     let script = async {
-        answer(&mut wire, "tools/list", json!({"tools": [], "nextCursor": ""})).await;
-        answer(&mut wire, "tools/list", json!({"tools": [], "nextCursor": ""})).await
+        answer(&mut wire, "tools/list", json!({"tools": [], "nextCursor": "a"})).await;
+        answer(&mut wire, "tools/list", json!({"tools": [], "nextCursor": "a"})).await
     };
     let (outcome, second) = tokio::join!(client.list_tools(), script);
-    assert_eq!(second["params"]["cursor"], "");
+    assert_eq!(second["params"]["cursor"], "a");
     assert_fails(outcome, ErrorKind::Other, &["repeats the cursor"]);
 }
 

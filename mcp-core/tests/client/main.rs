@@ -4,7 +4,9 @@ mod calls;
 mod changes;
 mod detection;
 mod lists;
+mod loose;
 mod relay;
+mod waiting;
 
 use std::sync::Arc;
 

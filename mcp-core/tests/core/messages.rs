@@ -63,7 +63,7 @@ async fn a_refusal_names_the_cause_and_carries_the_id_if_there_is_one() {
         (br#"{"jsonrpc":"2.0","id":9}"#, -32600, "method", json!(9)),
         (br#"{"jsonrpc":"2.0","id":null,"method":"ping"}"#, -32600, "id", Value::Null),
         (br#"{"jsonrpc":"2.0","id":9,"method":"a","method":"b"}"#, -32600, "duplicate", json!(9)),
-        (br#"{"jsonrpc":"2.0","id":9,"method":"ping","params":[]}"#, -32602, "object", json!(9)),
+        (br#"{"jsonrpc":"2.0","id":9,"method":"ping","params":[1]}"#, -32602, "object", json!(9)),
         (
             br#"{"jsonrpc":"2.0","id":9,"method":"ping","params":{"_meta":1}}"#,
             -32602,

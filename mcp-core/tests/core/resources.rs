@@ -106,8 +106,9 @@ async fn an_unknown_resource_gets_the_code_of_the_callers_revision() {
 fn a_bad_template_stops_start_up() {
     for (template, cause) in [
         ("a:{user", "no }"),
-        ("a:{user*}", "{user*}"),
-        ("a:{?user}/b", "at the end"),
+        ("a:{=user}", "{=user}"),
+        ("a:{user:x}", "{user:x}"),
+        ("a:{?user}/b", "after its query"),
         ("a:{user}/{path}", "\"extension\""),
     ] {
         let server = Server::new("s", "1")

@@ -73,7 +73,7 @@ async fn modern_metadata_is_checked() {
     assert_eq!(response["error"]["data"]["requested"], "1900-01-01");
     assert_eq!(response["error"]["data"]["supported"][0], MODERN);
     for (key, value) in
-        [(VERSION_KEY, json!(5)), (CAPABILITIES_KEY, Value::Null), (CAPABILITIES_KEY, json!([]))]
+        [(VERSION_KEY, json!(5)), (CAPABILITIES_KEY, Value::Null), (CAPABILITIES_KEY, json!([1]))]
     {
         assert_error(&wire.call(with_meta(discover(), key, value)).await, -32602, key);
     }

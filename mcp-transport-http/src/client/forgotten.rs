@@ -34,8 +34,10 @@ impl Remote {
             verdict => verdict == Forgotten::Yes,
         };
         let Some(status) = error.status().filter(|_| is_forgotten) else { return Err(error) };
-        Err(Error::new(ErrorKind::Unsent, format!("The server has forgotten the session: {error}"))
-            .with_status(status))
+        let other_cause = if status == 401 { ", or refuses our key" } else { "" };
+        let message = format!("The server has forgotten the session{other_cause}: {error}");
+        let forgotten = Error::new(ErrorKind::Unsent, message).with_status(status);
+        Err(error.setting().into_iter().fold(forgotten, Error::with_setting))
     }
 
     /// A refusal that a ping gets too, word for word, comes from no tool.

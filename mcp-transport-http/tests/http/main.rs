@@ -5,6 +5,7 @@ mod callers;
 mod guard;
 mod modern;
 mod mounting;
+mod proxied;
 mod questions;
 mod replicas;
 mod resume;

@@ -92,7 +92,7 @@ async fn an_html_page_keeps_its_status_and_its_start_and_only_some_statuses_lead
             "{message}"
         );
         assert_eq!(message.contains("legacy SSE"), tries_all, "{message}");
-        assert_eq!(script.seen("initialize").len(), usize::from(tries_all));
+        assert_eq!(script.seen("initialize").len(), 1);
     }
 }
 

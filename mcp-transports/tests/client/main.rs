@@ -2,8 +2,10 @@
 
 mod detection;
 mod faults;
+mod loose;
 mod network;
 mod proxy;
+mod retries;
 mod script;
 mod sse;
 mod streams;

@@ -84,7 +84,8 @@ async fn a_token_source_is_asked_again_once_after_a_401() {
         }
     }
     let script = Script::on("tools/call", |seen| {
-        if seen.earlier == 1 { seen.usual() } else { plain(401, "expired") }
+        let challenge = ([("www-authenticate", "Bearer")], plain(401, "expired"));
+        if seen.earlier == 1 { seen.usual() } else { challenge.into_response() }
     })
     .await;
     let client = connect_with(&script.url, direct().tokens(Counter(0.into()))).await.unwrap();
@@ -233,4 +234,72 @@ async fn a_proxy_carries_http_and_tunnels_https_except_for_no_proxy() {
     let url = format!("http://{target}/behind");
     connect_with(&url, direct().proxy(Some(&script.url)).no_proxy("")).await.unwrap();
     assert_eq!(script.seen("initialize")[0].uri, *url);
+}
+
+#[tokio::test]
+async fn a_socks_proxy_is_given_the_name_to_look_up() {
+    use tokio::io::AsyncReadExt;
+    let script = Script::start(Seen::usual).await;
+    let target = script.url.split('/').nth(2).unwrap().to_owned();
+    // RFC 1928, with no authentication.
+    let proxy = listen(move |mut stream| {
+        let target = target.clone();
+        async move {
+            let mut greeting = [0; 2];
+            stream.read_exact(&mut greeting).await?;
+            stream.read_exact(&mut vec![0; greeting[1].into()]).await?;
+            stream.write_all(&[5, 0]).await?;
+            let mut connect = [0; 18];
+            stream.read_exact(&mut connect).await?;
+            assert_eq!(&connect, b"\x05\x01\x00\x03\x0bmcp.invalid\x00\x50");
+            stream.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
+            copy_bidirectional(&mut stream, &mut TcpStream::connect(target).await?).await
+        }
+    });
+    let config = direct().proxy(Some(&format!("socks5h://{}", proxy.await))).no_proxy("");
+    let client = connect_with("http://mcp.invalid/mcp", config).await.unwrap();
+    assert_eq!(client.call_tool("any", ()).await.unwrap().text(), "usual");
+}
+
+#[tokio::test]
+async fn the_connection_of_a_streamed_answer_is_used_again() {
+    let script = Script::on("tools/call", |seen| {
+        events(format!("data: {}\n\n", response(&seen.message, saying("ok"))))
+    })
+    .await;
+    let (target, opened) =
+        (script.url.split('/').nth(2).unwrap().to_owned(), Arc::new(AtomicU32::new(0)));
+    let counter = opened.clone();
+    let front = listen(move |mut stream| {
+        counter.fetch_add(1, SeqCst);
+        let target = target.clone();
+        async move { copy_bidirectional(&mut stream, &mut TcpStream::connect(target).await?).await }
+    });
+    let client = connect(&format!("http://{}/mcp", front.await)).await.unwrap();
+    for _ in 0..100 {
+        client.call_tool("any", ()).await.unwrap();
+    }
+    assert!(opened.load(SeqCst) < 20, "{opened:?} connections");
+}
+
+#[test]
+fn a_server_that_names_itself_as_it_is_behind_its_proxy_is_reached_where_it_was() {
+    let join = |base, named| {
+        let remote = mcp_transports::http::client::Remote::new(base, direct()).unwrap();
+        remote.join(named).map(|it| it.to_string()).ok()
+    };
+    for named in [
+        "http://0.0.0.0:3001/m?s=1",
+        "http://localhost:81/m",
+        "http://mcp.example/m",
+        "http%3A//127.0.0.1%3A80/m",
+    ] {
+        assert_eq!(join("https://mcp.example/sse", named).unwrap(), "https://mcp.example/m");
+    }
+    assert_eq!(
+        join("http://localhost:81/sse", "http://127.0.0.1:81/m").unwrap(),
+        "http://localhost:81/m"
+    );
+    assert_eq!(join("http://localhost:81/sse", "http://localhost:82/m"), None);
+    assert_eq!(join("https://mcp.example/sse", "https://other.example/m"), None);
 }

@@ -42,6 +42,8 @@ pub(super) fn accept(
         match item.and_then(batchable).and_then(|message| peer.accept(message, envelope.clone())) {
             Ok(exchange) => batch.members.push(exchange),
             Err(refusal) if peer.settle(&refusal) => {}
+            // It may be a line of a server's log.
+            Err(refusal) if peer.endpoint().is_client() && refusal.request_id().is_none() => {}
             Err(refusal) => batch.responses.push(refusal.encode()),
         }
     }

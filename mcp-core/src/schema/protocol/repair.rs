@@ -146,7 +146,7 @@ fn fit<'a>(form: &Form, json: &'a str) -> Option<Cow<'a, str>> {
 
 /// An entry with no clear meaning is left out, unless they all are such.
 fn list<'a>(item: &Form, json: &'a str) -> Option<Cow<'a, str>> {
-    if !json.starts_with('[') {
+    if json.starts_with(['{', '"']) {
         let is_empty = Object::read(json).is_some_and(|object| object.is_empty());
         return Some(format!("[{}]", if is_empty { "".into() } else { fit(item, json)? }).into());
     }

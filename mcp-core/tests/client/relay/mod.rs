@@ -26,7 +26,7 @@ const PAIRINGS: [(&str, &str); 4] =
     [(LEGACY, LEGACY), (LEGACY, MODERN), (MODERN, LEGACY), (MODERN, MODERN)];
 
 /// A relay to a server of one revision, and how many connections that has.
-fn relay(handler: impl Handler, revision: &str) -> (Relay, impl Fn() -> u32) {
+pub fn relay(handler: impl Handler, revision: &str) -> (Relay, impl Fn() -> u32) {
     let open = Arc::new(AtomicU32::new(0));
     let (up, down) = (open.clone(), open.clone());
     let config = EndpointConfig::new()
