@@ -7,6 +7,7 @@ mod conformance;
 mod differential;
 mod nginx;
 mod oauth;
+mod published;
 mod redis;
 mod replica_faults;
 mod replicas;

@@ -25,8 +25,12 @@ pub(super) async fn connect(
         (String::from("Could not connect."), Error::new(ErrorKind::Config, ""));
     for transport in transports {
         let timeout = inbox.config.startup_timeout;
-        last = match patiently(timeout, || transport.last_pause(), attempt(&**transport, inbox))
-            .await
+        last = match patiently(
+            timeout,
+            || transport.last_pause(),
+            Box::pin(attempt(&**transport, inbox)),
+        )
+        .await
         {
             Some(Ok(connection)) => return Ok(connection),
             Some(Err(error)) => error,

@@ -39,7 +39,7 @@ async fn ask(
     config: &ClientConfig,
     request: &Request,
 ) -> Result<RawJson, Error> {
-    let reply = persist(config, || session.request(request.clone(), unlimited())).await?;
+    let reply = Box::pin(persist(config, || session.request(request.clone(), unlimited()))).await?;
     Ok(repair(request.method(), reply.json()).unwrap_or_else(|| reply.json().clone()))
 }
 

@@ -139,8 +139,11 @@ impl Template {
                 .map_or(longest, |max| longest.min(end_of_characters(rest, max)));
             let mut ends = (start + 1..=start + longest).filter(|end| fits[index + 1][*end]);
             let mut later_leads = self.parts[index + 1..].iter().map_while(Part::lead);
-            let end = later_leads
-                .find_map(|lead| ends.clone().rfind(|end| text[*end..].starts_with(lead)));
+            let end = later_leads.find_map(|lead| {
+                let mut before_it = ends.clone().filter(|end| text[*end..].starts_with(lead));
+                // A parameter can be repeated, and its name is no part of another's value.
+                if lead.starts_with(';') { before_it.next() } else { before_it.next_back() }
+            });
             match end.or_else(|| ends.next_back()) {
                 Some(end) => {
                     variable.fill(&text[start..end], &mut values)?;

@@ -11,6 +11,7 @@ const BETWEEN_ERAS: &[(&str, &str)] = &[
     ("/steps/*/result/resultType", "the modern era requires it"),
     ("/steps/*/result/ttlMs", "the modern era requires it"),
     ("/steps/*/result/cacheScope", "the modern era requires it"),
+    ("/steps/protocol error", "the Python SDK's is -32042, which the modern era forbids"),
     ("/steps/subscribe", "a modern client listens instead"),
     ("/told/notifications~1subscriptions~1acknowledged", "it answers that listening"),
     ("/told/*/*/_meta", "it has the id of that listening"),
