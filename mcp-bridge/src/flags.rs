@@ -81,7 +81,7 @@ pub struct Remote {
     /// Start this command if nothing answers at the loopback URL. It outlives the bridge
     #[arg(long, value_name = "COMMAND")]
     pub spawn: Option<String>,
-    /// Use the proxy in HTTPS_PROXY or HTTP_PROXY, except for NO_PROXY
+    /// Use the HTTP or SOCKS proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY, except for NO_PROXY
     #[arg(long)]
     pub enable_proxy: bool,
     /// Log more to stderr

@@ -135,8 +135,9 @@ async fn servers_on_http_that_restart_and_forget_their_sessions() {
         let _server = listening(&words, port).await;
         for client in &clients {
             assert_serves(client, &echoes()).await;
-            client.close().await.unwrap();
         }
+        // Last, since a DELETE can crash the Python SDK 1.9.
+        futures::future::try_join_all(clients.iter().map(Client::close)).await.unwrap();
     }
 }
 
@@ -151,7 +152,8 @@ async fn the_bridge_goes_through_a_socks_proxy() {
         format!("http://{}/mcp", demo.address().await),
         format!("socks5://me:pw@127.0.0.1:{port}"),
     );
-    let mut bridge = Process::start(built("mcp-bridge"), &[&url], &[("ALL_PROXY", &through)]);
+    let mut bridge =
+        Process::start(built("mcp-bridge"), &[&url, "--enable-proxy"], &[("ALL_PROXY", &through)]);
     assert_eq!(text(&bridge.wire().speaking(LEGACY).await.call(echo(1, "a")).await), "a");
     eventually(|| proxy.log().contains("connected to")).await;
 }

@@ -152,7 +152,7 @@ impl ClientConfig {
     }
 
     /// How many rounds of questions one call may have: 16 by default. A legacy server's questions
-    /// name no call, so the calls in progress share their rounds.
+    /// name no call, so the calls in progress share their rounds. A round that asks nothing new is not counted.
     pub fn max_rounds(mut self, rounds: u32) -> Self {
         self.max_rounds = rounds;
         self

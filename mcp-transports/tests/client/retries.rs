@@ -98,10 +98,8 @@ async fn retry_after_is_waited_out_at_each_step() {
                 move |seen| if seen.earlier == 0 { busy(status, wait) } else { seen.usual() },
             )
             .await;
-        assert_eq!(
-            connect(&script.url).await.unwrap().call_tool("any", ()).await.unwrap().text(),
-            "usual"
-        );
+        let client = connect(&script.url).await.unwrap();
+        assert_eq!(client.call_tool("any", ()).await.unwrap().text(), "usual");
         let seen = script.sees(what, 2).await;
         assert!(seen[1].at - seen[0].at >= Duration::from_secs(1), "{what}");
     };

@@ -85,7 +85,7 @@ impl<T> Answer<T> {
 /// Asks the user to open a page, for what must not pass through the client: a password, a payment.
 ///
 /// Acceptance means that the page was opened, not that the user has finished there. Look that up
-/// yourself, and if need be ask again under a new key.
+/// yourself, and if need be ask again under a new key. Our client then waits, and shows no link twice.
 #[derive(Clone, Debug)]
 pub struct Link(ElicitParams);
 
