@@ -110,7 +110,7 @@ impl EndpointConfig {
         self
     }
 
-    /// How long a peer may leave our output unread before it is cut off: 30 seconds by default.
+    /// How long a caller may leave our output unread before it is cut off: 30 seconds by default.
     /// Streamable HTTP that is mounted in your own listener leaves this to that listener.
     pub fn write_timeout(mut self, timeout: Duration) -> Self {
         self.write_timeout = timeout;
