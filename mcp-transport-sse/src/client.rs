@@ -24,6 +24,7 @@ use tokio::{
 const TURN: Duration = Duration::from_millis(250);
 /// How many POSTs a server may hold before the next must wait after all.
 const MAX_HELD: usize = 256;
+const MAX_RETRY: Duration = Duration::from_secs(600);
 
 /// The transport to a legacy SSE server. A session ends when its stream does.
 #[derive(Clone, Debug)]
@@ -74,7 +75,7 @@ impl Transport for LegacySseClient {
     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
         let Retry { wait, since } = *self.1.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((wait, since)) = wait.zip(since) {
-            sleep(wait.saturating_sub(since.elapsed())).await;
+            sleep(wait.min(MAX_RETRY).saturating_sub(since.elapsed())).await;
         }
         let time_limit = self.0.connect_timeout();
         let silent = || {
@@ -94,7 +95,13 @@ impl Transport for LegacySseClient {
                     Some(event) if event.name == "message" => {
                         return Ok(Some((Frame::from(event.data), events)));
                     }
-                    Some(_) => {}
+                    Some(event) => {
+                        if let Ok(Message::Response(Some(_), _)) =
+                            Message::decode(event.data.clone(), 128)
+                        {
+                            return Ok(Some((Frame::from(event.data), events)));
+                        }
+                    }
                     None => {
                         return Err(Error::new(
                             ErrorKind::Closed,

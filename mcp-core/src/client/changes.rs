@@ -8,7 +8,7 @@ use tokio::{sync::broadcast::error::RecvError, task::JoinSet, time::Instant};
 use super::{
     Client, Shared,
     connection::{Connection, unlimited, with_meta},
-    inbox::Inbox,
+    inbox::{Inbox, OwnListener},
 };
 use crate::{
     Backoff, Change, Error, ErrorKind, Method, RawJson, Request,
@@ -215,7 +215,8 @@ impl Shared {
             let acknowledged =
                 patiently(config.timeout, || self.connections.last_pause(), latest.changed());
             next.spawn(async move {
-                let error = session.request(request, unlimited()).await.err();
+                let error =
+                    session.request(request, unlimited().with_extension(OwnListener)).await.err();
                 ended.notify_one();
                 error.unwrap_or_else(|| {
                     Error::other("The server ended subscriptions/listen at once")

@@ -16,6 +16,8 @@ use crate::{Backoff, Error, ErrorKind, Id, Method, Reply, Request, exchange::pat
 const RESENDS: u32 = 4;
 /// How often a request that changes nothing is sent again when it was lost. It may be what crashes the server.
 const REPEATS: u32 = 2;
+/// How often a request waits for a server that says it is busy.
+const BUSY_WAITS: u32 = 10;
 
 /// Forgets a progress token when its request ends, so that late reports are ignored.
 struct Token<'a>(&'a Shared, Id);
@@ -41,6 +43,9 @@ impl BusyWaits {
         else {
             return false;
         };
+        if self.backoff.failures() == BUSY_WAITS {
+            return false;
+        }
         let began = Instant::now();
         // The backoff is for a server that says zero, and spreads callers that were refused together.
         let _ =
@@ -111,7 +116,8 @@ impl Shared {
                     return Err(error);
                 }
             } else if is_lost(&error) || is_lost_by_a_proxy(&error) {
-                if !changes_nothing(request.method()) && is_lost(&error) {
+                if !changes_nothing(request.method()) && !matches!(error.status(), Some(408 | 503))
+                {
                     let method = request.method();
                     let message = format!(
                         "The outcome of {method:?} is unknown, so it was not sent again: {error}"
@@ -167,7 +173,7 @@ impl Shared {
                 .await;
         }
 
-        let started = Instant::now() - waited;
+        let started = Instant::now();
         let token = {
             let mut calls = self.inbox.calls.lock();
             calls.last_token += 1;
@@ -185,8 +191,9 @@ impl Shared {
             .session
             .request(with_meta(request, config, version, Some(&token.1))?, options);
 
-        let timeout = settings.timeout.unwrap_or(config.timeout);
-        let limit = config.max_timeout.max(timeout);
+        let whole = settings.timeout.unwrap_or(config.timeout);
+        let (timeout, limit) =
+            (whole.saturating_sub(waited), config.max_timeout.max(whole).saturating_sub(waited));
         // Progress counts only until it would extend the call beyond its limit.
         let began = || self.connections.last_pause().map_or(started, |it| started.max(it.into()));
         let last_sign_of_life = || {
@@ -199,9 +206,9 @@ impl Shared {
             return outcome;
         }
         let (time, setting) = if limit > timeout && began().elapsed() >= limit {
-            (limit, "max_timeout")
+            (config.max_timeout, "max_timeout")
         } else {
-            (timeout, "timeout")
+            (whole, "timeout")
         };
         let method = request.method();
         let message =

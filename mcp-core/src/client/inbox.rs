@@ -18,7 +18,7 @@ use crate::{
         ElicitAction, ElicitParams, ElicitResult, JsonObject, ListRootsResult, ListenParams,
         LogMessage, Progress, ResourceParams, SubscriptionFilter, repair,
     },
-    wire::json,
+    wire::{json, key},
 };
 
 pub(super) type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
@@ -39,6 +39,10 @@ pub(super) struct Calls {
     /// How many questions of a legacy server the callbacks are busy with.
     pub(super) answering: usize,
 }
+
+/// Marks what comes for the client's own `subscriptions/listen`.
+#[derive(Clone)]
+pub(super) struct OwnListener;
 
 /// A call in progress.
 pub(super) struct InProgress {
@@ -75,6 +79,14 @@ impl Inbox {
                 Reply::new(&ListRootsResult::new(run(&config.roots, question, ()).await?))
             }
             Method::ELICIT => match question.params::<ElicitParams>()? {
+                asked
+                    if config.form.is_some() != config.link.is_some()
+                        && config.link.is_some() != (asked.mode.as_deref() == Some("url")) =>
+                {
+                    Err(Error::invalid_params(
+                        "The client did not declare this mode of elicitation",
+                    ))
+                }
                 link if link.mode.as_deref() == Some("url") => {
                     Reply::new(&ElicitResult::new(run(&config.link, question, link).await?))
                 }
@@ -94,7 +106,7 @@ impl Inbox {
         ))
     }
 
-    fn take(&self, notification: &Notification) -> Result<(), Error> {
+    fn take(&self, notification: &Notification, cx: &Context) -> Result<(), Error> {
         let announce = |change| {
             if self.config.handler.is_none() {
                 let _ = self.changes.send(change);
@@ -119,9 +131,15 @@ impl Inbox {
                     log(message);
                 }
             }
+            // One that names another subscription may be a late one, of a listener that was given up.
             Method::LISTEN_ACKNOWLEDGED => {
-                let agreed = notification.params().ok().map(|it: ListenParams| it.notifications);
-                self.acknowledged.send_replace(agreed);
+                let params = notification.params::<ListenParams>().ok();
+                let meta = params.as_ref().and_then(|it| it.meta.as_ref());
+                if cx.extension::<OwnListener>().is_some()
+                    || meta.is_none_or(|it| !it.contains_key(key::SUBSCRIPTION_ID))
+                {
+                    self.acknowledged.send_replace(params.map(|it| it.notifications));
+                }
             }
             Method::TOOLS_CHANGED => announce(Change::Tools),
             Method::PROMPTS_CHANGED => announce(Change::Prompts),
@@ -194,7 +212,7 @@ impl Handler for Inbox {
     }
 
     async fn notify(&self, notification: Notification, cx: Context) {
-        if let Err(error) = self.take(&notification) {
+        if let Err(error) = self.take(&notification, &cx) {
             tracing::warn!("skipped a notification: {error}");
         }
         if let Some(handler) = &self.config.handler {

@@ -75,7 +75,10 @@ impl Client {
             let listed = page
                 .get(member)
                 .ok_or_else(|| Error::other(format!("The result of {method:?} has no {member}")))?;
-            for entry in listed.parse::<Option<Vec<RawJson>>>()?.unwrap_or_default() {
+            let listed: Option<Vec<RawJson>> = listed.parse().map_err(|error| {
+                Error::other(format!("The {member} of {method:?} are malformed: {error}"))
+            })?;
+            for entry in listed.unwrap_or_default() {
                 match entry.parse() {
                     Ok(entry) => entries.push(entry),
                     Err(error) => tracing::warn!(

@@ -117,7 +117,7 @@ impl Server {
     /// whether it was there.
     pub fn remove_resource(&self, uri: &str) -> bool {
         let shared = &self.0.shared;
-        shared.spellings.lock().remove(&uri::normal(uri));
+        shared.spellings.lock().retain(|_, listed| listed != uri);
         self.announce_if(
             shared.resources.remove(uri) || shared.templates.remove(uri),
             Change::Resources,

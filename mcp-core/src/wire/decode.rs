@@ -64,7 +64,11 @@ impl Message {
         let mended = lossy::without_lone_surrogates(&frame);
         let frame = mended.filter(|mended| may_lose(mended.as_bytes())).unwrap_or(frame);
         let text = frame.trim_start_matches('\u{feff}').trim_ascii_start();
-        if text.starts_with('[') { batch(&frame, text) } else { single(&frame, text) }
+        let outcome =
+            if text.starts_with('[') { batch(&frame, text) } else { single(&frame, text) };
+        outcome.or_else(|refusal| {
+            after_stray_text(&frame, text).filter(|_| is_from_server).ok_or(refusal)
+        })
     }
 }
 
@@ -72,6 +76,13 @@ impl Message {
 fn opening_brackets(frame: &[u8]) -> usize {
     let count = |chunk: &[u8]| chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>();
     frame.chunks(128).map(|chunk| usize::from(count(chunk))).sum()
+}
+
+/// The response in a frame that starts with what a server printed without ending the line. A request
+/// there is more likely the server's log of one of ours.
+fn after_stray_text(frame: &ByteString, text: &str) -> Option<Message> {
+    let start = text.find('{').filter(|start| *start > 0 && text.contains(r#""jsonrpc""#))?;
+    single(frame, &text[start..]).ok().filter(|it| matches!(it, Message::Response(Some(_), _)))
 }
 
 fn batch(frame: &ByteString, text: &str) -> Result<Message, Refusal> {
@@ -116,10 +127,20 @@ fn share(frame: &ByteString, part: &str) -> ByteString {
 
 fn judge<Params>(
     frame: &ByteString,
-    fields: Fields<Params>,
+    mut fields: Fields<Params>,
     request: impl FnOnce(Method, Params) -> Result<Request, Error>,
 ) -> Result<Message, Refusal> {
     let id = fields.id.and_then(|id| Id::from_json(id.get()));
+    let says = |member: Option<&RawValue>| member.is_some_and(|it| it.get() != "null");
+    if says(fields.result)
+        && fields.error.is_some_and(|it| matches!(it.get(), "false" | "{}" | r#""""#))
+    {
+        fields.error = None;
+    }
+    // Some servers repeat the method in their response.
+    if id.is_some() && fields.params.is_none() && (says(fields.result) || says(fields.error)) {
+        fields.method = None;
+    }
     let (has_method, has_outcome) =
         (fields.method.is_some(), fields.result.or(fields.error).is_some());
     let has_version = fields.jsonrpc.is_some();

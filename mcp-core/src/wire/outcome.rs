@@ -24,6 +24,6 @@ pub(super) fn error(error: &RawValue) -> Error {
     let Fields { code, message, data } =
         serde_json::from_str(error.get()).map(|Object(fields)| fields).unwrap_or_default();
     let code = code.and_then(|code| json::parse(&text(code)).ok());
-    let message = message.or(code.is_none().then_some(error)).map(text).unwrap_or_default();
+    let message = text(message.unwrap_or(error));
     Error::from_peer(code.unwrap_or(ErrorCode::INTERNAL_ERROR), message, data)
 }

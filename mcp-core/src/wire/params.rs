@@ -4,10 +4,13 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Member, Method, RawJson, Request,
+    Member, Method, RawJson, Request, Skim,
     json::{self, Members},
     key,
 };
+
+/// `max_depth` does not see into a string.
+const MAX_DEPTH_IN_A_STRING: usize = 32;
 
 /// Whether a request that could be read may still need [`respelled`].
 pub(super) fn are_odd(request: &Request) -> bool {
@@ -42,6 +45,9 @@ fn object(value: &RawJson) -> Option<RawJson> {
         return Some(RawJson::empty_object());
     }
     let inner: &RawValue = serde_json::from_str(&text).ok()?;
+    if !value.is_object() && Skim::of(text.as_bytes()).deepest() > MAX_DEPTH_IN_A_STRING {
+        return None;
+    }
     Some(RawJson::trusted(inner.get())).filter(RawJson::is_object)
 }
 

@@ -17,7 +17,10 @@ async fn call_answered_by(line: &[u8]) -> Result<mcp_core::protocol::CallToolRes
 
 #[tokio::test]
 async fn a_loose_response_gives_its_text() {
-    let cases: [(&[u8], &str); 12] = [
+    let cases: [(&[u8], &str); 15] = [
+        (br#"[1/2] loading...{"jsonrpc":"2.0","id":ID,"result":{"content":"a"}}"#, "a"),
+        (br#"{"jsonrpc":"2.0","id":ID,"method":"tools/call","result":{"content":"a"}}"#, "a"),
+        (br#"{"jsonrpc":"2.0","id":ID,"error":false,"result":{"content":"a"}}"#, "a"),
         (br#"{"jsonrpc":"2.0","id":"ID","result":{"content":"a"}}"#, "a"),
         (br#"{"id":ID,"result":{"content":{"type":"text","text":"a"}},"error":null}"#, "a"),
         (br#"[{"jsonrpc":"2.0","method":"a/b","params":[]},{"jsonrpc":"2.0","id":"ID","result":{"content":["a"]}}]"#, "a"),
@@ -36,6 +39,37 @@ async fn a_loose_response_gives_its_text() {
             call_answered_by(line).await.unwrap_or_else(|error| panic!("{text:?}: {error}"));
         assert_eq!((&*result.text(), result.failed()), (text, false));
     }
+}
+
+#[tokio::test]
+async fn repair_hides_neither_a_failure_nor_a_loss() {
+    for result in
+        [r#"{"toolResult":"full","isError":true}"#, r#"{"content":"full","isError":"yes"}"#]
+    {
+        let line = format!(r#"{{"jsonrpc":"2.0","id":ID,"result":{result}}}"#);
+        let result = call_answered_by(line.as_bytes()).await.unwrap();
+        assert_eq!((result.failed(), &*result.text()), (true, "full"));
+    }
+    for (method, result) in [
+        ("completion/complete", json!({"completion": ["a"]})),
+        ("resources/read", json!({"contents": [[{"text": "a"}]]})),
+    ] {
+        assert_eq!(
+            mcp_core::protocol::repair(&method.into(), &RawJson::new(&result).unwrap()),
+            None
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_mode_of_elicitation_that_was_not_declared_is_refused_as_invalid() {
+    let (_, _client, mut wire) = Script::legacy(confirming()).await;
+    let link = request(
+        "e",
+        "elicitation/create",
+        json!({"mode": "url", "message": "", "url": "https://a.example"}),
+    );
+    assert_error(&wire.call(link).await, -32602, "mode");
 }
 
 #[tokio::test]

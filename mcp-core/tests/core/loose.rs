@@ -70,7 +70,7 @@ async fn nesting_that_a_string_hides_is_refused() {
     let deep = format!("{}{{}}{}", r#"{"inner":"#.repeat(20_000), "}".repeat(20_000));
     let mut wire = Wire::to(server()).await.speaking(MODERN).await;
     assert_tool_error(&wire.call(call(1, "search", json!({"inner": deep}))).await, "recursion");
-    assert_tool_error(&wire.call(call(1, "search", deep.into())).await, "recursion");
+    assert_error(&wire.call(call(1, "search", deep.into())).await, -32602, "must be an object");
 }
 
 #[tokio::test]

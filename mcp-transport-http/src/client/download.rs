@@ -8,7 +8,7 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use http::{
     HeaderMap, StatusCode,
-    header::{CONTENT_TYPE, DATE, RETRY_AFTER},
+    header::{CONTENT_TYPE, DATE, RETRY_AFTER, WWW_AUTHENTICATE},
 };
 use httpdate::parse_http_date;
 use mcp_core::{
@@ -16,7 +16,11 @@ use mcp_core::{
     exchange::{Message, Quoted},
 };
 
-use super::{Events, Remote, events::too_large, remote::limited};
+use super::{
+    Events, Remote,
+    events::too_large,
+    remote::{Refused, limited},
+};
 
 const MAX_ERROR_BODY: usize = 64 * 1024;
 
@@ -54,7 +58,7 @@ impl Download {
         if self.is("text/event-stream") {
             Ok(Events::new(self))
         } else {
-            Err(self.into_error().await)
+            Err(self.into_refusal().await.error)
         }
     }
 
@@ -79,13 +83,20 @@ impl Download {
         Ok(())
     }
 
-    pub(super) async fn into_error(mut self) -> Error {
+    pub(super) async fn into_refusal(mut self) -> Refused {
         let mut body = BytesMut::new();
         // The status matters more than the rest of a body that breaks off or never ends.
         let _ = tokio::time::timeout(Duration::from_secs(1), self.read(MAX_ERROR_BODY, &mut body))
             .await;
-        let error = unexpected(self.response.status(), body.freeze());
-        self.retry_after().into_iter().fold(error, Error::with_retry_after)
+        let body = body.freeze();
+        let has_id =
+            matches!(Message::decode(body.clone(), 128), Ok(Message::Response(Some(_), _)));
+        let error = unexpected(self.response.status(), body);
+        Refused {
+            error: self.retry_after().into_iter().fold(error, Error::with_retry_after),
+            has_challenge: self.headers().contains_key(WWW_AUTHENTICATE),
+            has_id,
+        }
     }
 
     fn retry_after(&self) -> Option<Duration> {

@@ -25,11 +25,12 @@ impl Remote {
         json: Option<Bytes>,
     ) -> Result<Download, Error> {
         let sending = self.send_as(Standing::InSession, method, headers.clone(), json);
-        let Refused { error, has_challenge } = match sending.await {
+        let refused = match sending.await {
             Ok(download) => return Ok(download),
             Err(refusal) => refusal,
         };
-        let is_forgotten = match judge(&error, has_challenge) {
+        let (verdict, error) = (judge(&refused), refused.error);
+        let is_forgotten = match verdict {
             Forgotten::Perhaps => Box::pin(self.refuses_a_ping_alike(headers, &error)).await,
             verdict => verdict == Forgotten::Yes,
         };
@@ -54,36 +55,40 @@ impl Remote {
 #[derive(Clone, Copy, PartialEq)]
 enum Forgotten {
     No,
-    /// It speaks of sessions in words that we do not know.
+    /// It may come from a tool, or speaks of sessions in words that we do not know.
     Perhaps,
     Yes,
 }
 
-/// The specification says 404. `has_challenge` is whether a 401 came with `WWW-Authenticate`.
-fn judge(refusal: &Error, has_challenge: bool) -> Forgotten {
-    let text = refusal.to_string().to_lowercase();
+/// The specification says 404.
+fn judge(Refused { error, has_challenge, has_id }: &Refused) -> Forgotten {
+    let text = error.to_string().to_lowercase();
     let is_on_topic = ["session", "initiali"].iter().any(|topic| text.contains(topic));
     // Some servers give this status to an unknown method or resource too.
-    let names_another_cause = refusal.kind() == ErrorKind::Peer
+    let names_another_cause = error.kind() == ErrorKind::Peer
         && matches!(
-            refusal.code(),
+            error.code(),
             ErrorCode::METHOD_NOT_FOUND | ErrorCode::LEGACY_RESOURCE_NOT_FOUND
         );
-    // Ids and numbers are no words.
-    let mut words = text
+    // A session's id is no word, and neither is a number in what answers no request.
+    let is_id = |token: &str| {
+        token.contains(|it: char| it.is_ascii_digit()) && (token.len() >= 8 || !has_id)
+    };
+    let said = text.split_once(": ").map_or(&*text, |(_status, said)| said);
+    let mut words = said
         .split(|it: char| !it.is_alphanumeric() && it != '-')
-        .filter(|token| !token.contains(|it: char| it.is_ascii_digit()))
+        .filter(|token| !is_id(token))
         .flat_map(|token| token.split('-'))
         .filter(|word| !word.is_empty());
-    match refusal.status() {
-        Some(404 | 410) if is_on_topic || !names_another_cause => Forgotten::Yes,
-        Some(401) if !has_challenge => Forgotten::Yes,
-        Some(400)
-            if is_on_topic && words.all(|word| WORDS.split_whitespace().any(|it| it == word)) =>
-        {
-            Forgotten::Yes
-        }
-        Some(400 | 409 | 422 | 500) if is_on_topic => Forgotten::Perhaps,
+    let has_sdk_words =
+        is_on_topic && words.all(|word| WORDS.split_whitespace().any(|it| it == word));
+    match error.status() {
+        Some(401) if *has_challenge => Forgotten::No,
+        Some(400 | 401 | 404 | 410) if has_sdk_words => Forgotten::Yes,
+        Some(404 | 410) if names_another_cause && !is_on_topic => Forgotten::No,
+        Some(401 | 404 | 410) if *has_id => Forgotten::Perhaps,
+        Some(401 | 404 | 410) => Forgotten::Yes,
+        Some(400 | 409 | 422) if is_on_topic => Forgotten::Perhaps,
         _ => Forgotten::No,
     }
 }

@@ -85,8 +85,13 @@ impl State {
                 );
                 return None;
             }
-            Err(refusal) => {
+            // The id of a request is the server's own, and may equal one of ours.
+            Err(refusal) if !self.peer.settle(&refusal) => {
                 tracing::debug!("skipped a message: {}", refusal.error());
+                self.refuse(&refusal);
+                return None;
+            }
+            Err(refusal) => {
                 let error = Error::other(format!("The response was refused: {}", refusal.error()));
                 (Some(refusal.id()?.clone()), Err(error))
             }

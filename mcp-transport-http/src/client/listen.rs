@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    Events,
+    Event, Events,
     event_parser::Position,
     incoming::Asked,
     session::{State, is_forgotten},
@@ -21,6 +21,8 @@ use super::{
 
 /// How often in a row resuming a call may bring nothing before the call fails.
 const MAX_RESUMES: u32 = 5;
+/// How many empty streams in a row may follow each other within a second.
+const QUICK_POLLS: u32 = 32;
 /// How long a stream may go on after its response, for its connection to be used again.
 const DRAINING: Duration = Duration::from_secs(1);
 /// The longest that a busy server is left alone at its own request.
@@ -33,14 +35,27 @@ enum End {
     Broke(bool),
 }
 
-/// Waits to connect again: as the server has asked, or else ever longer.
-async fn pause(backoff: &mut Backoff, position: &Position, failure: Option<&Error>) {
-    let retry = position.retry();
-    match (retry, failure) {
-        (Some(retry), None) => sleep(retry).await,
-        _ => {
-            let asked = failure.and_then(Error::retry_after).map(|wait| wait.min(MAX_RETRY_AFTER));
-            backoff.wait(asked.max(retry).unwrap_or_default()).await;
+/// The waits between the streams that follow each other.
+#[derive(Default)]
+struct Pauses {
+    backoff: Backoff,
+    /// How many in a row have brought nothing.
+    polls: u32,
+}
+
+impl Pauses {
+    /// Waits as the server has asked, or else ever longer.
+    async fn wait(&mut self, position: &Position, failure: Option<&Error>) {
+        let retry = position.retry();
+        self.polls = self.polls.saturating_add(1);
+        match (retry, failure) {
+            (Some(retry), None) if self.polls <= QUICK_POLLS => sleep(retry).await,
+            (Some(retry), None) => sleep(retry.max(Duration::from_secs(1))).await,
+            _ => {
+                let asked =
+                    failure.and_then(Error::retry_after).map(|wait| wait.min(MAX_RETRY_AFTER));
+                self.backoff.wait(asked.max(retry).unwrap_or_default()).await;
+            }
         }
     }
 }
@@ -59,12 +74,15 @@ impl State {
                 Err(error) if error.kind() == ErrorKind::Io => (None, true),
                 Err(error) => return Err(error),
             };
-            let data = event.filter(|event| event.name == "message").map(|event| event.data);
-            // Of an unfinished event only a whole response counts. Any other may come again on resuming.
-            let is_response = |data: &bytes::Bytes| {
-                matches!(self.local.decode(data.clone()), Ok(Message::Response(..)))
+            // Of an event that is unfinished or has another name, only a whole response counts.
+            let counts = |event: &Event| {
+                !is_last && event.name == "message"
+                    || matches!(
+                        self.local.decode(event.data.clone()),
+                        Ok(Message::Response(Some(_), _))
+                    )
             };
-            if let Some(data) = data.filter(|data| !is_last || is_response(data)) {
+            if let Some(Event { data, .. }) = event.filter(counts) {
                 progressed = true;
                 if let Some(outcome) = self.receive(data, asked) {
                     return Ok(End::Answered(outcome));
@@ -99,7 +117,7 @@ impl State {
         let lost = |reason: &dyn std::fmt::Display| {
             Error::new(ErrorKind::Io, format!("The stream ended before the response{reason}"))
         };
-        let mut backoff = Backoff::default();
+        let mut pauses = Pauses::default();
         loop {
             match self.follow(&mut events, Some(asked)).await? {
                 End::Answered(outcome) => {
@@ -110,7 +128,7 @@ impl State {
                     }
                     return outcome;
                 }
-                End::Broke(true) => backoff = Backoff::default(),
+                End::Broke(true) => pauses = Pauses::default(),
                 End::Broke(false) => {}
             }
             let (position, mut failure) = (events.position().clone(), None);
@@ -119,15 +137,15 @@ impl State {
             }
             events = loop {
                 // A server that asks to be polled may well have nothing to say for a while.
-                if backoff.failures() >= MAX_RESUMES && position.retry.is_zero() {
+                if pauses.backoff.failures() >= MAX_RESUMES && position.retry.is_zero() {
                     return Err(lost(&format!(
                         ", and {MAX_RESUMES} attempts to resume it brought nothing"
                     )));
                 }
-                pause(&mut backoff, &position, failure.as_ref()).await;
+                pauses.wait(&position, failure.as_ref()).await;
                 match self.open(&position).await {
                     Ok(events) => break events,
-                    Err(error) if is_passing(&error) && backoff.failures() < MAX_RESUMES => {
+                    Err(error) if is_passing(&error) && pauses.backoff.failures() < MAX_RESUMES => {
                         failure = Some(error)
                     }
                     Err(error) => {
@@ -141,8 +159,8 @@ impl State {
     /// Keeps the session's own stream open, for as long as the server offers one. `opening` is
     /// dropped once the first attempt has its answer.
     pub(super) async fn listen(self: Arc<Self>, opening: oneshot::Sender<()>) {
-        let (mut position, mut backoff, mut has_worked) =
-            (Position::default(), Backoff::default(), false);
+        let (mut position, mut pauses, mut has_worked) =
+            (Position::default(), Pauses::default(), false);
         let (mut missed, mut opening) = (false, Some(opening));
         loop {
             let opened = self.open(&position).await;
@@ -157,14 +175,17 @@ impl State {
                         (tokio::time::Instant::now(), self.follow(&mut events, None).await);
                     let lasted = opened.elapsed().as_secs() >= 10;
                     let progressed = lasted || matches!(end, Ok(End::Broke(true)));
-                    let is_first = !has_worked && backoff.failures() == 0;
+                    let is_first = !has_worked;
                     if progressed {
-                        backoff = Backoff::default();
+                        pauses = Pauses::default();
                     }
                     (position, has_worked) = (events.position().clone(), true);
                     if let Err(error) = end {
                         tracing::warn!("the server's stream was cut off: {error}");
                         position.last_id.clear();
+                    }
+                    if position.last_id.is_empty() {
+                        self.stream_gap.notify_waiters();
                     }
                     // A stream that ends at once each time is no news.
                     missed = position.last_id.is_empty() && (progressed || is_first);
@@ -190,7 +211,7 @@ impl State {
                 }
                 Err(error) => return tracing::debug!("going on with POST alone: {error}"),
             }
-            pause(&mut backoff, &position, failure.as_ref()).await;
+            pauses.wait(&position, failure.as_ref()).await;
         }
     }
 

@@ -45,13 +45,16 @@ pub(super) enum Standing {
 
 pub(super) struct Refused {
     pub(super) error: Error,
+    /// Whether it came with `WWW-Authenticate`.
     pub(super) has_challenge: bool,
+    /// Whether it is a JSON-RPC response with an id, as from a handler that has read the request.
+    pub(super) has_id: bool,
 }
 
 impl From<Error> for Refused {
     /// A token that could not be had was asked for by a challenge.
     fn from(error: Error) -> Self {
-        Self { error, has_challenge: true }
+        Self { error, has_challenge: true, has_id: false }
     }
 }
 
@@ -208,11 +211,7 @@ impl Remote {
                 }
                 _ => {}
             }
-            let has_challenge = response.headers().contains_key(WWW_AUTHENTICATE);
-            return Err(Refused {
-                error: Download { response, from: at }.into_error().await,
-                has_challenge,
-            });
+            return Err(Download { response, from: at }.into_refusal().await);
         }
     }
 

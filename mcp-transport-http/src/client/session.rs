@@ -12,13 +12,13 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use http::{HeaderMap, HeaderValue, Method as Verb, StatusCode, header::ACCEPT};
 use mcp_core::{
-    Backoff, CallOptions, Endpoint, Error, ErrorKind, Id, Method, Notification, Reply, Request,
-    Session, SessionInfo, async_trait,
-    exchange::{Envelope, Message, Peer, patiently},
+    Backoff, CallOptions, Endpoint, Error, ErrorCode, ErrorKind, Id, Method, Notification, Reply,
+    Request, Session, SessionInfo, async_trait,
+    exchange::{Envelope, Message, Peer, Quoted, Refusal, patiently},
     protocol::{Cancelled, JsonObject},
 };
 use tokio::{
-    sync::{Semaphore, oneshot},
+    sync::{Notify, Semaphore, oneshot},
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
@@ -61,6 +61,8 @@ pub(super) struct State {
     has_listened: AtomicBool,
     /// Set once it is known that the session has no stream of its own, or no longer.
     has_no_stream: CancellationToken,
+    /// Signalled when that stream breaks and cannot be resumed.
+    pub(super) stream_gap: Notify,
     session_id: OnceLock<HeaderValue>,
     version: OnceLock<HeaderValue>,
     /// Set when we close, and when the server has forgotten the session.
@@ -134,6 +136,17 @@ impl State {
         loop {
             let Err(error) = self.post(self.headers(), answer.clone()).await else { return Ok(()) };
             backoff.wait(error.retry_after().ok_or(error)?).await;
+        }
+    }
+
+    /// Tells the server of a request that cannot be read, which it would otherwise wait for.
+    pub(super) fn refuse(self: &Arc<Self>, refusal: &Refusal) {
+        if refusal.id().is_some() && refusal.error().code() == ErrorCode::INVALID_PARAMS {
+            let (state, answer) = (self.clone(), refusal.encode());
+            detach(async move {
+                let Ok(_turn) = state.posting.try_acquire() else { return };
+                let _ = state.post_answer(answer).await;
+            });
         }
     }
 
@@ -244,12 +257,26 @@ impl State {
                 return outcome;
             }
             if !is_deferred && (!body.is_empty() || !self.has_listened.load(Relaxed)) {
-                return Err(unexpected(status, body));
+                if matches!(method, Method::DISCOVER | Method::INITIALIZE) {
+                    return Err(unexpected(status, body));
+                }
+                let body = String::from_utf8_lossy(&body);
+                let message = format!(
+                    "HTTP {status} brought no response to this request, but {}",
+                    Quoted(body.trim())
+                );
+                return Err(Error::new(ErrorKind::Io, message));
             }
         }
         // The response is to come on the session's own stream.
+        let gap = self.stream_gap.notified();
         self.start_listening().await;
-        self.has_no_stream.cancelled().await;
+        if self.has_no_stream.run_until_cancelled(gap).await.is_some() {
+            return Err(Error::new(
+                ErrorKind::Io,
+                "The stream that was to bring the response ended",
+            ));
+        }
         let message = format!(
             "HTTP {status} brought no response, and the server has no stream to send one on"
         );
@@ -289,6 +316,7 @@ impl Handle {
             was_probe_denied: false.into(),
             has_listened: false.into(),
             has_no_stream: CancellationToken::new(),
+            stream_gap: Notify::new(),
             session_id,
             version,
             ended,

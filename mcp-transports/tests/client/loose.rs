@@ -27,7 +27,12 @@ fn gzipped(media_type: &str, body: &str) -> Response {
 
 #[tokio::test]
 async fn a_response_is_found_in_any_body_that_has_it() {
-    let bodies: [fn(&Seen) -> Response; 10] = [
+    let bodies: [fn(&Seen) -> Response; 12] = [
+        |seen| events(format!("event: response\ndata: {}\n\n", answer(seen))),
+        |seen| {
+            let malformed = request(seen.message["id"].clone(), "roots/list", json!([1]));
+            events(format!("data: {malformed}\n\ndata: {}\n\n", answer(seen)))
+        },
         |seen| plain(200, &with_text_id(seen).to_string()),
         |seen| plain(202, &answer(seen).to_string()),
         |seen| plain(200, &json!([notification("a/b", json!({})), with_text_id(seen)]).to_string()),
@@ -110,6 +115,18 @@ async fn a_202_from_a_server_with_no_stream_fails_at_once() {
     let script = Script::on("tools/call", |_| plain(202, "")).await;
     let outcome = connect(&script.url).await.unwrap().call_tool("any", ()).await;
     assert_fails(outcome, ErrorKind::Io, &["unknown", "202", "no stream"]);
+}
+
+#[tokio::test]
+async fn a_202_fails_when_the_stream_that_was_to_answer_it_breaks() {
+    let script = Script::start(|seen| match seen.what.as_str() {
+        "tools/call" => plain(202, ""),
+        "GET" => events(""),
+        _ => seen.usual(),
+    })
+    .await;
+    let outcome = connect(&script.url).await.unwrap().call_tool("any", ()).await;
+    assert_fails(outcome, ErrorKind::Io, &["unknown", "ended"]);
 }
 
 #[tokio::test]

@@ -61,11 +61,19 @@ async fn other_words_count_if_a_ping_gets_them_too() {
 
 #[tokio::test]
 async fn a_refusal_that_may_be_a_tools_own_is_reported_and_keeps_the_session() {
+    let answering = |message| {
+        json!({"jsonrpc": "2.0", "id": 3, "error": {"code": -32603, "message": message}})
+            .to_string()
+    };
     for (status, body) in [
         (400, "Invalid checkout session ID".into()),
         (400, "Database not initialized".into()),
         (500, "Session store is down".into()),
         (404, rpc_error(-32601, "Method not found")),
+        (404, answering("Order 17 not found")),
+        (410, answering("The order is gone")),
+        (400, answering("Session 17 not found")),
+        (401, answering("The shop refused its token")),
         (502, "Bad gateway".into()),
         (503, "Unavailable".into()),
         (429, "Slow down".into()),

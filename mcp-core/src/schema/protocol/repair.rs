@@ -50,7 +50,9 @@ pub fn repair(method: &Method, json: &RawJson) -> Option<RawJson> {
         return None;
     }
     let repaired = match other.tool_result.filter(|_| other.content.is_none()) {
-        Some(early) => Cow::Owned(fit(form, &from_draft(early.get()))?.into_owned()),
+        Some(early) => {
+            Cow::Owned(fit(form, &from_draft(json.as_str(), early.get())?)?.into_owned())
+        }
         None => fit(form, json.as_str())?,
     };
     matches!(repaired, Cow::Owned(_)).then(|| RawJson::trusted(repaired.into_owned()))
@@ -101,11 +103,17 @@ const ELICIT_RESULT: Form = Form::Struct(&[
 ]);
 
 /// Under 2024-10-07 a tool's result was any JSON, in `toolResult`.
-fn from_draft(result: &str) -> String {
-    match Object::read(result) {
-        Some(object) if object.get("content").is_some() => result.into(),
-        _ => format!(r#"{{"content":[{{"type":"text","text":{result}}}]}}"#),
+fn from_draft(whole: &str, result: &str) -> Option<String> {
+    let mut whole = Object::read(whole)?;
+    whole.remove("toolResult");
+    match Object::read(result).filter(|inner| inner.get("content").is_some()) {
+        Some(mut inner) => inner.edit_each(|key, json| {
+            whole.set(key, json.into());
+            None
+        }),
+        None => whole.set("content", format!(r#"[{{"type":"text","text":{result}}}]"#)),
     }
+    Some(whole.write().into_owned())
 }
 
 /// `json` in this form, borrowed if it has that already.
@@ -177,6 +185,10 @@ fn structure<'a>(fields: &[Field], mut object: Object<'a>) -> Option<Cow<'a, str
             // A name that is no text is a mistake, and these two are ways of saying that there is none.
             (Form::Text, _) if absent == Absent::Malformed && !json.starts_with('"') => None,
             (Form::Text, _) if absent == Absent::Allowed && matches!(json, "false" | "[]") => None,
+            // A failure must not pass for a success.
+            (_, "isError") if !matches!(json, "{}" | "[]" | r#""""#) => {
+                fit(form, json).or(Some(String::from("true").into()))
+            }
             (_, "outputSchema") if !json.starts_with('{') => None,
             (_, "capabilities") => match with_empty_objects(json) {
                 Cow::Borrowed(json) => fit(form, json),
@@ -201,8 +213,12 @@ fn structure<'a>(fields: &[Field], mut object: Object<'a>) -> Option<Cow<'a, str
 /// Every capability is an object, also one that we do not know.
 fn with_empty_objects(capabilities: &str) -> Cow<'_, str> {
     let Some(mut object) = Object::read(capabilities) else { return capabilities.into() };
-    object.edit_each(|_, json| match json {
+    object.edit_each(|key, json| match json {
         "null" => None,
+        // Some servers put the list itself there.
+        _ if json.starts_with('[') && matches!(key, "tools" | "prompts" | "resources") => {
+            Some(String::from("{}").into())
+        }
         _ if json::is_empty_list(json) => Some(String::from("{}").into()),
         _ => Some(json.into()),
     });
@@ -238,10 +254,17 @@ fn arguments(json: &str) -> Option<Cow<'_, str>> {
         optional("properties", &JsonObject::FORM),
         optional("required", &Form::List(&Form::Any)),
     ];
-    structure(ROOT, object(json)?)
+    match json::string(json) {
+        Some(quoted) => Some(structure(ROOT, Object::read(quoted.trim())?)?.into_owned().into()),
+        None => structure(ROOT, object(json)?),
+    }
 }
 
-/// A list or `true` where an object belongs says that it is there, and no more.
+/// `[]` or `true` where an object belongs says that it is there, and no more.
 fn object(json: &str) -> Option<Object<'_>> {
-    if json.starts_with('[') || json == "true" { Some(Object::empty()) } else { Object::read(json) }
+    if json::is_empty_list(json) || json == "true" {
+        Some(Object::empty())
+    } else {
+        Object::read(json)
+    }
 }
