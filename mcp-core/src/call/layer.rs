@@ -156,6 +156,7 @@ impl Context {
         cx.leave(running.await)
     }
 
+    #[inline]
     fn enter(&self, name: &str, request: Request) -> (Request, Self) {
         let mut cx = self.clone().showing(&request);
         let tool = request.name().unwrap_or_default();
@@ -173,6 +174,7 @@ impl Context {
         }
     }
 
+    #[inline]
     fn leave(&self, mut outcome: Result<Reply, Error>) -> Result<Reply, Error> {
         if let Ok(reply) = &mut outcome {
             reply.examine(self.given().method())?;

@@ -43,6 +43,8 @@ struct State {
     response_bytes: usize,
     end: Option<End>,
     reader: Option<Waker>,
+    /// Whether anyone has ever waited for room or for the end. For most calls nobody does.
+    is_awaited: bool,
 }
 
 impl State {
@@ -82,6 +84,7 @@ impl Outbox {
                     }
                     return Ok(());
                 }
+                state.is_awaited = true;
             }
             changed.await;
         }
@@ -131,9 +134,14 @@ impl Outbox {
 
     /// Ends the queue, unless it has ended already.
     pub(crate) fn close(&self, end: End) {
+        self.close_and_check(end);
+    }
+
+    /// The same, and says whether this has ended it with nothing left to send.
+    pub(crate) fn close_and_check(&self, end: End) -> bool {
         let mut state = self.state.lock();
         if state.end.is_some() {
-            return;
+            return false;
         }
         state.end = Some(end);
         if end != End::Finished {
@@ -142,7 +150,10 @@ impl Outbox {
         if let Some(reader) = state.reader.take() {
             reader.wake();
         }
-        self.changed.notify_waiters();
+        if state.is_awaited {
+            self.changed.notify_waiters();
+        }
+        state.frames.is_empty()
     }
 
     pub(crate) fn end(&self) -> Option<End> {
@@ -152,8 +163,12 @@ impl Outbox {
     pub(crate) async fn ended(&self) -> End {
         loop {
             let changed = self.changed.notified();
-            if let Some(end) = self.end() {
-                return end;
+            {
+                let mut state = self.state.lock();
+                if let Some(end) = state.end {
+                    return end;
+                }
+                state.is_awaited = true;
             }
             changed.await;
         }

@@ -151,8 +151,9 @@ impl Endpoint {
 
     /// Reads a frame under this endpoint's limit on nesting. A response's id `"7"` is read as our 7.
     pub fn decode(&self, frame: Bytes) -> Result<Message, Refusal> {
-        Message::decode_from(frame, self.0.config.max_depth, self.is_client())
-            .map(Message::with_our_ids)
+        let mut outcome = Message::decode_from(frame, self.0.config.max_depth, self.is_client());
+        outcome.iter_mut().for_each(Message::read_ids_as_ours);
+        outcome
     }
 
     /// Starts a modern request, which needs no session. Dropping the exchange cancels it.

@@ -47,7 +47,7 @@ impl Message {
         is_from_server: bool,
     ) -> Result<Self, Refusal> {
         // Real messages have fewer brackets than the limit, and so are not scanned again.
-        if opening_brackets(&frame) > max_depth {
+        if frame.len() > max_depth && opening_brackets(&frame) > max_depth {
             let skim = Skim::of(&frame);
             if skim.deepest() > max_depth {
                 return Err(skim.refuse(Error::invalid_request(format!(
@@ -64,11 +64,11 @@ impl Message {
         let mended = lossy::without_lone_surrogates(&frame);
         let frame = mended.filter(|mended| may_lose(mended.as_bytes())).unwrap_or(frame);
         let text = frame.trim_start_matches('\u{feff}').trim_ascii_start();
-        let outcome =
-            if text.starts_with('[') { batch(&frame, text) } else { single(&frame, text) };
-        outcome.or_else(|refusal| {
-            after_stray_text(&frame, text).filter(|_| is_from_server).ok_or(refusal)
-        })
+        let read = if text.starts_with('[') { batch } else { single };
+        if !is_from_server {
+            return read(&frame, text);
+        }
+        read(&frame, text).or_else(|refusal| after_stray_text(&frame, text).ok_or(refusal))
     }
 }
 

@@ -109,6 +109,9 @@ fn close(mut out: Vec<u8>) -> Bytes {
 
 /// JSON allows U+0085, U+2028 and U+2029 in a string, but some hosts end a line at each.
 fn escape_separators(json: Vec<u8>) -> Bytes {
+    if json.is_ascii() {
+        return json.into();
+    }
     let (mut escaped, mut copied) = (Vec::new(), 0);
     for last in memchr::memchr3_iter(0x85, 0xA8, 0xA9, &json) {
         let (length, escape) = match json[..=last] {

@@ -45,13 +45,11 @@ impl Message {
     }
 
     /// Reads the ids of responses as those of our own requests.
-    pub(crate) fn with_our_ids(self) -> Self {
+    pub(crate) fn read_ids_as_ours(&mut self) {
         match self {
-            Self::Response(id, outcome) => Self::Response(id.as_ref().map(Id::as_ours), outcome),
-            Self::Batch(items) => {
-                Self::Batch(items.into_iter().map(|item| item.map(Self::with_our_ids)).collect())
-            }
-            other => other,
+            Self::Response(Some(id), _) => *id = id.as_ours(),
+            Self::Batch(items) => items.iter_mut().flatten().for_each(Self::read_ids_as_ours),
+            _ => {}
         }
     }
 

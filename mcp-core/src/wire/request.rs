@@ -127,6 +127,11 @@ impl Request {
         (start < end).then(|| self.text().get(start as usize..end as usize))?
     }
 
+    /// Whether it has a `requestState` or answers.
+    pub(crate) fn is_retry(&self) -> bool {
+        [Member::State, Member::Answers].iter().any(|it| !self.spans[*it as usize].is_empty())
+    }
+
     fn text(&self) -> &str {
         match &self.source {
             Source::Nothing => "",

@@ -28,17 +28,22 @@ fn input_required() -> Result<Reply, Error> {
 
 impl Context {
     /// Decides by the round's record, and not by the error, whether this layer's outcome ends the round.
+    #[inline]
     pub(in crate::call) fn settle_questions(
         &self,
         outcome: Result<Reply, Error>,
     ) -> Result<Reply, Error> {
+        let asks = outcome.as_ref().is_ok_and(|reply| reply.shape == Shape::InputRequired);
+        if asks || self.round_if_any().is_some() { self.settle_round(outcome) } else { outcome }
+    }
+
+    #[cold]
+    fn settle_round(&self, outcome: Result<Reply, Error>) -> Result<Reply, Error> {
         let returned = match &outcome {
             Ok(reply) if reply.shape == Shape::InputRequired => Some(reply.json().parse()?),
             _ => None,
         };
-        let round = if returned.is_some() { Some(self.round()) } else { self.round_if_any() };
-        let Some(mut round) = round else { return outcome };
-        let layer = self.layer.id;
+        let (mut round, layer) = (self.round(), self.layer.id);
 
         if outcome.is_ok() {
             round.adopt(self);

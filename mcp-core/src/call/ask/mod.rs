@@ -46,7 +46,7 @@ pub use self::{
 };
 pub(crate) use self::{round::Rounds, seal::Sealer};
 use super::Context;
-use crate::wire::{BoxError, Error, ErrorKind, Member, Quoted, RawJson};
+use crate::wire::{BoxError, Error, ErrorKind, Quoted, RawJson};
 
 impl Context {
     /// The answer to the question `key`, or the error that ends this round: pass it on with `?`.
@@ -99,10 +99,6 @@ impl Context {
     /// [`Context::ask`] does so too. A handler that acts before it asks should do this first, as
     /// [`Server`](crate::Server) does. One that returns a `requestState` of its own checks that itself.
     pub fn check_state(&self) -> Result<(), Error> {
-        let request = self.received();
-        match request.member(Member::State).or(request.member(Member::Answers)) {
-            Some(_) => self.round().check(),
-            None => Ok(()),
-        }
+        if self.received().is_retry() { self.round().check() } else { Ok(()) }
     }
 }

@@ -181,11 +181,11 @@ impl Context {
     }
 
     /// The current round, unless the request brought no state and no layer has asked.
+    #[inline]
     pub(super) fn round_if_any(&self) -> Option<MutexGuard<'_, Round>> {
         let request = self.received();
-        let is_retry = request.member(Member::State).or(request.member(Member::Answers)).is_some();
-        let exists =
-            is_retry && request.method().can_ask() || self.rounds().current.get().is_some();
+        let exists = request.is_retry() && request.method().can_ask()
+            || self.rounds().current.get().is_some();
         exists.then(|| self.round())
     }
 }

@@ -80,8 +80,11 @@ impl Running {
                 task.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            self.work(task);
-            queued = self.cx.output().outbox.poll_next(Some(task));
+            queued = if self.work(task) {
+                Poll::Ready(Err(End::Finished))
+            } else {
+                self.cx.output().outbox.poll_next(Some(task))
+            };
         }
         Poll::Ready(match (task::ready!(queued), &mut self.step) {
             (Ok(frame), _) => {
@@ -97,21 +100,23 @@ impl Running {
         })
     }
 
-    fn work(&mut self, task: &mut task::Context<'_>) {
-        let Step::Working(work) = &mut self.step else { return };
+    /// Says whether the handler has finished with nothing queued ahead of its response.
+    fn work(&mut self, task: &mut task::Context<'_>) -> bool {
+        let Step::Working(work) = &mut self.step else { return false };
         let _entered = self.span.enter();
         let outcome = match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(task))) {
-            Ok(Poll::Pending) => return,
+            Ok(Poll::Pending) => return false,
             Ok(Poll::Ready(outcome)) => outcome,
             Err(_) => Err(self.panicked()),
         };
         self.failure = observer::failure(&outcome);
         // Loses to a cancellation that came first, so that there is never a late response.
-        self.cx.output().outbox.close(End::Finished);
+        let is_clear = self.cx.output().outbox.close_and_check(End::Finished);
         self.step = Step::Finished(
             (self.cx.request_id())
                 .map(|id| Outgoing::response(Some(id), self.endpoint.respond(&self.cx, outcome))),
         );
+        is_clear
     }
 
     /// The panic's own text may hold secrets, so only the panic hook gets it.

@@ -7,6 +7,7 @@
 use std::{
     collections::BTreeMap,
     hash::{Hash, Hasher},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Duration,
 };
 
@@ -22,7 +23,11 @@ const MAX_PENALTY: u128 = 1_000_000;
 const MAX_TRACKED: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct InlineScores(Lock<BTreeMap<u64, i32>>);
+pub(super) struct InlineScores {
+    scores: Lock<BTreeMap<u64, i32>>,
+    /// The key that was scored last, if it is trusted. A run of calls to one tool then takes no lock.
+    trusted: AtomicU64,
+}
 
 impl InlineScores {
     /// Tells calls apart by method, tool and rough size. What has no key always starts on the
@@ -39,11 +44,15 @@ impl InlineScores {
     }
 
     pub(super) fn is_quick(&self, key: u64) -> bool {
-        key != UNPREDICTABLE && self.0.lock().get(&key).is_some_and(|score| *score >= PROOF)
+        let is_proven = || self.scores.lock().get(&key).is_some_and(|score| *score >= PROOF);
+        key != UNPREDICTABLE && (self.trusted.load(Relaxed) == key || is_proven())
     }
 
     pub(super) fn record(&self, key: u64, took: Duration) {
-        let mut scores = self.0.lock();
+        if took <= QUICK && self.trusted.load(Relaxed) == key {
+            return;
+        }
+        let mut scores = self.scores.lock();
         if scores.len() >= MAX_TRACKED {
             scores.clear();
         }
@@ -53,6 +62,7 @@ impl InlineScores {
         } else {
             (*score).min(-(took.as_micros().min(MAX_PENALTY) as i32))
         };
+        self.trusted.store(if *score >= PROOF { key } else { UNPREDICTABLE }, Relaxed);
     }
 }
 
