@@ -11,6 +11,7 @@ mod rounds;
 mod snapshot;
 pub mod store;
 mod subscriptions;
+pub(crate) mod watchdog;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -42,6 +43,7 @@ struct Shared {
     stopping: CancellationToken,
     delays: Arc<()>,
     sealer: Arc<Sealer>,
+    polls: Arc<watchdog::Polls>,
 }
 
 impl Endpoint {
@@ -89,6 +91,7 @@ impl Endpoint {
             stopping,
             delays: Arc::default(),
             sealer,
+            polls: Arc::default(),
         }))
     }
 

@@ -54,7 +54,8 @@ async fn on_stdio_it_holds_up_neither_ping_nor_its_cancellation() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn other_calls_go_on_in_memory_and_over_http() {
-    for way in WAYS {
+    // Which worker takes the call is a matter of chance.
+    for way in [WAYS; 3].concat() {
         let (release, released) = std::sync::mpsc::channel();
         let released = Arc::new(Mutex::new(released));
         let (report, mut started) = mpsc::unbounded_channel();

@@ -103,6 +103,7 @@ impl Running {
     /// Says whether the handler has finished with nothing queued ahead of its response.
     fn work(&mut self, task: &mut task::Context<'_>) -> bool {
         let Step::Working(work) = &mut self.step else { return false };
+        self.endpoint.0.polls.note();
         let _entered = self.span.enter();
         let outcome = match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(task))) {
             Ok(Poll::Pending) => return false,

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use futures::{
     FutureExt, Sink, Stream, StreamExt,
     future::{BoxFuture, lazy},
-    stream::{self, BoxStream},
+    stream::BoxStream,
 };
 use tokio::{
     sync::oneshot,
@@ -22,7 +22,7 @@ use tokio::{
     time::{Sleep, sleep},
 };
 
-use super::{Frame, inline::InlineScores, watchdog::Polls, write_timer::WriteTimer};
+use super::{Frame, inline::InlineScores, write_timer::WriteTimer};
 use crate::{
     endpoint::exchange::{Exchange, Outgoing, Peer},
     wire::{Error, ErrorKind, Likeness, Refusal},
@@ -40,7 +40,6 @@ const SPAWNS_PER_TURN: usize = 32;
 pub(super) struct Driver {
     pub(super) peer: Peer,
     pub(super) scores: Arc<InlineScores>,
-    polls: Arc<Polls>,
     incoming: BoxStream<'static, Result<Frame, Error>>,
     outgoing: Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>,
     ending: BoxFuture<'static, ()>,
@@ -84,12 +83,8 @@ impl Started {
     }
 
     /// Sends all that the exchange yields.
-    async fn forward(self, peer: Peer, polls: Arc<Polls>) {
-        let mut exchange = self.exchange;
-        let mut items = stream::poll_fn(|task| {
-            polls.note();
-            exchange.poll_next_unpin(task)
-        });
+    async fn forward(self, peer: Peer) {
+        let mut items = self.exchange;
         let mut next = match self.first {
             Poll::Ready(item) => item,
             Poll::Pending => items.next().await,
@@ -114,7 +109,6 @@ impl Driver {
     ) -> Self {
         Self {
             scores: Arc::default(),
-            polls: Arc::new(Polls::new()),
             incoming: incoming.boxed(),
             outgoing: Box::pin(outgoing),
             ending: peer.ending().boxed(),
@@ -174,10 +168,10 @@ impl Driver {
     }
 
     fn spawn(&mut self, exchange: Exchange, key: Option<u64>) {
-        let (peer, scores, polls) = (self.peer.clone(), self.scores.clone(), self.polls.clone());
+        let (peer, scores) = (self.peer.clone(), self.scores.clone());
         self.calls.spawn(async move {
             let started = lazy(|task| Started::new(exchange, key, &scores, task)).await;
-            started.forward(peer, polls).await;
+            started.forward(peer).await;
         });
     }
 
@@ -189,7 +183,7 @@ impl Driver {
                 self.peer.outbox().respond(item.into_frame());
             }
             _ => {
-                self.calls.spawn(started.forward(self.peer.clone(), self.polls.clone()));
+                self.calls.spawn(started.forward(self.peer.clone()));
                 turn.spawns += 1;
             }
         }
@@ -198,10 +192,10 @@ impl Driver {
     /// Counts a call that is blocking another thread as running, and goes on with it when it is sent.
     pub(super) fn await_blocked(&mut self) -> oneshot::Sender<Started> {
         let (sender, started) = oneshot::channel::<Started>();
-        let (peer, polls) = (self.peer.clone(), self.polls.clone());
+        let peer = self.peer.clone();
         self.calls.spawn(async move {
             if let Ok(started) = started.await {
-                started.forward(peer, polls).await;
+                started.forward(peer).await;
             }
         });
         sender

@@ -1,7 +1,7 @@
 //! Which calls may start on the reader's own task.
 //!
 //! A spawn costs more than a quick call, but a call that computes or blocks there would hold up the
-//! connection until [the watchdog](super::watchdog) steps in. So each tool gets a task until it has
+//! connection until [the watchdog](crate::endpoint::watchdog) steps in. So each tool gets a task until it has
 //! shown that it soon returns or waits.
 
 use std::{

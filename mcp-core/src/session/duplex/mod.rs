@@ -4,7 +4,6 @@
 mod driver;
 mod inline;
 mod task;
-mod watchdog;
 mod write_timer;
 
 use std::sync::Arc;

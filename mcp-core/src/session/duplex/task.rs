@@ -14,10 +14,12 @@ use tokio::{runtime::Handle, sync::oneshot};
 use super::{
     driver::{Driver, Started},
     inline::InlineScores,
-    watchdog::{Watchdog, Watched},
 };
 use crate::{
-    endpoint::exchange::Peer,
+    endpoint::{
+        exchange::Peer,
+        watchdog::{Watchdog, Watched},
+    },
     lock::Lock,
     wire::{Error, ErrorKind},
 };

@@ -21,12 +21,12 @@ const INTERVAL: Duration = Duration::from_millis(10);
 /// How long the thread stays when there is nothing to watch.
 const LINGER: Duration = Duration::from_secs(10);
 
-pub(super) trait Watched: Send + Sync {
+pub(crate) trait Watched: Send + Sync {
     /// Steps in if the same call is running as at the last check. Says whether to check again.
     fn check(self: Arc<Self>) -> bool;
 }
 
-pub(super) struct Watchdog {
+pub(crate) struct Watchdog {
     added: Vec<Weak<dyn Watched>>,
     thread: Option<thread::Thread>,
 }
@@ -34,7 +34,7 @@ pub(super) struct Watchdog {
 static WATCHDOG: Lock<Watchdog> = Lock::new(Watchdog { added: Vec::new(), thread: None });
 
 impl Watchdog {
-    pub(super) fn watch(session: Weak<dyn Watched>, runtime: &Handle) {
+    pub(crate) fn watch(session: Weak<dyn Watched>, runtime: &Handle) {
         // With one thread there is no other to go on with the session.
         if runtime.metrics().num_workers() == 1 {
             return;
@@ -71,23 +71,27 @@ fn run() {
     }
 }
 
-/// For the calls that have tasks of their own. The worker that polls for IO runs what that wakes, and
-/// if this blocks, tokio's other workers sleep on. So one is woken each time that polls stop coming.
+/// The polls of an endpoint's handlers. The worker that polls for IO runs what that wakes, and if this
+/// blocks, tokio's other workers sleep on. So one is woken each time that polls stop coming.
+#[derive(Default)]
 pub(super) struct Polls {
-    runtime: Handle,
+    runtime: Lock<Option<Handle>>,
     is_recent: AtomicBool,
     is_watched: AtomicBool,
 }
 
 impl Polls {
-    pub(super) fn new() -> Self {
-        Self { runtime: Handle::current(), is_recent: false.into(), is_watched: false.into() }
-    }
-
     pub(super) fn note(self: &Arc<Self>) {
-        self.is_recent.store(true, SeqCst);
-        if !self.is_watched.swap(true, SeqCst) {
-            Watchdog::watch(Arc::downgrade(self) as _, &self.runtime);
+        // Read first, since every worker comes here for every call.
+        if !self.is_recent.load(SeqCst) {
+            self.is_recent.store(true, SeqCst);
+        }
+        if !self.is_watched.load(SeqCst)
+            && !self.is_watched.swap(true, SeqCst)
+            && let Ok(runtime) = Handle::try_current()
+        {
+            *self.runtime.lock() = Some(runtime.clone());
+            Watchdog::watch(Arc::downgrade(self) as _, &runtime);
         }
     }
 }
@@ -97,8 +101,10 @@ impl Watched for Polls {
         if self.is_recent.swap(false, SeqCst) {
             return true;
         }
+        let runtime = self.runtime.lock().clone();
         self.is_watched.store(false, SeqCst);
-        self.runtime.spawn(async {});
-        false
+        runtime.inspect(|runtime| drop(runtime.spawn(async {})));
+        // A poll that began just now has seen that it is watched.
+        self.is_recent.load(SeqCst) && !self.is_watched.swap(true, SeqCst)
     }
 }
