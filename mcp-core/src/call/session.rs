@@ -52,6 +52,10 @@ pub struct CallOptions {
     pub(crate) call: Option<Context>,
 }
 
+// Released as such. What it holds is only ever passed on.
+impl std::panic::UnwindSafe for CallOptions {}
+impl std::panic::RefUnwindSafe for CallOptions {}
+
 impl CallOptions {
     /// The defaults.
     pub fn new() -> Self {

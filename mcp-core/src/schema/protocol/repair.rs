@@ -23,7 +23,7 @@ use crate::wire::{Method, Quoted, RawJson, json, object::Object};
 ///
 /// let loose = RawJson::new(&serde_json::json!({"isError": "true"}))?;
 /// let strict = repair(&Method::TOOLS_CALL, &loose).unwrap();
-/// assert_eq!(strict.as_str(), r#"{"isError":true,"content":[]}"#);
+/// assert_eq!(strict.as_str(), r#"{"content":[],"isError":true}"#);
 /// # Ok::<_, mcp_core::Error>(())
 /// ```
 pub fn repair(method: &Method, json: &RawJson) -> Option<RawJson> {
