@@ -44,9 +44,7 @@ pub async fn run(flags: flags::Remote) -> Result<(), BoxError> {
         .map(|command| Spawner::new(command, &url).map(Arc::new))
         .transpose()?;
     if let Some(spawner) = spawner.clone() {
-        tokio::spawn(
-            async move { spawner.ensure().await.map_err(|error| tracing::error!("{error}")) },
-        );
+        tokio::spawn(spawner.keep_running());
     }
     let ping_interval = flags.ping_interval.or(flags.keep_alive.then_some(Duration::from_secs(30)));
     let relay = Relay::new(move |config| {

@@ -24,6 +24,7 @@ use url::Url;
 
 const STARTUP: Duration = Duration::from_secs(60);
 const STOPPING: Duration = Duration::from_secs(35);
+const WATCHING: Duration = Duration::from_secs(2);
 const STEP: Duration = Duration::from_millis(25);
 
 pub struct Spawner {
@@ -109,6 +110,17 @@ impl Spawner {
                 error.kind() != ErrorKind::Io && error.status().is_none_or(|status| status < 500),
             ),
             Err(_) => Some(false),
+        }
+    }
+
+    /// Starts the server now, and whenever it is found dead. A legacy session would not notice that
+    /// before its next call.
+    pub async fn keep_running(self: Arc<Self>) {
+        // After a failure, only a call tries again.
+        while self.clone().ensure().await.inspect_err(|error| tracing::error!("{error}")).is_ok() {
+            while self.is_healthy().await.is_some() {
+                sleep(WATCHING).await;
+            }
         }
     }
 
