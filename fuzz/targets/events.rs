@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             parser.feed(chunk);
             events.extend(std::iter::from_fn(|| parser.next()));
         }
-        (events, parser.held(), parser.position)
+        (events, parser.held(), parser.position.retry(), parser.position)
     };
     assert_eq!(read(usize::from(*size % 32) + 1), read(usize::MAX));
 });

@@ -4,12 +4,21 @@
 #[path = "../../mcp-core/src/server/template.rs"]
 mod template;
 
+#[path = "../../mcp-core/src/wire"]
+mod wire {
+    pub(crate) mod uri;
+}
+
 use mcp_core::protocol;
+use wire::uri;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((text, uri)) = str::from_utf8(data).ok().and_then(|it| it.split_once(' ')) else {
         return;
     };
-    let Ok(template) = template::Template::parse(text) else { return };
-    assert!(template.capture(uri).iter().flatten().all(|(name, _)| template.has(name)));
+    let Ok(template) = template::Template::parse(text, |name| name.len() > 1) else { return };
+    let normal = uri::normal(uri);
+    assert_eq!(uri::normal(&normal), normal);
+    assert!(uri::parents(&normal).all(|parent| parent.len() < normal.len()));
+    assert!(template.capture(&normal).iter().flatten().all(|(name, _)| template.has(name)));
 });
