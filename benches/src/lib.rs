@@ -13,13 +13,17 @@ pub const CALL: Bytes = Bytes::from_static(
 );
 
 /// A server with that tool.
-pub fn endpoint() -> Endpoint {
+pub fn server() -> Server {
     #[derive(serde::Deserialize, schemars::JsonSchema)]
     struct Echo {
         text: String,
     }
-    let server = Server::new("echo", "1.0.0").tool("echo", "", |_, args: Echo| async { args.text });
-    Endpoint::new(server).expect("the server is valid")
+    Server::new("echo", "1.0.0").tool("echo", "", |_, args: Echo| async { args.text })
+}
+
+/// Its endpoint.
+pub fn endpoint() -> Endpoint {
+    Endpoint::new(server()).expect("the server is valid")
 }
 
 /// From the bytes of [`CALL`] to those of its response.

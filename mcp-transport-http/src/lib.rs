@@ -25,6 +25,7 @@ pub mod guard;
 mod headers;
 mod paths;
 mod server;
+mod timeout;
 
 pub use self::{
     body::Body,

@@ -60,7 +60,7 @@ impl Context {
 
     /// The request as this context's handler was given it.
     pub(super) fn given(&self) -> &Request {
-        self.layer.request.as_deref().unwrap_or(self.received())
+        self.layer.request.as_ref().unwrap_or(self.received())
     }
 
     pub(crate) fn origin(&self) -> &Origin {

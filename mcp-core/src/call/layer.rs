@@ -3,7 +3,7 @@
 //! Each handler that a request passes through is a *layer*, with its own view of the request, its own
 //! keys for questions, and its own request state.
 
-use std::{hash::Hasher, sync::Arc};
+use std::hash::Hasher;
 
 use fnv::FnvHasher;
 use futures::FutureExt;
@@ -20,7 +20,7 @@ pub(super) struct Layer {
     /// Whether it is known to pass requests on, even if it has not yet done so.
     pub(super) is_middleware: bool,
     /// Absent while that is still the request that the caller sent.
-    pub(super) request: Option<Arc<Request>>,
+    pub(super) request: Option<Request>,
 }
 
 /// A layer's place in the stack, which is the same in every round and on every replica. It is stored
@@ -46,7 +46,7 @@ struct Visit {
     parent: LayerId,
     /// What its id is made from: its parent, its own name, and that of the tool.
     stem: LayerId,
-    request: Option<Arc<Request>>,
+    request: Option<Request>,
 }
 
 impl Entered {
@@ -75,7 +75,7 @@ impl Entered {
 
 impl Visit {
     fn arguments<'a>(&'a self, received: &'a Request) -> Option<&'a str> {
-        self.request.as_deref().unwrap_or(received).member(Member::Arguments)
+        self.request.as_ref().unwrap_or(received).member(Member::Arguments)
     }
 }
 
@@ -137,7 +137,7 @@ impl Context {
     /// This context, for a handler that is given `request`.
     pub(super) fn showing(mut self, request: &Request) -> Self {
         if !request.is_clone_of(self.given()) {
-            self.layer.request = Some(Arc::new(request.clone()));
+            self.layer.request = Some(request.clone());
         }
         self
     }
@@ -146,10 +146,10 @@ impl Context {
     pub(crate) async fn run_handler(
         &self,
         handler: &dyn Handler,
-        request: Option<Box<Request>>,
+        request: Option<Request>,
     ) -> Result<Reply, Error> {
-        let given = request.as_deref().unwrap_or(self.received());
-        let own = self.with_state_of(self.layer.id, given).map(Box::new).or(request);
+        let given = request.as_ref().unwrap_or(self.received());
+        let own = self.with_state_of(self.layer.id, given).or(request);
         let shown = own.map(|request| Box::new(self.clone().showing(&request)));
         let cx = shown.as_deref().unwrap_or(self);
         let running = handler.call(cx.given().clone(), cx.clone());
@@ -174,7 +174,7 @@ impl Context {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&self, mut outcome: Result<Reply, Error>) -> Result<Reply, Error> {
         if let Ok(reply) = &mut outcome {
             reply.examine(self.given().method())?;

@@ -56,6 +56,10 @@ struct State {
 
 impl State {
     fn push(&mut self, frame: Bytes, is_response: bool) {
+        // A listener's queue lasts, and most never hold more than its acknowledgement.
+        if self.frames.capacity() == 0 {
+            self.frames.reserve_exact(1);
+        }
         self.bytes += frame.len();
         self.frames.push_back((frame, is_response));
         if let Some(reader) = self.reader.take() {

@@ -1,8 +1,6 @@
 //! What a call sends ahead of its response: progress, logs and other notifications.
 
-use std::sync::OnceLock;
-
-use bytestring::ByteString;
+use std::sync::{Arc, OnceLock};
 
 use super::{
     CallOptions, Context, Negotiated,
@@ -23,7 +21,7 @@ pub(crate) struct Output {
     pub(crate) outbox: Outbox,
     last_progress: Lock<Option<f64>>,
     /// That of the first server to reply, for a reply that middleware has made anew.
-    pub(crate) signature: OnceLock<ByteString>,
+    pub(crate) signature: OnceLock<Arc<str>>,
 }
 
 impl Context {

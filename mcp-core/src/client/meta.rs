@@ -1,6 +1,6 @@
 //! A request's `_meta`: what the revision calls for, and what the caller adds.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::value::RawValue;
 
 use super::ClientConfig;
@@ -10,22 +10,27 @@ use crate::{
     wire::{allowance, json::Members, key},
 };
 
-fn edited(
-    request: &Request,
-    edit: impl FnOnce(&mut Members) -> Result<(), Error>,
-) -> Result<Request, Error> {
-    let given = request.raw_params();
-    let mut params: Members<&RawValue> =
-        allowance::from_str(given.as_ref().map_or("{}", RawJson::as_str))?;
-    let meta =
-        params.remove("_meta").map(|meta| allowance::from_str::<Option<Members>>(meta.get()));
-    let mut meta = meta.transpose()?.flatten().unwrap_or_default();
-    edit(&mut meta)?;
-    let written = serde_json::value::to_raw_value(&meta)?;
-    if !meta.0.is_empty() {
-        params.set("_meta", &written);
+const PROGRESS: &str = "progressToken";
+
+type Given<'a> = Members<&'a RawValue>;
+
+/// An object of the members that were given, and then of one more, if there is one.
+struct Extended<'a, T>(Given<'a>, &'a str, Option<T>);
+
+impl<T: Serialize> Serialize for Extended<'_, T> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let (Self(Members(given), key, last), mut map) = (self, out.serialize_map(None)?);
+        given.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
+        last.iter().try_for_each(|last| map.serialize_entry(key, last))?;
+        map.end()
     }
-    Request::new(request.method().clone(), &params)
+}
+
+/// The params without `_meta`, and the entries of that.
+fn split(params: &Option<RawJson>) -> Result<(Given<'_>, Given<'_>), Error> {
+    let mut params: Given = allowance::from_str(params.as_ref().map_or("{}", RawJson::as_str))?;
+    let meta = params.remove("_meta").map(|meta| allowance::from_str::<Option<_>>(meta.get()));
+    Ok((params, meta.transpose()?.flatten().unwrap_or_default()))
 }
 
 pub(super) fn with_entry(
@@ -33,7 +38,11 @@ pub(super) fn with_entry(
     key: &str,
     value: &impl Serialize,
 ) -> Result<Request, Error> {
-    edited(request, |meta| RawJson::new(value).map(|value| meta.set(key, value)))
+    let given = request.raw_params();
+    let (params, mut meta) = split(&given)?;
+    meta.remove(key);
+    let meta = Extended(meta, key, Some(value));
+    Request::new(request.method().clone(), &Extended(params, "_meta", Some(meta)))
 }
 
 pub(super) fn with_trace(
@@ -66,6 +75,33 @@ fn is_traceparent(text: &str) -> bool {
     text.split('-').take(4).map(digits).eq([2, 32, 16, 2].map(Some))
 }
 
+/// The entries that the caller gave, and those that the client adds.
+struct Meta<'a> {
+    given: Given<'a>,
+    progress: Option<&'a Id>,
+    /// Set if it is modern.
+    version: Option<ProtocolVersion>,
+    /// Set if the client is to say what it is.
+    client: Option<&'a ClientConfig>,
+    takes_tasks: bool,
+}
+
+impl Serialize for Meta<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let mut map = out.serialize_map(None)?;
+        self.given.0.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
+        self.progress.iter().try_for_each(|token| map.serialize_entry(PROGRESS, token))?;
+        if let Some(ClientConfig { capabilities, info, log, .. }) = self.client {
+            let with_tasks = self.takes_tasks.then(|| capabilities.clone().with_tasks());
+            map.serialize_entry(key::CAPABILITIES, with_tasks.as_ref().unwrap_or(capabilities))?;
+            map.serialize_entry(key::CLIENT_INFO, info)?;
+            log.iter().try_for_each(|(level, _)| map.serialize_entry(key::LOG_LEVEL, level))?;
+        }
+        self.version.iter().try_for_each(|version| map.serialize_entry(key::VERSION, version))?;
+        map.end()
+    }
+}
+
 /// The request with the metadata that `version` calls for.
 pub(super) fn with_meta(
     request: &Request,
@@ -74,30 +110,19 @@ pub(super) fn with_meta(
     progress: Option<&Id>,
     takes_tasks: bool,
 ) -> Result<Request, Error> {
-    edited(request, |meta| {
-        if let Some(token) = progress {
-            meta.set("progressToken", RawJson::new(token)?);
-        }
-        // A relay has put in those of its own caller.
-        if version.is_modern() && meta.get(key::CAPABILITIES).is_none() {
-            let with_tasks = takes_tasks.then(|| config.capabilities.clone().with_tasks());
-            meta.set(
-                key::CAPABILITIES,
-                RawJson::new(with_tasks.as_ref().unwrap_or(&config.capabilities))?,
-            );
-            meta.set(key::CLIENT_INFO, RawJson::new(&config.info)?);
-            if let Some((level, _)) = &config.log {
-                meta.set(key::LOG_LEVEL, RawJson::new(level)?);
-            }
-        }
-        if version.is_modern() {
-            meta.set(key::VERSION, RawJson::new(&version)?)
-        } else {
-            meta.0.retain(|(name, _)| {
-                ![key::VERSION, key::CAPABILITIES, key::CLIENT_INFO, key::LOG_LEVEL]
-                    .contains(&&**name)
-            })
-        }
-        Ok(())
-    })
+    let (given, version) = (request.raw_params(), Some(version).filter(|it| it.is_modern()));
+    let (params, mut given) = split(&given)?;
+    // A relay has put in those of its own caller.
+    let client = (version.is_some() && given.get(key::CAPABILITIES).is_none()).then_some(config);
+    given.0.retain(|(name, _)| match &**name {
+        PROGRESS => progress.is_none(),
+        key::VERSION => false,
+        key::CAPABILITIES => version.is_some(),
+        key::CLIENT_INFO => version.is_some() && client.is_none(),
+        key::LOG_LEVEL => version.is_some() && client.is_none_or(|it| it.log.is_none()),
+        _ => true,
+    });
+    let is_needed = !given.0.is_empty() || progress.is_some() || version.is_some();
+    let meta = is_needed.then_some(Meta { given, progress, version, client, takes_tasks });
+    Request::new(request.method().clone(), &Extended(params, "_meta", meta))
 }

@@ -42,9 +42,8 @@ use crate::{
     CallOptions, Error, Method, Notification, ProtocolVersion, RawJson, Reply, Request, Transport,
     lock::Lock,
     protocol::{
-        CallToolParams, CallToolResult, CompleteParams, CompleteResult, GetPromptParams,
-        GetPromptResult, Implementation, JsonObject, ReadResourceResult, ResourceParams,
-        ServerCapabilities,
+        CallToolResult, CompleteParams, CompleteResult, GetPromptParams, GetPromptResult,
+        Implementation, JsonObject, ReadResourceResult, ResourceParams, ServerCapabilities,
     },
     schema::{Expected, Mirrors, waiting::CANCEL_TIMEOUT},
 };
@@ -154,15 +153,18 @@ impl Client {
     /// Calls a tool with arguments that serialize to an object, or with `()`. A tool that fails is
     /// still `Ok`: see [`CallToolResult::failed`]. If the server makes a task of the call, it waits for that.
     pub fn call_tool(&self, name: &str, arguments: impl Serialize) -> Call<CallToolResult> {
-        let mut params = CallToolParams::new(name);
-        let request = RawJson::new(&arguments).and_then(|json| {
-            // Some servers refuse a call that has no arguments at all.
-            params.arguments = Some(if json.as_str() == "null" {
-                RawJson::new(&JsonObject::new())?
-            } else {
-                json
-            });
-            Request::new(Method::TOOLS_CALL, &params)
+        #[derive(Serialize)]
+        struct Params<'a, T> {
+            name: &'a str,
+            arguments: T,
+        }
+        let request = Request::new(Method::TOOLS_CALL, &Params { name, arguments });
+        // Some servers refuse a call that has no arguments at all.
+        let request = request.and_then(|request| match request.arguments() {
+            Ok("{}") => {
+                Request::new(Method::TOOLS_CALL, &Params { name, arguments: JsonObject::new() })
+            }
+            _ => Ok(request),
         });
         let role = if self.shared.inbox.config.tasks { TaskRole::Maker } else { TaskRole::None };
         Call::new(self, request).with_task(role).checking_output()

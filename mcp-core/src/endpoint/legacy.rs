@@ -133,7 +133,9 @@ fn negotiate(peer: &Peer, request: &Request) -> Result<Negotiated, Error> {
     let client = client_info.and_then(|info| {
         let mut info = Implementation::read_loosely(info.as_str())?;
         info.icons = None;
-        RawJson::new(&info).ok().filter(|info| info.as_str().len() <= MAX_KEPT)
+        let written = RawJson::new(&info).ok().filter(|info| info.as_str().len() <= MAX_KEPT)?;
+        // A copy has no spare room.
+        Some(RawJson::trusted(written.as_str()))
     });
     Ok(Negotiated {
         handshake: Some(Arc::new(Handshake { capabilities, client, session: peer.downgrade() })),
@@ -149,7 +151,7 @@ async fn initialize(cx: Context, peer: &Peer) -> Result<Reply, Error> {
         meta: Option<RawJson>,
     }
     let discover = Request::new(Method::DISCOVER, &cx.received().params::<Params>()?)?;
-    let reply = peer.endpoint().call(&cx, Some(Box::new(discover))).await?;
+    let reply = peer.endpoint().call(&cx, Some(discover)).await?;
     let found: DiscoverResult = reply.parse()?;
     let mut capabilities = found.capabilities;
     let ServerCapabilities { tools, prompts, resources, .. } = &mut capabilities;

@@ -258,7 +258,7 @@ impl Endpoint {
 
     /// Runs the handler, once fewer than `max_calls` others are running. It gets the request that was
     /// received, unless another is given `instead`.
-    async fn call(&self, cx: &Context, instead: Option<Box<Request>>) -> Result<Reply, Error> {
+    async fn call(&self, cx: &Context, instead: Option<Request>) -> Result<Reply, Error> {
         let _permit = self.0.admission.permit().await;
         cx.run_handler(&*self.0.handler, instead).await
     }

@@ -6,6 +6,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
     task::{self, Poll, Waker},
 };
 
@@ -36,8 +37,9 @@ pub(super) struct Subscriptions(Lock<State>);
 struct State {
     list_call: Option<Context>,
     resource_calls: BTreeMap<String, Context>,
-    /// Absent while they are being polled, and until there is one, since an empty set takes memory too.
-    acknowledged: Option<SelectAll<Exchange>>,
+    /// Absent while they are being polled, and until there is one, since an empty set takes the memory of
+    /// one member.
+    acknowledged: Option<SelectAll<Box<Exchange>>>,
     reader: Option<Waker>,
     /// Counts the calls that have been ended from outside, for a reader that has them meanwhile.
     ended: u64,
@@ -45,6 +47,16 @@ struct State {
     unswept: usize,
     /// The lists that the handler has agreed to tell of.
     lists: Vec<Change>,
+}
+
+/// The same for every session.
+static LISTEN_TO_LISTS: LazyLock<Result<Request, Error>> = LazyLock::new(|| {
+    let tools = SubscriptionFilter::new().tools_list_changed(true);
+    listen_to(tools.prompts_list_changed(true).resources_list_changed(true))
+});
+
+fn listen_to(filter: SubscriptionFilter) -> Result<Request, Error> {
+    Request::new(Method::LISTEN, &ListenParams::new(filter))
 }
 
 fn is_running(call: &Context) -> bool {
@@ -78,7 +90,7 @@ impl Subscriptions {
     }
 
     /// Has those polled that are still wanted.
-    fn keep(&self, listens: impl IntoIterator<Item = Exchange>) {
+    fn keep(&self, listens: impl IntoIterator<Item = Box<Exchange>>) {
         let mut unwanted = Vec::new();
         let mut state = self.0.lock();
         for listen in listens {
@@ -157,15 +169,10 @@ impl Subscriptions {
             let message = format!("A session can follow at most {MAX_SUBSCRIPTIONS} resources");
             return Err(Error::protocol(ErrorCode::OVERLOADED, message));
         }
-        let filter = SubscriptionFilter::new();
-        let filter = match &uri {
-            Some(uri) => filter.resource_subscriptions([uri.clone()]),
-            None => filter
-                .tools_list_changed(true)
-                .prompts_list_changed(true)
-                .resources_list_changed(true),
-        };
-        let request = Request::new(Method::LISTEN, &ListenParams::new(filter))?;
+        let request = match &uri {
+            Some(uri) => listen_to(SubscriptionFilter::new().resource_subscriptions([uri.clone()])),
+            None => LISTEN_TO_LISTS.clone(),
+        }?;
         let listen = endpoint.context(
             Some(0.into()),
             request,
@@ -197,7 +204,7 @@ async fn adopt(peer: &Peer, mut listen: Exchange) -> Result<Option<SubscriptionF
     };
     if agreed.notifications != SubscriptionFilter::new() && !peer.is_finished() {
         peer.subscriptions().0.lock().lists.extend(listeners::lists(&agreed.notifications));
-        peer.subscriptions().keep([listen]);
+        peer.subscriptions().keep([Box::new(listen)]);
     }
     Ok(Some(agreed.notifications))
 }

@@ -1,7 +1,7 @@
 //! Quicker ways to make the replies that [`Reply::new`] makes: they spare a copy, or tell the endpoint
 //! that it need not read the reply.
 
-use bytestring::ByteString;
+use std::sync::Arc;
 
 use super::protocol::{CallToolResult, Implementation};
 use crate::wire::{Error, RawJson, Reply, Shape, key, text};
@@ -28,7 +28,7 @@ fn shape(is_plain: bool) -> Shape {
 
 /// A server's name and version, which each modern result has in its `_meta`.
 #[derive(Clone)]
-pub(crate) struct Signature(ByteString);
+pub(crate) struct Signature(Arc<str>);
 
 impl Signature {
     /// Every result carries it, so icons are left to `server/discover`.

@@ -27,20 +27,9 @@ impl Handler for Server {
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
         // A wrapper that does not pass `attach` on must not hide the mistake.
         self.check()?;
-        let (is_tool, asked) = (*request.method() == Method::TOOLS_CALL, request.clone());
-        let route = |request, cx| self.route(request, routed_by(cx, self));
-        let outcome = cx.nest(&self.0.info.name, request, route).await;
-        let what = || match asked.name() {
-            Some(name) => format!("{:?} of {}", asked.method(), Quoted(&name)),
-            None => format!("{:?}", asked.method()),
-        };
-        match outcome.map_err(|error| self.report(error, what)) {
-            Err(error) if is_tool && is_failure(&error) => {
-                let result = replies::tool_result(&CallToolResult::error(error.to_string()));
-                Ok(self.0.signature.sign(result?))
-            }
-            outcome => outcome,
-        }
+        let route = |request, cx| self.route(&request, routed_by(cx, self));
+        let outcome = cx.nest(&self.0.info.name, request.clone(), route).await;
+        outcome.or_else(|error| self.fail(&request, error))
     }
 
     async fn notify(&self, notification: Notification, cx: Context) {
@@ -70,6 +59,20 @@ impl Server {
         mistake.map_or(Ok(()), |mistake| Err(Error::new(ErrorKind::Config, mistake)))
     }
 
+    /// A tool's failure is a result, which the model reads.
+    #[cold]
+    fn fail(&self, request: &Request, error: Error) -> Result<Reply, Error> {
+        let what = || match request.name() {
+            Some(name) => format!("{:?} of {}", request.method(), Quoted(&name)),
+            None => format!("{:?}", request.method()),
+        };
+        let error = self.report(error, what);
+        if *request.method() != Method::TOOLS_CALL || !is_failure(&error) {
+            return Err(error);
+        }
+        Ok(self.0.signature.sign(replies::tool_result(&CallToolResult::error(error.to_string()))?))
+    }
+
     pub(super) fn offered(&self) -> Offered {
         let shared = &self.0.shared;
         Offered {
@@ -80,8 +83,12 @@ impl Server {
     }
 
     /// The future holds neither the request nor the context, which keeps it small.
-    fn route(&self, request: Request, cx: Context) -> impl Future<Output = Result<Reply, Error>> {
-        let work = self.start(&request, cx);
+    fn route(
+        &self,
+        request: &Request,
+        cx: Context,
+    ) -> impl Future<Output = Result<Reply, Error>> + use<'_> {
+        let work = self.start(request, cx);
         async move {
             match work?.await.map_err(Error::from) {
                 Ok(reply) => Ok(self.0.signature.sign(reply)),

@@ -2,16 +2,16 @@
 
 use bytes::Bytes;
 
-use crate::wire::{Error, Id, Notification, RawJson, Request};
+use crate::wire::{Error, Id, Member, Notification, RawJson, Request};
 
 /// A request, or without an id a notification.
 pub(crate) fn call(id: Option<&Id>, request: &Request) -> Bytes {
     let mut out = open(id, request.size());
     out.extend_from_slice(br#""method":"#);
     string(request.method().as_str(), &mut out);
-    if let Some(params) = request.raw_params() {
+    if let Some(params) = request.member(Member::Params) {
         out.extend_from_slice(br#","params":"#);
-        raw(params.as_str(), &mut out);
+        raw(params, &mut out);
     }
     close(out)
 }
@@ -26,7 +26,7 @@ pub(crate) const ROOM: usize = 256;
 /// A response whose result is the object `result` with `additions`, each `"key":value`, put first.
 /// It is made in the result's own memory, unless that is shared.
 pub(crate) fn result(id: Option<&Id>, additions: &[&str], result: RawJson) -> Bytes {
-    let mut out = Vec::from(result.into_bytes());
+    let mut out = Vec::from(result.into_text().into_bytes());
     out.reserve_exact(
         64 + id.map_or(0, Id::size) + additions.iter().map(|it| it.len() + 1).sum::<usize>(),
     );

@@ -1,22 +1,27 @@
-//! The members of a request's params that the protocol itself reads. They are found in the same
-//! pass that checks the message, and stay raw until they are needed.
+//! The members of a message that the protocol itself reads. They are found in the same pass that checks
+//! the message, and stay raw until they are needed.
 
-use std::{fmt, marker::PhantomData, ops::Range};
-
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor, value::MapAccessDeserializer},
+use super::{
+    key,
+    scan::{Scanner, Span, has_private_key},
 };
-use serde_json::value::RawValue;
 
-/// A member of the params, or of their `_meta`.
-#[derive(Clone, Copy)]
+/// A message, or a member of it, of its params, or of their `_meta`.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Member {
+    Message,
+    JsonRpc,
+    Id,
+    Method,
+    Result,
+    Error,
+    Params,
     Name,
     Uri,
     Arguments,
     Answers,
     State,
+    Meta,
     Version,
     Capabilities,
     LogLevel,
@@ -24,84 +29,107 @@ pub(crate) enum Member {
     ProgressToken,
 }
 
-/// Where each [`Member`] lies in a text. Empty if it is absent or null.
-pub(super) type Spans = [Range<u32>; Member::ProgressToken as usize + 1];
-
-#[derive(Deserialize)]
-pub(super) struct Head<'a> {
-    #[serde(borrow)]
-    name: Option<&'a RawValue>,
-    uri: Option<&'a RawValue>,
-    arguments: Option<&'a RawValue>,
-    #[serde(rename = "inputResponses")]
-    answers: Option<&'a RawValue>,
-    #[serde(rename = "requestState")]
-    state: Option<&'a RawValue>,
-    #[serde(rename = "_meta")]
-    meta: Option<Object<Meta<'a>>>,
-}
-
-#[derive(Default, Deserialize)]
-struct Meta<'a> {
-    #[serde(borrow, rename = "io.modelcontextprotocol/protocolVersion")]
-    version: Option<&'a RawValue>,
-    #[serde(rename = "io.modelcontextprotocol/clientCapabilities")]
-    capabilities: Option<&'a RawValue>,
-    #[serde(rename = "io.modelcontextprotocol/logLevel")]
-    log_level: Option<&'a RawValue>,
-    traceparent: Option<&'a RawValue>,
-    #[serde(rename = "progressToken")]
-    progress_token: Option<&'a RawValue>,
-}
-
-impl Head<'_> {
-    /// `text` is what this was parsed from. It gives nothing if that is 4 GiB or more.
-    pub(super) fn spans(self, text: &str) -> Option<Spans> {
-        u32::try_from(text.len()).ok()?;
-        let Self { name, uri, arguments, answers, state, meta } = self;
-        let Meta { version, capabilities, log_level, traceparent, progress_token } =
-            meta.map(|it| it.0).unwrap_or_default();
-        // In the order of `Member`.
-        let found = [
-            name,
-            uri,
-            arguments,
-            answers,
-            state,
-            version,
-            capabilities,
-            log_level,
-            traceparent,
-            progress_token,
-        ];
-        Some(found.map(|value| {
-            value.map_or(0..0, |value| {
-                let start = value.get().as_ptr().addr() - text.as_ptr().addr();
-                start as u32..(start + value.get().len()) as u32
-            })
-        }))
+impl Member {
+    fn inner(self, key: &str) -> Option<Self> {
+        Some(match (self, key) {
+            (Self::Message, "jsonrpc") => Self::JsonRpc,
+            (Self::Message, "id") => Self::Id,
+            (Self::Message, "method") => Self::Method,
+            (Self::Message, "result") => Self::Result,
+            (Self::Message, "error") => Self::Error,
+            (Self::Message, "params") => Self::Params,
+            (Self::Params, "name") => Self::Name,
+            (Self::Params, "uri") => Self::Uri,
+            (Self::Params, "arguments") => Self::Arguments,
+            (Self::Params, "inputResponses") => Self::Answers,
+            (Self::Params, "requestState") => Self::State,
+            (Self::Params, "_meta") => Self::Meta,
+            (Self::Meta, key::VERSION) => Self::Version,
+            (Self::Meta, key::CAPABILITIES) => Self::Capabilities,
+            (Self::Meta, key::LOG_LEVEL) => Self::LogLevel,
+            (Self::Meta, "traceparent") => Self::TraceParent,
+            (Self::Meta, "progressToken") => Self::ProgressToken,
+            _ => return None,
+        })
     }
 }
 
-/// A struct that only an object will fill. Left alone, serde takes an array too.
-pub(super) struct Object<T>(pub(super) T);
+/// Where each [`Member`] lies in a text.
+#[derive(Default)]
+pub(super) struct Head {
+    spans: [Span; Member::ProgressToken as usize + 1],
+    /// A bit for each that is there and is not null.
+    given: u32,
+}
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Fill<T>(PhantomData<T>);
+/// Why a member that is valid JSON cannot be read, with that member.
+pub(super) type Fault = (Member, String);
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Fill<T> {
-            type Value = T;
+impl Head {
+    /// Reads `whole`, which is all of `text` from `start`. It gives nothing unless that is JSON under 4 GiB.
+    /// A fault of the message comes before one of its params.
+    pub(super) fn read(
+        &mut self,
+        text: &str,
+        start: usize,
+        whole: Member,
+    ) -> Option<Option<Fault>> {
+        let (mut scanner, mut fault) = (Scanner::new(text, start), None);
+        self.note(&mut scanner, whole, &mut fault)?;
+        (scanner.peek().is_none() && !has_private_key(&text[start..])).then_some(fault)
+    }
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
+    fn note(
+        &mut self,
+        scanner: &mut Scanner,
+        own: Member,
+        fault: &mut Option<Fault>,
+    ) -> Option<()> {
+        let first = scanner.peek()?;
+        let has_members = matches!(own, Member::Message | Member::Params | Member::Meta);
+        self.spans[own as usize] = if has_members && first == b'{' {
+            scanner.object(|scanner, key| {
+                let Some(inner) = own.inner(key) else { return scanner.value().map(drop) };
+                // A proxy may have acted on the other.
+                if !self.spans[inner as usize].is_nowhere() {
+                    blame(fault, own, format!("duplicate field `{key}`"));
+                }
+                self.note(scanner, inner, fault)
+            })?
+        } else {
+            if has_members && (first != b'n' || own == Member::Message) {
+                blame(fault, own, "expected an object".into());
             }
+            scanner.value()?
+        };
+        self.given |= u32::from(first != b'n') << own as u32;
+        Some(())
+    }
 
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(map))
-            }
-        }
+    /// Whether it is there and is not null.
+    #[inline]
+    pub(super) fn has(&self, member: Member) -> bool {
+        self.given >> member as u32 & 1 == 1
+    }
 
-        deserializer.deserialize_map(Fill(PhantomData)).map(Self)
+    /// Its JSON, unless it is absent or null.
+    #[inline]
+    pub(super) fn get<'a>(&self, member: Member, text: &'a str) -> Option<&'a str> {
+        self.has(member).then(|| self.even_null(member, text))?
+    }
+
+    #[inline]
+    pub(super) fn even_null<'a>(&self, member: Member, text: &'a str) -> Option<&'a str> {
+        self.spans[member as usize].within(text)
+    }
+}
+
+#[cold]
+fn blame(fault: &mut Option<Fault>, member: Member, reason: String) {
+    if fault.is_none() || member == Member::Message {
+        *fault = Some((
+            member,
+            if member == Member::Meta { format!("_meta: {reason}") } else { reason },
+        ));
     }
 }

@@ -87,9 +87,10 @@ pub(crate) fn whole_number(number: f64) -> Option<i64> {
 }
 
 /// The contents of valid JSON, if it is a string.
+#[inline]
 pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
     let contents = json.strip_prefix('"')?.strip_suffix('"')?;
-    if contents.contains('\\') {
+    if contents.as_bytes().contains(&b'\\') {
         serde_json::from_str(json).ok().map(Cow::Owned)
     } else {
         Some(Cow::Borrowed(contents))

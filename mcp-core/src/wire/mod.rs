@@ -19,6 +19,7 @@ mod params;
 mod raw;
 mod reply;
 mod request;
+mod scan;
 mod skim;
 pub(crate) mod text;
 pub(crate) mod uri;

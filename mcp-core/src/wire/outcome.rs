@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Error, ErrorCode, RawJson, head::Object, json};
+use super::{Error, ErrorCode, RawJson, json};
 
 /// Whether a result says nothing, as those of `ping` in several SDKs do.
 pub(super) fn is_empty(result: &str) -> bool {
@@ -11,7 +11,7 @@ pub(super) fn is_empty(result: &str) -> bool {
 }
 
 /// The peer's error. Whatever its form, the call has failed, and the caller gets all that was said.
-pub(super) fn error(error: &RawValue) -> Error {
+pub(super) fn error(error: &str) -> Error {
     #[derive(Default, Deserialize)]
     struct Fields<'a> {
         #[serde(borrow)]
@@ -19,11 +19,11 @@ pub(super) fn error(error: &RawValue) -> Error {
         message: Option<&'a RawValue>,
         data: Option<RawJson>,
     }
-    let text =
-        |value: &RawValue| json::string(value.get()).unwrap_or(value.get().into()).into_owned();
-    let Fields { code, message, data } =
-        serde_json::from_str(error.get()).map(|Object(fields)| fields).unwrap_or_default();
-    let code = code.and_then(|code| json::parse(&text(code)).ok());
-    let message = text(message.unwrap_or(error));
+    let text = |value: &str| json::string(value).unwrap_or(value.into()).into_owned();
+    // Left alone, serde fills a struct from an array too.
+    let fields = serde_json::from_str(error).ok().filter(|_| error.starts_with('{'));
+    let Fields { code, message, data } = fields.unwrap_or_default();
+    let code = code.and_then(|code| json::parse(&text(code.get())).ok());
+    let message = text(message.map_or(error, RawValue::get));
     Error::from_peer(code.unwrap_or(ErrorCode::INTERNAL_ERROR), message, data)
 }

@@ -42,8 +42,8 @@ impl RawJson {
         parse(&self.0).map_err(Error::other)
     }
 
-    pub(crate) fn into_bytes(self) -> bytes::Bytes {
-        self.0.into_bytes()
+    pub(crate) fn into_text(self) -> ByteString {
+        self.0
     }
 
     pub(crate) fn is_object(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The result of a request.
 
-use bytestring::ByteString;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -21,7 +22,7 @@ pub struct Reply {
     json: RawJson,
     pub(crate) shape: Shape,
     /// The `_meta` member, with its key, that names the server to modern callers.
-    pub(crate) signature: Option<ByteString>,
+    pub(crate) signature: Option<Arc<str>>,
     pub(crate) is_tool_error: bool,
     /// Kept out of the JSON, so that no reply that is made from this one inherits it.
     pub(crate) is_public: bool,

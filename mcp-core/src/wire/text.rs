@@ -3,6 +3,9 @@
 
 use std::io::Write;
 
+use bytes::{Buf, Bytes};
+use bytestring::ByteString;
+
 use crate::wire::{Error, RawJson, encode::ROOM};
 
 const BEFORE: &[u8] = br#"{"content":[{"type":"text","text":""#;
@@ -18,8 +21,10 @@ pub(crate) fn result(text: String) -> Result<RawJson, Error> {
     let escapes: usize = json.chunks(128).map(|chunk| usize::from(count(chunk))).sum();
 
     // The text moves back by the most that it can grow, so that writing never overtakes reading.
-    let (length, gap) = (json.len(), BEFORE.len() + 5 * escapes);
-    let size = length + gap + AFTER.len() + ROOM;
+    // The spare room is in front, since `Bytes` takes a vector that is full with no allocation.
+    let (length, start) = (json.len(), ROOM + BEFORE.len());
+    let gap = start + 5 * escapes;
+    let size = length + gap + AFTER.len();
     if length < SHORT {
         let short = std::mem::replace(&mut json, Vec::with_capacity(size));
         json.extend_from_slice(&short);
@@ -27,8 +32,8 @@ pub(crate) fn result(text: String) -> Result<RawJson, Error> {
     json.reserve_exact(size - length);
     json.resize(length + gap, 0);
     json.copy_within(..length, gap);
-    json[..BEFORE.len()].copy_from_slice(BEFORE);
-    let (mut read, mut written) = (gap, BEFORE.len());
+    json[ROOM..start].copy_from_slice(BEFORE);
+    let (mut read, mut written) = (gap, start);
     while escapes > 0 && read < json.len() {
         let plain = json[read..].iter().position(needs_escape).unwrap_or(json.len() - read);
         json.copy_within(read..read + plain, written);
@@ -46,7 +51,9 @@ pub(crate) fn result(text: String) -> Result<RawJson, Error> {
     }
     json.truncate(if escapes > 0 { written } else { json.len() });
     json.extend_from_slice(AFTER);
-    Ok(RawJson::trusted(String::from_utf8(json).map_err(Error::other)?))
+    let mut json = Bytes::from(json);
+    json.advance(ROOM);
+    Ok(RawJson::trusted(ByteString::try_from(json).map_err(Error::other)?))
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use mcp_core::{
-    ClientConfig, Context, Error, ErrorKind, RawJson,
+    Client, ClientConfig, Context, Endpoint, Error, ErrorKind, RawJson, Transport,
     ask::{Form, Link, Roots},
     protocol::{
         Content, CreateMessageParams, CreateMessageResult, ElicitAction, ElicitResult, LogLevel,
@@ -14,6 +14,7 @@ use mcp_core::{
     },
 };
 use mcp_test_support::{sample::Text, *};
+use mcp_transport_stdio::Lines;
 use tokio::time::{Instant, sleep};
 
 use crate::{Script, answer, connect, expect, pinned};
@@ -188,4 +189,26 @@ async fn a_result_that_cannot_be_read_fails_its_call_at_once() {
         );
         assert_fails(outcome, ErrorKind::Other, &[cause]);
     }
+}
+
+/// With one worker, whose order is fixed. It runs a task that has just been woken next.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn the_requests_of_callers_that_were_answered_together_leave_in_one_write() {
+    let ((ours, theirs), (tell, writes)) = (tokio::io::duplex(1 << 16), std::sync::mpsc::channel());
+    let ((reader, writer), theirs) = (tokio::io::split(ours), tokio::io::split(theirs));
+    let endpoint = Endpoint::new(sample::server()).unwrap();
+    let _session = Lines::new(theirs.0, theirs.1).connect(endpoint).await.unwrap();
+    let writer = tokio_util::io::InspectWriter::new(writer, move |bytes| {
+        let _ = tell.send(bytes.iter().filter(|byte| **byte == b'\n').count());
+    });
+    let client = Client::connect(Lines::new(reader, writer)).await.unwrap();
+    let call_often = async |client: Client| {
+        for _ in 0..20 {
+            assert_eq!(client.call_tool("echo", json!({"text": "hi"})).await.unwrap().text(), "hi");
+        }
+    };
+    let callers: tokio::task::JoinSet<_> = (0..32).map(|_| call_often(client.clone())).collect();
+    callers.join_all().await;
+    let writes: Vec<usize> = writes.try_iter().collect();
+    assert!(writes.len() * 4 < writes.iter().sum(), "requests in each write: {writes:?}");
 }

@@ -109,7 +109,8 @@ impl Guard {
     /// and the request has none, it is refused unless it is `optional`.
     pub async fn authenticate(&self, request: &mut Parts, optional: bool) -> Result<(), Rejection> {
         let Some(auth) = &self.config().auth else { return Ok(()) };
-        match auth.identify(request).await? {
+        // Boxed, so that it adds nothing to the future of a server with no keys.
+        match Box::pin(auth.identify(request)).await? {
             Some(caller) => drop(request.extensions.insert(caller)),
             None if optional => {}
             None => return Err(auth.demand()),

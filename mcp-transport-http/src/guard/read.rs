@@ -16,10 +16,9 @@ use mcp_core::{
     Error,
     exchange::{Message, Quoted, Skim},
 };
-use tokio::time::timeout;
 
 use super::{Guard, Rejection};
-use crate::headers::undoubled;
+use crate::{headers::undoubled, timeout::within};
 
 /// How long an oversized body is read and thrown away. A client that is still sending would
 /// otherwise see a reset connection and not the reason.
@@ -37,8 +36,9 @@ impl Guard {
         let mut body = pin!(body);
         let mut skim = Skim::default();
         if body.size_hint().lower() <= limit as u64 {
-            let (whole, bytes) =
-                timeout(time_limit, collect(body.as_mut(), self)).await.map_err(|_| {
+            let (whole, bytes) = within(time_limit, pin!(collect(body.as_mut(), self)))
+                .await
+                .ok_or_else(|| {
                     let message =
                         format!("The body took over {time_limit:?} to arrive; raise read_timeout");
                     Rejection::new(StatusCode::REQUEST_TIMEOUT, message)
@@ -54,7 +54,7 @@ impl Guard {
                     skim.feed(&chunk);
                 }
             };
-            let _ = timeout(DRAIN, drain).await;
+            within(DRAIN, pin!(drain)).await;
         }
         let error = Error::invalid_request(format!(
             "The message is over {limit} bytes; raise max_body_size"

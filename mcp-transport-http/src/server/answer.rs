@@ -23,6 +23,7 @@ use crate::{
     event::{self, Event},
     guard::{Guard, Rejection},
     headers::SESSION_ID,
+    timeout::within,
 };
 
 /// The exchange of one POST.
@@ -36,7 +37,7 @@ pub(super) struct Call {
     requests: Vec<Id>,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Modern,
     /// With how long it may run on with no connection.
@@ -80,8 +81,8 @@ impl Call {
 
     /// The events of `first` and of all that follows it. In a session they go through the log,
     /// which a JSON answer never touches.
-    fn into_events(
-        mut self,
+    fn take_events(
+        &mut self,
         first: Option<Outgoing>,
         endpoint: &Endpoint,
     ) -> BoxStream<'static, Event> {
@@ -95,7 +96,9 @@ impl Call {
         }
         let endpoint = endpoint.clone();
         let event = move |item: Outgoing| Event::new(item.into_frame(), &endpoint);
-        stream::iter(first.map(&event)).chain(self.map(event)).boxed()
+        let (exchange, lease) = (self.exchange.take(), self.lease.take());
+        let rest = Self { exchange, lease, kind: self.kind, requests: Vec::new() };
+        stream::iter(first.map(&event)).chain(rest.map(event)).boxed()
     }
 
     /// To a legacy client 404 means that its session is gone, so its errors all travel as 200.
@@ -128,19 +131,19 @@ impl Stream for Call {
 impl Drop for Call {
     /// A closed connection cancels a modern call, but not a legacy one.
     fn drop(&mut self) {
-        match (&self.kind, self.exchange.take(), self.lease.take()) {
-            (Kind::Legacy(time_limit), Some(exchange), lease) => {
-                streams::run_unread(exchange, lease, *time_limit)
+        match self.kind {
+            Kind::Legacy(time_limit) if let Some(exchange) = self.exchange.take() => {
+                streams::run_unread(exchange, self.lease.take(), time_limit)
             }
             // Nobody has learnt this session's id.
-            (Kind::Opening, _, Some(lease)) => lease.end(),
+            Kind::Opening if let Some(lease) = &self.lease => lease.end(),
             _ => {}
         }
     }
 }
 
 pub(super) async fn respond(
-    mut call: Call,
+    call: &mut Call,
     mode: ResponseMode,
     guard: &Guard,
 ) -> Result<Response<Body>, Rejection> {
@@ -154,7 +157,7 @@ pub(super) async fn respond(
     let first = if mode == ResponseMode::Json || call.kind == Kind::Opening {
         call.response().await
     } else {
-        tokio::time::timeout(config.stream_after, call.next()).await.ok().flatten()
+        within(config.stream_after, call.next()).await.flatten()
     };
     let succeeded = first.as_ref().is_some_and(|response| response.error_code().is_none());
     if let Some(lease) = call.lease.as_ref().filter(|_| call.kind == Kind::Opening && succeeded) {
@@ -174,7 +177,7 @@ pub(super) async fn respond(
         // The call was cancelled, and JSON has no empty form.
         None if mode == ResponseMode::Json => Body::status(StatusCode::NO_CONTENT),
         first => {
-            event::response(None, event::write(call.into_events(first, guard.endpoint())), guard)
+            event::response(None, event::write(call.take_events(first, guard.endpoint())), guard)
         }
     };
     if let Some(lease) = opened {

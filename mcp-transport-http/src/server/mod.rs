@@ -72,7 +72,7 @@ impl Shared {
         let (mut parts, body) = request.into_parts();
         self.guard.authenticate(&mut parts, false).await?;
         if parts.method == Method::POST {
-            return self.post(parts, body).await;
+            return self.post(&mut parts, body).await;
         }
         let is_modern = self.version(&parts.headers)?.is_some_and(ProtocolVersion::is_modern);
         match (self.sessions.as_ref().filter(|_| !is_modern), &parts.method) {

@@ -1,5 +1,7 @@
 //! POST: finding out which era and session a message belongs to.
 
+use std::mem::take;
+
 use http::{HeaderMap, Response, StatusCode, request::Parts};
 use mcp_core::{
     Method, ProtocolVersion,
@@ -18,18 +20,19 @@ use crate::{Body, ResponseMode, guard::Rejection, headers};
 impl Shared {
     pub(super) async fn post(
         &self,
-        parts: Parts,
+        parts: &mut Parts,
         body: impl http_body::Body,
     ) -> Result<Response<Body>, Rejection> {
         let message = match self.guard.read(&parts.headers, body).await {
             Ok(message) => message,
-            Err(rejection) => return Err(Box::pin(self.settle(&parts, rejection)).await),
+            Err(rejection) => return Err(Box::pin(self.settle(parts, rejection)).await),
         };
         let id = message.request_id().cloned();
         let answering = async {
-            self.guard.admit(&parts, Some(&message))?;
+            self.guard.admit(parts, Some(&message))?;
             let mode = self.mode(&message, &parts.headers)?;
-            answer::respond(self.start(message, parts, mode).await?, mode, &self.guard).await
+            let mut call = self.start(message, parts, mode).await?;
+            answer::respond(&mut call, mode, &self.guard).await
         };
         answering.await.map_err(|rejection| rejection.with_id(id.as_ref()))
     }
@@ -65,17 +68,17 @@ impl Shared {
     async fn start(
         &self,
         message: Message,
-        parts: Parts,
+        parts: &mut Parts,
         mode: ResponseMode,
     ) -> Result<Call, Rejection> {
         let request = match &message {
             Message::Request(_, request) => Some(request),
             _ => None,
         };
-        let envelope = |parts: Parts| {
+        let envelope = |parts: &mut Parts| {
             Envelope::new()
-                .headers(parts.headers)
-                .extensions(parts.extensions)
+                .headers(take(&mut parts.headers))
+                .extensions(take(&mut parts.extensions))
                 .response_only(mode == ResponseMode::Json)
         };
         let says_modern = request.is_some_and(mcp_core::Request::is_modern);
@@ -94,19 +97,19 @@ impl Shared {
         };
         match &self.sessions {
             Some(sessions) if opens => {
-                let peer = Peer::new(&self.endpoint, session_info(&parts));
+                let peer = Peer::new(&self.endpoint, session_info(parts));
                 let exchange = peer.accept(message, envelope(parts))?;
                 Ok(Call::opening(exchange, sessions.open(peer)?))
             }
             Some(sessions)
                 if !is_modern && sessions.are_shared() && is_for_a_running_call(&message) =>
             {
-                let lease = Box::pin(sessions.deliver(&parts, &message)).await?;
+                let lease = Box::pin(sessions.deliver(parts, &message)).await?;
                 let exchange = lease.peer().accept(message, envelope(parts))?;
                 Ok(Call::legacy(exchange, Some(lease), &self.guard))
             }
             Some(sessions) if !is_modern => {
-                let (lease, mut requests) = (sessions.find(&parts).await?, Vec::new());
+                let (lease, mut requests) = (sessions.find(parts).await?, Vec::new());
                 if lease.shared().is_some() {
                     Box::pin(lease.share(&message)).await?;
                     requests.extend(message.members().filter_map(Message::request_id).cloned());
@@ -121,7 +124,7 @@ impl Shared {
                     None if !opens => self.endpoint.protocol(guess.as_str())?,
                     _ => version.unwrap_or(guess),
                 };
-                let peer = Peer::stateless(&self.endpoint, session_info(&parts), version);
+                let peer = Peer::stateless(&self.endpoint, session_info(parts), version);
                 Ok(Call::legacy(peer.accept(message, envelope(parts))?, None, &self.guard))
             }
         }

@@ -55,7 +55,7 @@ pub(super) async fn run(
     routes: Routes,
     tls: Option<Tls>,
     max_connections: usize,
-    signals: &mut Signals,
+    mut signals: Signals,
 ) {
     let mut connections = Connections::new(routes, tls);
     let places = Arc::new(Semaphore::new(max_connections));

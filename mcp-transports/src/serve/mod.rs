@@ -28,6 +28,7 @@ use mcp_core::{BoxError, Endpoint, EndpointConfig, Error, ErrorKind, Handler, Tr
 use mcp_transport_http::{HttpConfig, Route, StreamableHttp};
 use mcp_transport_sse::LegacySse;
 use mcp_transport_stdio::Stdio;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::{
     fallback::Fallback,
@@ -303,8 +304,9 @@ impl Serve {
             fallback: self.fallback,
         };
         self.on_listening.into_iter().for_each(|callback| callback(local));
-        connections::run(socket, routes, tls, self.max_connections, &mut signals).await;
-        Ok(())
+        // On a worker, which spares each connection a hand-over from the thread of `main`.
+        let serving = connections::run(socket, routes, tls, self.max_connections, signals);
+        AbortOnDropHandle::new(tokio::spawn(serving)).await.map_err(Error::other)
     }
 }
 

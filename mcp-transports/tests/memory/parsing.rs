@@ -226,5 +226,8 @@ async fn neither_a_second_attempt_nor_a_key_of_serde_json_gets_around_the_allowa
     for key in ["$serde_json::private::RawValue", r"\u0024serde_json::private::Raw\u0056alue"] {
         let hidden = format!(r#"{{"data":{{"{key}" : "[[0]]"}}}}"#);
         assert_error(&ask("any", hidden).await, -32700, "RawValue");
+        let in_params =
+            format!(r#"{{"jsonrpc":"2.0","id":1,"method":"ping","params":{{"{key}":"0"}}}}"#);
+        assert_error(&client.post_raw(in_params).send().await.response().await, -32700, "RawValue");
     }
 }

@@ -22,7 +22,8 @@ pub(super) struct Running {
     owner: Owner,
     cx: Context,
     step: Step,
-    span: Span,
+    /// Most calls have none, and a small `Running` is cheaper to move.
+    span: Option<Box<Span>>,
     quota: Quota,
     /// What it counts for against that.
     size: usize,
@@ -66,7 +67,7 @@ impl Running {
         if let Err(error) = endpoint.0.admission.admit(quota, size) {
             return Err(Refusal::new(cx.request_id().cloned(), error));
         }
-        let span = span(&cx);
+        let span = Some(span(&cx)).filter(|span| !span.is_none()).map(Box::new);
         let owner = match peer.zip(peer.and_then(|peer| peer.register(&cx))) {
             Some((peer, number)) => Owner::Peer(peer.clone(), number),
             None => Owner::Endpoint(endpoint.clone()),
@@ -114,7 +115,7 @@ impl Running {
         let Step::Working(work) = &mut self.step else { return false };
         let endpoint = self.owner.endpoint();
         endpoint.0.polls.note();
-        let _entered = self.span.enter();
+        let _entered = self.span.as_deref().map(Span::enter);
         let outcome = match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(task))) {
             Ok(Poll::Pending) => return false,
             Ok(Poll::Ready(outcome)) => outcome,

@@ -165,6 +165,10 @@ impl<'de> Deserialize<'de> for Content {
 
 impl Content {
     fn read(json: &RawJson) -> Result<Self, crate::wire::Error> {
+        // What nearly every block begins with.
+        if json.as_str().starts_with(r#"{"type":"text","#) {
+            return Object::read_tagged(json).map(Self::Text);
+        }
         json.parse().and_then(|tag: Tag| match tag.r#type.as_str() {
             "text" => Object::read_tagged(json).map(Self::Text),
             "image" => Object::read_tagged(json).map(Self::Image),

@@ -213,7 +213,10 @@ impl Driver {
     /// Writes, and says whether the session is over.
     pub(super) fn end_turn(&mut self, turn: &Turn, task: &mut Context<'_>) -> Result<bool, Error> {
         // After a spawn this also lets another worker take us over, in case the call blocks.
-        if turn.frames == FRAMES_PER_TURN || turn.spawns > 0 {
+        // After several responses it puts us behind all who awaited them, whose next requests then
+        // leave in one write.
+        let has_woken_many = turn.frames > 1 && self.peer.endpoint().is_client();
+        if turn.frames == FRAMES_PER_TURN || turn.spawns > 0 || has_woken_many {
             task.waker().wake_by_ref();
         }
         while let Poll::Ready(Some(_)) = self.calls.poll_join_next(task) {}
@@ -263,19 +266,14 @@ impl Driver {
 
     /// Writes what the sink will take. Returns true if all is written and flushed.
     fn write(&mut self, task: &mut Context<'_>) -> Result<bool, Error> {
+        self.write_timer.tell(task);
         for _ in 0..=FRAMES_PER_TURN {
-            if self.outgoing.as_mut().poll_ready(&mut self.write_timer.watching(task))?.is_pending()
-            {
+            if self.outgoing.as_mut().poll_ready(&mut self.write_timer.watching())?.is_pending() {
                 return self.wait(task);
             }
             let Poll::Ready(Some(frame)) = self.peer.poll_outgoing(task) else {
-                if self.unflushed
-                    && self
-                        .outgoing
-                        .as_mut()
-                        .poll_flush(&mut self.write_timer.watching(task))?
-                        .is_pending()
-                {
+                let (sink, watching) = (self.outgoing.as_mut(), &mut self.write_timer.watching());
+                if self.unflushed && sink.poll_flush(watching)?.is_pending() {
                     return self.wait(task);
                 }
                 self.unflushed = false;

@@ -39,7 +39,8 @@ impl InlineScores {
         let cx = exchange.context().filter(|cx| cx.request_id().is_some())?;
         let request = Some(cx.received()).filter(|it| *it.method() != Method::INITIALIZE)?;
         let mut hasher = FnvHasher::default();
-        (request.method(), request.name(), request.size() > 16 * 1024).hash(&mut hasher);
+        hasher.write(request.name().unwrap_or(request.method().as_str().into()).as_bytes());
+        (*request.method() == Method::TOOLS_CALL, request.size() > 16 * 1024).hash(&mut hasher);
         Some(hasher.finish())
     }
 

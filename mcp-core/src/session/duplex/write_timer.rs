@@ -43,9 +43,13 @@ impl WriteTimer {
         Self { waker: wakeups.clone().into(), wakeups, timer: None, second: None }
     }
 
-    /// The context to poll the sink with.
-    pub(super) fn watching(&self, task: &Context<'_>) -> Context<'_> {
+    /// Passes the sink's wake-ups on to `task`.
+    pub(super) fn tell(&self, task: &Context<'_>) {
         self.wakeups.task.register(task.waker());
+    }
+
+    /// The context to poll the sink with.
+    pub(super) fn watching(&self) -> Context<'_> {
         Context::from_waker(&self.waker)
     }
 
