@@ -1,11 +1,10 @@
 //! What the peers have in common: their command line, and their listener.
 //!
-//! `PEER (single|multi) [--port N [--as-tasks] | --tools N | --call PROGRAM --tasks N]`: the first argument picks the runtime.
-#![allow(dead_code)]
+//! `PEER (single|multi) [--port N [--as-tasks] [--tls-cert FILE --tls-key FILE] | --tools N | --call PROGRAM --tasks N]`: the first argument picks the runtime.
+#![allow(dead_code, unexpected_cfgs)]
 
 use hyper::{
     body::{Body, Incoming},
-    server::conn::http1,
     service::Service,
 };
 use hyper_util::rt::TokioIo;
@@ -36,20 +35,52 @@ where
     S: Service<
             hyper::Request<Incoming>,
             Response = hyper::Response<B>,
-            Future: Send,
+            Future: Send + 'static,
             Error: Into<BoxError>,
         >,
     S: Clone + Send + 'static,
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
-    let mut http = http1::Builder::new();
-    // As ours does: a small response is cheaper to copy than to gather.
-    http.writev(false);
+    // As ours does, they copy a small response, which is cheaper than to gather it.
+    #[cfg(not(feature = "secure"))]
+    let http = hyper::server::conn::http1::Builder::new().writev(false).clone();
+    #[cfg(feature = "secure")]
+    let (tls, http) = (tls()?, {
+        let executor = hyper_util::rt::TokioExecutor::new();
+        let mut http = hyper_util::server::conn::auto::Builder::new(executor);
+        http.http1().writev(false);
+        http
+    });
     loop {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
-        tokio::spawn(http.serve_connection(TokioIo::new(stream), service.clone()));
+        let service = service.clone();
+        #[cfg(feature = "secure")]
+        if let Some(tls) = &tls {
+            let stream = TokioIo::new(tls.accept(stream).await?);
+            tokio::spawn(http.serve_connection(stream, service).into_owned());
+            continue;
+        }
+        let connection = http.serve_connection(TokioIo::new(stream), service);
+        #[cfg(feature = "secure")]
+        let connection = connection.into_owned();
+        tokio::spawn(connection);
     }
+}
+
+#[cfg(feature = "secure")]
+fn tls() -> Result<Option<tokio_rustls::TlsAcceptor>, BoxError> {
+    use tokio_rustls::rustls::{
+        ServerConfig,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    };
+    let Some((certificate, key)) = flag("--tls-cert").zip(flag("--tls-key")) else {
+        return Ok(None);
+    };
+    let chain = vec![CertificateDer::from_pem_file(certificate)?];
+    let config = ServerConfig::builder().with_no_client_auth();
+    let config = config.with_single_cert(chain, PrivateKeyDer::from_pem_file(key)?)?;
+    Ok(Some(std::sync::Arc::new(config).into()))
 }
 
 pub fn run(work: impl Future<Output = Outcome> + Send + 'static) -> Outcome {

@@ -9,16 +9,21 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
 };
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 
 use super::{
     messages::{self, Era, TEXT_SIZE, Text},
     run::{Load, Tally},
+    tls::Tls,
 };
+
+pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 pub struct Client(Vec<Connection>);
 
 pub struct Connection {
-    stream: TcpStream,
+    stream: Stream,
     era: Era,
     /// The request line and every header but the length.
     head: String,
@@ -34,7 +39,7 @@ struct Response {
 }
 
 /// The servers write each event as one chunk, so its lines are whole.
-struct Events(BufReader<TcpStream>, String);
+struct Events(BufReader<Stream>, String);
 
 impl Events {
     async fn data(&mut self) -> Result<&str> {
@@ -56,6 +61,16 @@ impl Client {
         try_join_all((0..connections).map(|_| Connection::open(address, path, era))).await.map(Self)
     }
 
+    /// Modern, and HTTP/1.1.
+    pub async fn with_tls(address: SocketAddr, tls: &Tls, connections: usize) -> Result<Self> {
+        let open = async |_| {
+            let stream =
+                Either::Right(Box::new(tls.begin(address, connect(address).await?).await?));
+            Connection::on(stream, address, "/mcp", Era::Modern).greet().await
+        };
+        try_join_all((0..connections).map(open)).await.map(Self)
+    }
+
     pub async fn sse(address: SocketAddr, streams: usize) -> Result<Self> {
         let open = async |_| {
             let mut stream = Connection::new(address, "/sse", Era::Legacy)
@@ -74,7 +89,7 @@ impl Client {
 }
 
 /// A session whose connection has gone on to carry its GET stream.
-pub async fn idle_session(address: SocketAddr) -> Result<TcpStream> {
+pub async fn idle_session(address: SocketAddr) -> Result<Stream> {
     let connection = Connection::open(address, "/mcp", Era::Legacy).await?;
     ensure!(connection.head.contains("Mcp-Session-Id"), "it has no sessions");
     Ok(connection.get().await?.into_inner())
@@ -91,30 +106,35 @@ impl Load for Client {
 
 impl Connection {
     pub async fn new(address: SocketAddr, path: &str, era: Era) -> Result<Self> {
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
+        Ok(Self::on(Either::Left(connect(address).await?), address, path, era))
+    }
+
+    fn on(stream: Stream, address: SocketAddr, path: &str, era: Era) -> Self {
         let head = format!(
             "POST {path} HTTP/1.1\r\nHost: {address}\r\nContent-Type: application/json\r\n\
              Accept: application/json, text/event-stream\r\n"
         );
-        Ok(Self { stream, era, head, buffer: Vec::with_capacity(4096), last_id: 0, events: None })
+        Self { stream, era, head, buffer: Vec::with_capacity(4096), last_id: 0, events: None }
     }
 
     async fn open(address: SocketAddr, path: &str, era: Era) -> Result<Self> {
-        let mut connection = Self::new(address, path, era).await?;
-        if era == Era::Modern {
-            connection.head +=
-                "MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: echo\r\n";
-        } else {
-            let session = connection.post(messages::INITIALIZE).await?.session;
-            connection.head += "MCP-Protocol-Version: 2025-11-25\r\n";
-            connection.head.extend(session.map(|id| format!("Mcp-Session-Id: {id}\r\n")));
-            connection.post(messages::INITIALIZED).await?;
-        }
-        Ok(connection)
+        Self::new(address, path, era).await?.greet().await
     }
 
-    async fn get(mut self) -> Result<BufReader<TcpStream>> {
+    async fn greet(mut self) -> Result<Self> {
+        if self.era == Era::Modern {
+            self.head +=
+                "MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: echo\r\n";
+        } else {
+            let session = self.post(messages::INITIALIZE).await?.session;
+            self.head += "MCP-Protocol-Version: 2025-11-25\r\n";
+            self.head.extend(session.map(|id| format!("Mcp-Session-Id: {id}\r\n")));
+            self.post(messages::INITIALIZED).await?;
+        }
+        Ok(self)
+    }
+
+    async fn get(mut self) -> Result<BufReader<Stream>> {
         self.stream.write_all((self.head.replacen("POST", "GET", 1) + "\r\n").as_bytes()).await?;
         let (mut reader, mut status) = (BufReader::new(self.stream), String::new());
         reader.read_line(&mut status).await?;
@@ -127,11 +147,9 @@ impl Connection {
         while tally.units == 0 || began < deadline {
             self.last_id += 1;
             let body = self.post(&text.call(self.era, self.last_id)).await?.body;
-            // In an event stream the response is the last data.
-            let mut lines = body.rsplit(|byte| *byte == b'\n');
             let reply = match &mut self.events {
                 Some(events) => events.data().await?.as_bytes(),
-                None => lines.find_map(|line| line.strip_prefix(b"data:")).unwrap_or(&body),
+                None => last_data(&body),
             };
             ensure!(text.check(reply)? == self.last_id, "a reply to another call");
             tally.note(1, began);
@@ -163,6 +181,17 @@ impl Connection {
             }
         }
     }
+}
+
+pub async fn connect(address: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+/// The response in a body, which is JSON or an event stream.
+pub fn last_data(body: &[u8]) -> &[u8] {
+    body.rsplit(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"data:")).unwrap_or(body)
 }
 
 /// `None` until the response is whole.

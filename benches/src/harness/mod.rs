@@ -3,6 +3,8 @@
 mod chart;
 mod gateway;
 mod http;
+mod http2;
+mod locks;
 mod messages;
 mod process;
 mod programs;
@@ -11,6 +13,7 @@ mod report;
 mod run;
 mod stdio;
 mod tasks;
+mod tls;
 mod workloads;
 
 use std::{path::PathBuf, time::Duration};

@@ -3,6 +3,7 @@
 use std::{
     fs,
     net::SocketAddr,
+    path::PathBuf,
     process::Stdio,
     time::{Duration, Instant},
 };
@@ -24,6 +25,7 @@ use super::programs::Program;
 pub struct Cores {
     measured: CpuSet,
     load: CpuSet,
+    all: CpuSet,
 }
 
 impl Cores {
@@ -33,12 +35,17 @@ impl Cores {
         let (mut measured, mut load) = (CpuSet::new(), CpuSet::new());
         load.set(ours[0]);
         measured.set(ours[ours.len() - 1]);
-        Ok(Self { measured, load })
+        Ok(Self { measured, load, all: allowed })
     }
 
     /// Starts processes on the load's own core.
     pub fn shared(self) -> Self {
         Self { measured: self.load, ..self }
+    }
+
+    /// Starts processes on every core, the load's among them.
+    pub fn all(self) -> Self {
+        Self { measured: self.all, ..self }
     }
 
     pub fn spawn(&self, command: &mut Command) -> Result<Process> {
@@ -101,6 +108,11 @@ impl Process {
         bail!("the server ended without logging its address")
     }
 
+    /// That address, and how long the server took to log it.
+    pub async fn ready(&mut self) -> Result<(SocketAddr, Duration)> {
+        Ok((self.address().await?, self.started.elapsed()))
+    }
+
     /// For a server that logs no address.
     pub async fn listening(&mut self, address: SocketAddr) -> Result<()> {
         self.child.stderr.take().map(BufReader::new).into_iter().for_each(drain);
@@ -116,13 +128,13 @@ impl Process {
         self.child.stdin.take().zip(self.child.stdout.take()).context("no pipes")
     }
 
-    fn folder(&self) -> Result<String> {
-        Ok(format!("/proc/{}", self.child.id().context("the process has ended")?))
+    pub fn folder(&self) -> Result<PathBuf> {
+        Ok(format!("/proc/{}", self.child.id().context("the process has ended")?).into())
     }
 
     /// User and system time of all its threads.
     pub fn cpu_time(&self) -> Result<Duration> {
-        fs::read_dir(self.folder()? + "/task")?.try_fold(Duration::ZERO, |sum, thread| {
+        fs::read_dir(self.folder()?.join("task"))?.try_fold(Duration::ZERO, |sum, thread| {
             let stats = fs::read_to_string(thread?.path().join("schedstat"))?;
             Ok(sum + Duration::from_nanos(stats.split(' ').next().unwrap_or_default().parse()?))
         })
@@ -130,7 +142,7 @@ impl Process {
 
     /// `VmRSS` for its memory now, or `VmHWM` for the most that it has had.
     pub fn kib(&self, field: &str) -> Result<f64> {
-        let status = fs::read_to_string(self.folder()? + "/status")?;
+        let status = fs::read_to_string(self.folder()?.join("status"))?;
         let line = status.lines().find(|line| line.starts_with(field));
         Ok(line
             .and_then(|line| line.split_whitespace().nth(1))

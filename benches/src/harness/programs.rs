@@ -28,6 +28,8 @@ pub enum Side {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Echo,
+    /// Its port has HTTP/2 too, and it takes `--tls-cert` and `--tls-key`.
+    Secure,
     Count,
     Sse,
     Redis,
@@ -62,7 +64,7 @@ pub fn prepare(
         )
     };
     let mut programs = vec![
-        program("demo", Side::Ours, &[Echo, Count, Sse, Redis], &[&ours("demo")?]),
+        program("demo", Side::Ours, &[Echo, Secure, Count, Sse, Redis], &[&ours("demo")?]),
         program("mcp-transports", Side::Ours, &[Tools, Client, Tasks], &[&ours("bench-subject")?]),
         program("mcp-bridge", Side::Ours, &[Bridge], &[&ours("mcp-bridge")?]),
     ];
@@ -74,18 +76,23 @@ pub fn prepare(
     ));
     if with_peers {
         // Each alone, because some turn on serde_json features that change everyone's speed.
-        let peer = |name| {
-            build(
-                &root.join("benches/peers").join(name),
-                &["--target-dir", "../../../target/peers"],
-            )
+        let peer = |name, feature: &str| {
+            let args = ["--target-dir", "../../../target/peers", "--features", feature];
+            let built = build(&root.join("benches/peers").join(name), &args)?;
+            // The build with no feature takes its place.
+            let kept = built.with_extension(feature);
+            if kept != built {
+                std::fs::copy(built, &kept)?;
+            }
+            anyhow::Ok(kept)
         };
-        for (name, roles) in [
-            ("rmcp", &[Echo, Count, Tools, Client, Tasks][..]),
-            ("tower-mcp", &[Echo]),
-            ("turbomcp", &[Echo]),
+        for (name, feature, roles) in [
+            ("rmcp", "secure", &[Secure][..]),
+            ("rmcp", "", &[Echo, Count, Tools, Client, Tasks]),
+            ("tower-mcp", "", &[Echo]),
+            ("turbomcp", "", &[Echo]),
         ] {
-            let binary = peer(name)?;
+            let binary = peer(name, feature)?;
             let entrant = |runtime| {
                 program(
                     &format!("{name}, {runtime}-thread"),
@@ -99,6 +106,7 @@ pub fn prepare(
         let (node, folder) = (Path::new("node"), root.join("interop/node"));
         install(&folder, "node_modules", &["npm ci --ignore-scripts"])?;
         programs.extend(other_gateways(&root)?);
+        let single = Path::new("single");
         programs.extend([
             program("TypeScript SDK", Side::Peer, &[Echo], &[node, &folder.join("echo.js")]),
             program(
@@ -107,11 +115,24 @@ pub fn prepare(
                 &[Bridge],
                 &[node, &folder.join("node_modules/.bin/mcp-remote")],
             ),
-            program("floor", Side::Floor, &[Echo], &[&peer("floor")?, Path::new("single")]),
+            program("floor", Side::Floor, &[Secure], &[&peer("floor", "secure")?, single]),
+            program("floor", Side::Floor, &[Echo], &[&peer("floor", "")?, single]),
         ]);
     }
     programs.extend(also.iter().map(|path| program(path, Side::Peer, &[Echo], &[Path::new(path)])));
+    programs.iter().try_for_each(|program| uncache(Path::new(&program.command[0])))?;
     Ok(programs)
+}
+
+/// A file that has just been written is mapped in larger pieces than one that is read from disk, which
+/// adds a MiB or two to the memory of whichever program was built last.
+fn uncache(program: &Path) -> Result<()> {
+    if program.is_file() {
+        let file = std::fs::File::open(program)?;
+        file.sync_all()?;
+        rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?;
+    }
+    Ok(())
 }
 
 fn gateway(name: &str, side: Side, command: &[&Path], args: &str) -> Program {

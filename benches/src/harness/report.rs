@@ -23,6 +23,8 @@ pub struct Sample {
     pub private_mib: Option<f64>,
     pub startup_millis: Option<f64>,
     pub kib_each: Option<f64>,
+    /// For how long workers slept on locks.
+    pub lock_micros: Option<f64>,
     pub redis_commands: Option<f64>,
     pub redis_bytes: Option<f64>,
 }
@@ -168,6 +170,7 @@ impl Row {
         );
         figure
             .extend(self.median(|it| it.private_mib).map(|mib| format!("; {mib:.1} MiB private")));
+        figure.extend(self.median(|it| it.lock_micros).map(|it| format!("; {it:.2} µs on locks")));
         let latencies =
             (0..3).filter_map(|index| self.median(|it| Some(it.latency_micros?[index])));
         let cells = [

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    http,
+    http, http2, locks,
     messages::{Era, TEXT_SIZE},
     process::{Cores, Process},
     programs::Program,
@@ -14,6 +14,7 @@ use super::{
     report::Sample,
     stdio::{self, Counted, Pipes},
     tasks,
+    tls::Tls,
     workloads::Kind,
 };
 
@@ -59,6 +60,20 @@ impl Bench {
         };
         match kind {
             Kind::Http(era) => self.over_http(start(&HTTP)?, era, size).await,
+            Kind::Http2 => {
+                let mut process = start(&HTTP)?;
+                let (address, startup) = process.ready().await?;
+                let mut load = http2::Client::connect(address, size).await?;
+                self.sample(&process, startup, &mut load).await
+            }
+            Kind::Https => {
+                let tls = Tls::new()?;
+                let mut process = self.cores.spawn(program.with(&HTTP).args(tls.flags()))?;
+                let (address, startup) = process.ready().await?;
+                let mut load = http::Client::with_tls(address, &tls, size).await?;
+                self.sample(&process, startup, &mut load).await
+            }
+            Kind::AllCores(era) => self.on_all_cores(program, era, size).await,
             Kind::Stdio(era) => self.over_pipes(start(&[])?, era, echo(era, size, TEXT_SIZE)).await,
             Kind::OneCore => {
                 let process = self.cores.shared().spawn(&mut program.with(&[]))?;
@@ -70,7 +85,7 @@ impl Bench {
             Kind::Idle => self.idle(start(&HTTP)?, size).await,
             Kind::Sse => {
                 let mut process = start(&HTTP)?;
-                let (address, startup) = (process.address().await?, process.started.elapsed());
+                let (address, startup) = process.ready().await?;
                 self.sample(&process, startup, &mut http::Client::sse(address, size).await?).await
             }
             Kind::Progress => {
@@ -100,13 +115,13 @@ impl Bench {
             Kind::Redis(era) => self.on_redis(program, era, size).await,
             Kind::Tasks => {
                 let mut process = start(&AS_TASKS)?;
-                let (address, startup) = (process.address().await?, process.started.elapsed());
+                let (address, startup) = process.ready().await?;
                 self.sample(&process, startup, &mut tasks::Client::connect(address, size).await?)
                     .await
             }
             Kind::WaitingTasks => {
                 let mut process = start(&AS_TASKS)?;
-                let (address, startup) = (process.address().await?, process.started.elapsed());
+                let (address, startup) = process.ready().await?;
                 let mut client = tasks::Client::connect(address, 16).await?;
                 client.leave_waiting(100).await?;
                 memory_each(&process, startup, size, client.leave_waiting(size)).await
@@ -120,9 +135,25 @@ impl Bench {
         era: Era,
         connections: usize,
     ) -> Result<Sample> {
-        let (address, startup) = (process.address().await?, process.started.elapsed());
+        let (address, startup) = process.ready().await?;
         self.sample(&process, startup, &mut http::Client::connect(address, era, connections).await?)
             .await
+    }
+
+    async fn on_all_cores(
+        &self,
+        program: &Program,
+        era: Era,
+        connections: usize,
+    ) -> Result<Sample> {
+        let mut process = self.cores.all().spawn(&mut program.with(&HTTP))?;
+        let (address, startup) = process.ready().await?;
+        let mut load = http::Client::connect(address, era, connections).await?;
+        let sample = self.sample(&process, startup, &mut load).await?;
+        // In a run of its own, since looking takes time from the load.
+        let calls = load.run(Instant::now() + self.duration);
+        let (tally, waited) = locks::waited(&process.folder()?, calls).await?;
+        Ok(Sample { lock_micros: Some(waited.as_secs_f64() * 1e6 / tally?.units as f64), ..sample })
     }
 
     pub async fn over_pipes<L: Load>(
@@ -149,7 +180,7 @@ impl Bench {
     }
 
     async fn idle(&self, mut process: Process, sessions: usize) -> Result<Sample> {
-        let (address, startup) = (process.address().await?, process.started.elapsed());
+        let (address, startup) = process.ready().await?;
         let open = |count| {
             stream::iter(0..count)
                 .map(move |_| http::idle_session(address))
@@ -171,7 +202,7 @@ impl Bench {
                 .env("MCP_REDIS_URL", &redis.url)
                 .env("MCP_STATE_KEY", "1".repeat(64)),
         )?;
-        let (address, startup) = (process.address().await?, process.started.elapsed());
+        let (address, startup) = process.ready().await?;
         let mut load = http::Client::connect(address, era, connections).await?;
         let mut sample = self.sample(&process, startup, &mut load).await?;
 

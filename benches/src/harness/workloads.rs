@@ -29,6 +29,9 @@ impl Workload {
 #[derive(Clone, Copy)]
 pub enum Kind {
     Http(Era),
+    Http2,
+    Https,
+    AllCores(Era),
     Stdio(Era),
     OneCore,
     Large,
@@ -65,11 +68,15 @@ const fn workload(
     Workload { name, sizes, kind, role, figure }
 }
 
-pub const ALL: [Workload; 19] = {
+pub const ALL: [Workload; 23] = {
     use {Era::*, Figure::*, Role::*};
     [
         workload("modern HTTP, # connections", [32, 320], Kind::Http(Modern), Echo, Cpu),
         workload("legacy HTTP, # sessions", [32, 320], Kind::Http(Legacy), Echo, Cpu),
+        workload("modern HTTP/2, # streams", [32, 320], Kind::Http2, Secure, Cpu),
+        workload("modern HTTPS, # connections", [32, 320], Kind::Https, Secure, Cpu),
+        workload("modern, all cores, # connections", [32, 320], Kind::AllCores(Modern), Echo, Cpu),
+        workload("legacy, all cores, # sessions", [32, 320], Kind::AllCores(Legacy), Echo, Cpu),
         workload("modern stdio, # in flight", [64, 640], Kind::Stdio(Modern), Echo, Cpu),
         workload("legacy stdio, # in flight", [64, 640], Kind::Stdio(Legacy), Echo, Cpu),
         workload("stdio on one core, # in flight", [1, 10], Kind::OneCore, Echo, P50),

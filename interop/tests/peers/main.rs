@@ -15,6 +15,7 @@ mod replica_faults;
 mod replicas;
 mod schemas;
 mod servers;
+mod system_calls;
 mod tasks;
 mod telemetry;
 mod typescript;
