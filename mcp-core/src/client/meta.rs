@@ -15,13 +15,16 @@ const PROGRESS: &str = "progressToken";
 type Given<'a> = Members<&'a RawValue>;
 
 /// An object of the members that were given, and then of one more, if there is one.
-struct Extended<'a, T>(Given<'a>, &'a str, Option<T>);
+struct Extended<'a, T> {
+    given: Given<'a>,
+    last: Option<(&'a str, T)>,
+}
 
 impl<T: Serialize> Serialize for Extended<'_, T> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let (Self(Members(given), key, last), mut map) = (self, out.serialize_map(None)?);
-        given.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
-        last.iter().try_for_each(|last| map.serialize_entry(key, last))?;
+        let mut map = out.serialize_map(None)?;
+        self.given.0.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
+        self.last.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
         map.end()
     }
 }
@@ -38,11 +41,11 @@ pub(super) fn with_entry(
     key: &str,
     value: &impl Serialize,
 ) -> Result<Request, Error> {
-    let given = request.raw_params();
-    let (params, mut meta) = split(&given)?;
+    let raw = request.raw_params();
+    let (params, mut meta) = split(&raw)?;
     meta.remove(key);
-    let meta = Extended(meta, key, Some(value));
-    Request::new(request.method().clone(), &Extended(params, "_meta", Some(meta)))
+    let meta = Extended { given: meta, last: Some((key, value)) };
+    Request::new(request.method().clone(), &Extended { given: params, last: Some(("_meta", meta)) })
 }
 
 pub(super) fn with_trace(
@@ -110,8 +113,8 @@ pub(super) fn with_meta(
     progress: Option<&Id>,
     takes_tasks: bool,
 ) -> Result<Request, Error> {
-    let (given, version) = (request.raw_params(), Some(version).filter(|it| it.is_modern()));
-    let (params, mut given) = split(&given)?;
+    let (raw, version) = (request.raw_params(), Some(version).filter(|it| it.is_modern()));
+    let (params, mut given) = split(&raw)?;
     // A relay has put in those of its own caller.
     let client = (version.is_some() && given.get(key::CAPABILITIES).is_none()).then_some(config);
     given.0.retain(|(name, _)| match &**name {
@@ -123,6 +126,7 @@ pub(super) fn with_meta(
         _ => true,
     });
     let is_needed = !given.0.is_empty() || progress.is_some() || version.is_some();
-    let meta = is_needed.then_some(Meta { given, progress, version, client, takes_tasks });
-    Request::new(request.method().clone(), &Extended(params, "_meta", meta))
+    let meta =
+        is_needed.then_some(("_meta", Meta { given, progress, version, client, takes_tasks }));
+    Request::new(request.method().clone(), &Extended { given: params, last: meta })
 }

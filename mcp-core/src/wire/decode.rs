@@ -6,12 +6,19 @@ use serde_json::value::RawValue;
 
 use super::{
     Likeness, Message, Refusal, Skim,
-    head::{Head, Member},
+    head::{Fault, Head, Member},
     lossy, outcome, params,
 };
 use crate::wire::{Error, ErrorCode, Id, Method, Notification, RawJson, Reply, Request, json};
 
 const MAX_BATCH: usize = 1000;
+
+#[derive(PartialEq)]
+enum Params {
+    Read,
+    /// Another spelling may mend them.
+    Faulty,
+}
 
 impl Message {
     /// Reads one frame, whose JSON may be nested `max_depth` deep. Params and results keep
@@ -89,10 +96,11 @@ fn share(frame: &ByteString, part: &str) -> ByteString {
 fn single(frame: ByteString, start: usize) -> Result<Message, Refusal> {
     let mut head = Head::default();
     let refuse = |error| Err(Skim::of(&frame.as_bytes()[start..]).refuse(error));
-    let has_faulty_params = match head.read(&frame, start, Member::Message) {
-        Some(Some((Member::Message, reason))) => return refuse(invalid(&reason)),
-        Some(fault) => fault.is_some(),
-        None => return refuse(diagnose(&frame[start..])),
+    let params = match head.read(&frame, start, Member::Message) {
+        Ok(()) => Params::Read,
+        Err(Fault::Params(_)) => Params::Faulty,
+        Err(Fault::Message(reason)) => return refuse(invalid(&reason)),
+        Err(Fault::Text) => return refuse(diagnose(&frame[start..])),
     };
     let id = head.get(Member::Id, &frame).and_then(Id::from_json);
     let has_outcome = head.has(Member::Result) || head.has(Member::Error);
@@ -116,7 +124,7 @@ fn single(frame: ByteString, start: usize) -> Result<Message, Refusal> {
     let error = if !is_of_our_version {
         invalid(r#""jsonrpc" must be "2.0""#)
     } else if has_method {
-        match request(frame, head, id.is_some(), has_faulty_params) {
+        match request(frame, head, id.is_some(), params) {
             Ok(request) => {
                 return Ok(match id {
                     Some(id) => Message::Request(id, request),
@@ -139,7 +147,7 @@ fn single(frame: ByteString, start: usize) -> Result<Message, Refusal> {
 }
 
 #[inline]
-fn request(frame: ByteString, head: Head, has_id: bool, is_faulty: bool) -> Result<Request, Error> {
+fn request(frame: ByteString, head: Head, has_id: bool, params: Params) -> Result<Request, Error> {
     let method = head.get(Member::Method, &frame).and_then(json::string);
     let method = Method::from(&*method.ok_or_else(|| invalid("method must be a string"))?);
     if !has_id && head.even_null(Member::Id, &frame).is_some() {
@@ -148,12 +156,12 @@ fn request(frame: ByteString, head: Head, has_id: bool, is_faulty: bool) -> Resu
     if !head.has(Member::Params) {
         return Request::from_raw(method, None);
     }
-    let request = Request::within(method, frame, head);
-    if !is_faulty && !params::are_odd(&request) {
-        return Ok(request);
+    if params == Params::Read && !params::are_odd(&head, &frame) {
+        return Ok(Request::within(method, frame, head));
     }
-    let respelled = request.raw_params().map(|it| params::respelled(request.method(), it));
-    Request::from_raw(request.method().clone(), respelled)
+    let raw = head.get(Member::Params, &frame).map(|it| RawJson::trusted(share(&frame, it)));
+    let respelled = raw.map(|it| params::respelled(&method, it));
+    Request::from_raw(method, respelled)
 }
 
 fn response(frame: &ByteString, head: &Head, has_id: bool) -> Result<Result<Reply, Error>, Error> {

@@ -62,21 +62,26 @@ pub(super) struct Head {
     given: u32,
 }
 
-/// Why a member that is valid JSON cannot be read, with that member.
-pub(super) type Fault = (Member, String);
+/// Why a text cannot be taken as it is. Of several reasons, the earliest here counts.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fault {
+    /// It is not JSON that a `RawValue` takes, or has 4 GiB or more.
+    Text,
+    Message(String),
+    /// The rest of the head has been read.
+    Params(String),
+}
 
 impl Head {
-    /// Reads `whole`, which is all of `text` from `start`. It gives nothing unless that is JSON under 4 GiB.
-    /// A fault of the message comes before one of its params.
-    pub(super) fn read(
-        &mut self,
-        text: &str,
-        start: usize,
-        whole: Member,
-    ) -> Option<Option<Fault>> {
+    /// Reads `whole`, which is all of `text` from `start`.
+    pub(super) fn read(&mut self, text: &str, start: usize, whole: Member) -> Result<(), Fault> {
         let (mut scanner, mut fault) = (Scanner::new(text, start), None);
-        self.note(&mut scanner, whole, &mut fault)?;
-        (scanner.peek().is_none() && !has_private_key(&text[start..])).then_some(fault)
+        let is_json =
+            self.note(&mut scanner, whole, &mut fault).is_some() && scanner.peek().is_none();
+        if !is_json || has_private_key(&text[start..]) {
+            return Err(Fault::Text);
+        }
+        fault.map_or(Ok(()), Err)
     }
 
     fn note(
@@ -89,6 +94,10 @@ impl Head {
         let has_members = matches!(own, Member::Message | Member::Params | Member::Meta);
         self.spans[own as usize] = if has_members && first == b'{' {
             scanner.object(|scanner, key| {
+                let Some(key) = key else {
+                    blame(fault, own, "a key has half of a surrogate pair".into());
+                    return scanner.value().map(drop);
+                };
                 let Some(inner) = own.inner(key) else { return scanner.value().map(drop) };
                 // A proxy may have acted on the other.
                 if !self.spans[inner as usize].is_nowhere() {
@@ -126,10 +135,10 @@ impl Head {
 
 #[cold]
 fn blame(fault: &mut Option<Fault>, member: Member, reason: String) {
-    if fault.is_none() || member == Member::Message {
-        *fault = Some((
-            member,
-            if member == Member::Meta { format!("_meta: {reason}") } else { reason },
-        ));
-    }
+    let new = match member {
+        Member::Message => Fault::Message(reason),
+        Member::Meta => Fault::Params(format!("_meta: {reason}")),
+        _ => Fault::Params(reason),
+    };
+    *fault = fault.take().into_iter().chain([new]).min();
 }

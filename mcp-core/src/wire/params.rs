@@ -4,7 +4,8 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Member, Method, RawJson, Request, Skim, allowance,
+    Member, Method, RawJson, Skim, allowance,
+    head::Head,
     json::{self, Members},
     key,
 };
@@ -13,8 +14,8 @@ use super::{
 const MAX_DEPTH_IN_A_STRING: usize = 32;
 
 /// Whether a request that could be read may still need [`respelled`].
-pub(super) fn are_odd(request: &Request) -> bool {
-    let is_odd = |member| request.member(member).is_some_and(|json| !json.starts_with('{'));
+pub(super) fn are_odd(head: &Head, text: &str) -> bool {
+    let is_odd = |member| head.get(member, text).is_some_and(|json| !json.starts_with('{'));
     is_odd(Member::Arguments) || is_odd(Member::Capabilities)
 }
 

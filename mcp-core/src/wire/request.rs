@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, sync::Arc};
 use bytestring::ByteString;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::head::{Head, Member};
+use super::head::{Fault, Head, Member};
 use crate::wire::{
     Error, Method, ProtocolVersion, RawJson, allowance,
     json::{self, Members},
@@ -31,14 +31,13 @@ impl Request {
     pub(crate) fn from_raw(method: Method, params: Option<RawJson>) -> Result<Self, Error> {
         let (text, mut head) =
             (params.map(RawJson::into_text).unwrap_or_default(), Head::default());
-        let invalid = |reason| Err(Error::invalid_params(format!("Invalid params: {reason}")));
-        match head.read(&text, 0, Member::Params) {
-            Some(Some((_, reason))) => invalid(&*reason),
-            None if !text.is_empty() => {
-                invalid("they are over 4 GiB, or have serde_json's private key")
-            }
-            _ => Ok(Self::within(method, text, head)),
-        }
+        let read = if text.is_empty() { Ok(()) } else { head.read(&text, 0, Member::Params) };
+        let reason = match read {
+            Ok(()) => return Ok(Self::within(method, text, head)),
+            Err(Fault::Text) => "they are over 4 GiB, or have serde_json's private key".into(),
+            Err(Fault::Message(reason) | Fault::Params(reason)) => reason,
+        };
+        Err(Error::invalid_params(format!("Invalid params: {reason}")))
     }
 
     /// `head` was read from `text`.

@@ -82,10 +82,11 @@ impl<'a> Scanner<'a> {
         self.since(start)
     }
 
-    /// Passes an object. `member` is given each key, and must pass its value.
+    /// Passes an object. `member` is given each key, or `None` for one that is not Unicode, and must pass
+    /// its value.
     pub(super) fn object(
         &mut self,
-        mut member: impl FnMut(&mut Self, &str) -> Option<()>,
+        mut member: impl FnMut(&mut Self, Option<&str>) -> Option<()>,
     ) -> Option<Span> {
         self.take(b'{')?;
         let start = self.at - 1;
@@ -93,11 +94,11 @@ impl<'a> Scanner<'a> {
         while has_more {
             self.peek().filter(|byte| *byte == b'"')?;
             let key = match self.plain_string() {
-                Some(key) => key.into(),
-                None => json::string(self.value()?.within(self.text)?).unwrap_or_default(),
+                Some(key) => Some(key.into()),
+                None => json::string(self.value()?.within(self.text)?),
             };
             self.take(b':')?;
-            member(self, &key)?;
+            member(self, key.as_deref())?;
             has_more = self.take(b',').is_some();
         }
         self.take(b'}')?;
@@ -163,7 +164,7 @@ mod tests {
     fn members(text: &str) -> Option<Vec<(String, &str)>> {
         let (mut scanner, mut found) = (Scanner::new(text, 0), Vec::new());
         scanner.object(|scanner, key| {
-            found.push((key.to_owned(), scanner.value()?.within(text)?));
+            found.push((key?.to_owned(), scanner.value()?.within(text)?));
             Some(())
         })?;
         scanner.peek().is_none().then_some(found)

@@ -83,6 +83,23 @@ async fn a_refusal_names_the_cause_and_carries_the_id_if_there_is_one() {
 }
 
 #[tokio::test]
+async fn a_key_that_is_repeated_or_is_not_unicode_is_refused_wherever_the_protocol_reads_keys() {
+    let mut wire = legacy().await;
+    for (place, known, code) in [
+        (r#""params":{},HERE"#, "method", -32600),
+        (r#""params":{HERE}"#, "name", -32602),
+        (r#""params":{"_meta":{HERE}}"#, "progressToken", -32602),
+    ] {
+        let repeated = format!(r#""{known}":null,"{known}":"ping""#);
+        for (keys, cause) in [(&*repeated, "duplicate field"), (r#""\ud800":1"#, "surrogate")] {
+            let rest = place.replace("HERE", keys);
+            let request = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"ping",{rest}}}"#);
+            assert_error(&wire.call_raw(&request).await, code, cause);
+        }
+    }
+}
+
+#[tokio::test]
 async fn brackets_in_text_and_wide_arrays_are_not_nesting() {
     let brackets = "[{\"\\".repeat(500);
     let arguments = json!({"text": brackets, "wide": vec![json!([{}]); 500]});

@@ -17,6 +17,7 @@ mod store;
 mod stream;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
+mod worker;
 
 use std::{convert::Infallible, fmt, net::SocketAddr, sync::Mutex, time::Duration};
 
@@ -28,7 +29,6 @@ use mcp_core::{BoxError, Endpoint, EndpointConfig, Error, ErrorKind, Handler, Tr
 use mcp_transport_http::{HttpConfig, Route, StreamableHttp};
 use mcp_transport_sse::LegacySse;
 use mcp_transport_stdio::Stdio;
-use tokio_util::task::AbortOnDropHandle;
 
 use self::{
     fallback::Fallback,
@@ -305,8 +305,8 @@ impl Serve {
         };
         self.on_listening.into_iter().for_each(|callback| callback(local));
         // On a worker, which spares each connection a hand-over from the thread of `main`.
-        let serving = connections::run(socket, routes, tls, self.max_connections, signals);
-        AbortOnDropHandle::new(tokio::spawn(serving)).await.map_err(Error::other)
+        worker::run(connections::run(socket, routes, tls, self.max_connections, signals)).await;
+        Ok(())
     }
 }
 

@@ -17,9 +17,13 @@ struct Running {
     ended: JoinHandle<Result<(), Error>>,
 }
 
-async fn start(serve: Serve, options: Options) -> Result<Running, Error> {
-    // Or `Serve` would log past the harness.
+/// Or `Serve` would log past the harness.
+fn silence() {
     let _ = tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::new());
+}
+
+async fn start(serve: Serve, options: Options) -> Result<Running, Error> {
+    silence();
     let ((stop, stopped), (tell, bound)) = (oneshot::channel(), oneshot::channel());
     let serve = serve.options(options.listen(([127, 0, 0, 1], 0).into()));
     let ended = tokio::spawn(
@@ -29,4 +33,17 @@ async fn start(serve: Serve, options: Options) -> Result<Running, Error> {
         Ok(address) => Ok(Running { address, stop, ended }),
         Err(_) => Err(ended.await.unwrap().unwrap_err()),
     }
+}
+
+#[tokio::test]
+async fn a_server_that_is_dropped_frees_its_port_at_once() {
+    silence();
+    let (tell, bound) = tokio::sync::oneshot::channel();
+    let options = Options::default().listen("127.0.0.1:0".parse().unwrap());
+    let serve = Serve::new(()).options(options).on_listening(|address| _ = tell.send(address));
+    let address = tokio::select! {
+        outcome = serve.run() => panic!("{outcome:?}"),
+        address = bound => address.unwrap(),
+    };
+    std::net::TcpListener::bind(address).unwrap();
 }

@@ -215,8 +215,8 @@ impl Driver {
         // After a spawn this also lets another worker take us over, in case the call blocks.
         // After several responses it puts us behind all who awaited them, whose next requests then
         // leave in one write.
-        let has_woken_many = turn.frames > 1 && self.peer.endpoint().is_client();
-        if turn.frames == FRAMES_PER_TURN || turn.spawns > 0 || has_woken_many {
+        let may_have_woken_many = turn.frames > 1 && self.peer.endpoint().is_client();
+        if turn.frames == FRAMES_PER_TURN || turn.spawns > 0 || may_have_woken_many {
             task.waker().wake_by_ref();
         }
         while let Poll::Ready(Some(_)) = self.calls.poll_join_next(task) {}
@@ -266,7 +266,7 @@ impl Driver {
 
     /// Writes what the sink will take. Returns true if all is written and flushed.
     fn write(&mut self, task: &mut Context<'_>) -> Result<bool, Error> {
-        self.write_timer.tell(task);
+        self.write_timer.register(task);
         for _ in 0..=FRAMES_PER_TURN {
             if self.outgoing.as_mut().poll_ready(&mut self.write_timer.watching())?.is_pending() {
                 return self.wait(task);

@@ -39,8 +39,11 @@ impl InlineScores {
         let cx = exchange.context().filter(|cx| cx.request_id().is_some())?;
         let request = Some(cx.received()).filter(|it| *it.method() != Method::INITIALIZE)?;
         let mut hasher = FnvHasher::default();
-        hasher.write(request.name().unwrap_or(request.method().as_str().into()).as_bytes());
-        (*request.method() == Method::TOOLS_CALL, request.size() > 16 * 1024).hash(&mut hasher);
+        // Nearly all are of that method, whose name would take longer to hash than the tool's.
+        if *request.method() != Method::TOOLS_CALL {
+            request.method().as_str().hash(&mut hasher);
+        }
+        (request.name().unwrap_or_default(), request.size() > 16 * 1024).hash(&mut hasher);
         Some(hasher.finish())
     }
 

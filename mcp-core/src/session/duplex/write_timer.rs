@@ -44,11 +44,11 @@ impl WriteTimer {
     }
 
     /// Passes the sink's wake-ups on to `task`.
-    pub(super) fn tell(&self, task: &Context<'_>) {
+    pub(super) fn register(&self, task: &Context<'_>) {
         self.wakeups.task.register(task.waker());
     }
 
-    /// The context to poll the sink with.
+    /// The context to poll the sink with, once the task is [registered](Self::register).
     pub(super) fn watching(&self) -> Context<'_> {
         Context::from_waker(&self.waker)
     }
