@@ -4,9 +4,9 @@
 //! id that has come to mean another program is never signalled.
 
 use std::{
-    fs::{self, File},
-    io::{Read, Seek, SeekFrom},
-    path::PathBuf,
+    fs::{self, File, OpenOptions},
+    io::{self, Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
     process::Stdio,
     sync::Arc,
     time::Duration,
@@ -25,6 +25,10 @@ use url::Url;
 const STARTUP: Duration = Duration::from_secs(60);
 const STOPPING: Duration = Duration::from_secs(35);
 const WATCHING: Duration = Duration::from_secs(2);
+/// Windows tries for two seconds before it says that nothing listens at a port.
+const ASKING: Duration = Duration::from_secs(5);
+#[cfg(windows)]
+const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 const STEP: Duration = Duration::from_millis(25);
 
 pub struct Spawner {
@@ -53,15 +57,11 @@ impl Files {
 
     /// The file with this extension, unless someone else has it locked.
     fn try_lock(&self, extension: &str) -> Result<Option<File>, BoxError> {
-        let file = File::options()
-            .create(true)
-            .read(true)
-            .append(true)
-            .open(self.0.with_extension(extension))?;
-        match file.try_lock() {
-            Err(fs::TryLockError::WouldBlock) => Ok(None),
-            locked => Ok(locked.map(|()| Some(file))?),
-        }
+        let mut options = File::options();
+        Ok(open_alone(
+            options.create(true).read(true).append(true),
+            &self.0.with_extension(extension),
+        )?)
     }
 
     /// Waits for the turn to start or stop the server.
@@ -78,7 +78,7 @@ impl Files {
         Ok(fs::read_to_string(self.0.with_extension("pid"))?.trim().parse()?)
     }
 
-    fn log_tail(&self) -> std::io::Result<String> {
+    fn log_tail(&self) -> io::Result<String> {
         let (mut log, mut tail) = (File::open(self.0.with_extension("log"))?, Vec::new());
         log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(1000)))?;
         log.take(1000).read_to_end(&mut tail)?;
@@ -103,7 +103,7 @@ impl Spawner {
     /// `None` if nothing listens. A server that has no `/health` is healthy once it answers at all.
     async fn is_healthy(&self) -> Option<bool> {
         let asking = self.health.send(http::Method::GET, http::HeaderMap::new(), None);
-        match timeout(Duration::from_secs(2), asking).await {
+        match timeout(ASKING, asking).await {
             Ok(Ok(_)) => Some(true),
             Ok(Err(error)) if error.kind() == ErrorKind::Unsent => None,
             Ok(Err(error)) => Some(
@@ -172,6 +172,9 @@ impl Spawner {
         // In a group of its own, it is spared when a host kills ours.
         #[cfg(unix)]
         command.process_group(0);
+        // With a hidden console of its own, it is spared when ours closes.
+        #[cfg(windows)]
+        command.creation_flags(CREATE_NO_WINDOW);
         let child = command
             .spawn()
             .map_err(|error| format!("--spawn cannot start {program:?}: {error}"))?;
@@ -199,6 +202,25 @@ pub async fn stop(url: &Url) -> Result<(), BoxError> {
         }
     }
     Err("The server has left its process group, and is still running".into())
+}
+
+#[cfg(unix)]
+fn open_alone(options: &mut OpenOptions, path: &Path) -> io::Result<Option<File>> {
+    let file = options.open(path)?;
+    match file.try_lock() {
+        Err(fs::TryLockError::WouldBlock) => Ok(None),
+        locked => Ok(locked.map(|()| Some(file))?),
+    }
+}
+
+/// A lock of Windows ends with the process that took it, but a file's sharing lasts with every handle.
+#[cfg(windows)]
+fn open_alone(options: &mut OpenOptions, path: &Path) -> io::Result<Option<File>> {
+    const ERROR_SHARING_VIOLATION: i32 = 32;
+    match std::os::windows::fs::OpenOptionsExt::share_mode(options, 0).open(path) {
+        Err(error) if error.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => Ok(None),
+        opened => opened.map(Some),
+    }
 }
 
 #[cfg(unix)]

@@ -10,6 +10,10 @@ use tokio::{
 
 const STEP: Duration = Duration::from_secs(2);
 
+/// Or each child of a desktop program would open a console. It also keeps our console's Ctrl-C from it.
+#[cfg(windows)]
+const CREATE_NO_WINDOW: u32 = 0x0800_0000;
+
 /// A process group, or on Windows a job. Dropping it, as when the runtime ends, kills whatever is left.
 pub(super) struct Group {
     child: Box<dyn ChildWrapper>,
@@ -24,7 +28,9 @@ impl Group {
         #[cfg(unix)]
         command.wrap(process_wrap::tokio::ProcessGroup::leader());
         #[cfg(windows)]
-        command.wrap(process_wrap::tokio::JobObject);
+        command
+            .wrap(process_wrap::tokio::JobObject)
+            .wrap(process_wrap::tokio::CreationFlags(CREATE_NO_WINDOW));
         Ok(Self { child: command.spawn()?, is_gone: false })
     }
 

@@ -1,6 +1,6 @@
 //! `${NAME}` and its kin.
 
-use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
+use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf, is_separator};
 
 use jsonc_parser::ast::Array;
 
@@ -96,7 +96,8 @@ impl Variables<'_> {
 
     /// With a leading `~` as the home folder, since no shell is there to see to that.
     pub(super) fn with_home(&self, text: String) -> String {
-        let rest = text.strip_prefix('~').filter(|it| it.is_empty() || it.starts_with('/'));
+        let rest =
+            text.strip_prefix('~').filter(|it| it.is_empty() || it.starts_with(is_separator));
         rest.zip(self.built_in("userHome")).map(|(rest, home)| home + rest).unwrap_or(text)
     }
 }

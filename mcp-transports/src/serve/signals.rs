@@ -3,43 +3,46 @@
 use std::io;
 
 use futures::{
-    FutureExt,
-    future::{BoxFuture, Fuse},
+    Stream, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream, poll_fn},
 };
-#[cfg(unix)]
-use tokio::signal::unix::{Signal, SignalKind, signal};
-#[cfg(windows)]
-use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
 
-pub(super) enum Signals {
-    #[cfg(unix)]
-    System(Signal, Signal),
-    #[cfg(windows)]
-    System(CtrlC, CtrlBreak),
-    /// The program's own, which comes once.
-    Given(Fuse<BoxFuture<'static, ()>>),
-}
+pub(super) struct Signals(BoxStream<'static, ()>);
 
 impl Signals {
+    /// The program's own, if it has `given` one, comes once.
     pub(super) fn new(given: Option<BoxFuture<'static, ()>>) -> io::Result<Self> {
-        Ok(match given {
-            Some(given) => Self::Given(given.fuse()),
-            #[cfg(unix)]
-            None => {
-                Self::System(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
-            }
-            #[cfg(windows)]
-            None => Self::System(ctrl_c()?, ctrl_break()?),
-        })
+        Ok(Self(match given {
+            Some(given) => stream::once(given).chain(stream::pending()).boxed(),
+            None => of_the_system()?.boxed(),
+        }))
     }
 
     pub(super) async fn next(&mut self) {
-        match self {
-            Self::System(one, other) => tokio::select! {
-                _ = one.recv() => {}
-                _ = other.recv() => {}
-            },
-            Self::Given(given) => given.await,
-        }
+        self.0.next().await;
     }
+}
+
+#[cfg(unix)]
+fn of_the_system() -> io::Result<impl Stream<Item = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let listen = |kind| signal(kind).map(|mut it| poll_fn(move |task| it.poll_recv(task)));
+    Ok(stream::select(listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?))
+}
+
+/// The last two are a console's closing and the end of a container, which leave a few seconds.
+#[cfg(windows)]
+fn of_the_system() -> io::Result<impl Stream<Item = ()>> {
+    use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown};
+
+    let (mut c, mut pause, mut close, mut shutdown) =
+        (ctrl_c()?, ctrl_break()?, ctrl_close()?, ctrl_shutdown()?);
+    Ok(stream::select_all([
+        poll_fn(move |task| c.poll_recv(task)).boxed(),
+        poll_fn(move |task| pause.poll_recv(task)).boxed(),
+        poll_fn(move |task| close.poll_recv(task)).boxed(),
+        poll_fn(move |task| shutdown.poll_recv(task)).boxed(),
+    ]))
 }
