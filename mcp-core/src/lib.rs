@@ -22,6 +22,7 @@
 //! # Ok(())
 //! # }
 //! ```
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // The layers, from the lowest. Each imports only from those before it, and the last five use only
 // the public parts of `call`, `endpoint` and `session`. `tests/layers` holds both rules.

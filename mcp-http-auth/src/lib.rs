@@ -1,21 +1,21 @@
 //! OAuth for the HTTP transports of MCP, on either end. It is not an authorization server.
 //!
-//! The `server` feature protects a server with the tokens of one issuer:
+//! With the feature `oauth-server` (`server` in this crate), it protects a server with the tokens of
+//! one issuer:
 //!
 //! ```
-//! # #[cfg(feature = "server")] {
-//! use mcp_http_auth::ResourceServer;
-//! use mcp_transport_http::HttpConfig;
+//! use mcp_transports::oauth::ResourceServer;
+//! use mcp_transports::http::HttpConfig;
 //!
 //! let auth = ResourceServer::new("https://notes.example/mcp", "https://login.example")
 //!     .scopes(["notes:read"])
 //!     .tool_scopes("add_note", ["notes:write"]);
 //! let config = HttpConfig::new().auth(auth.build()?);
-//! # }
-//! # Ok::<_, mcp_core::Error>(())
+//! # Ok::<_, mcp_transports::Error>(())
 //! ```
 //!
-//! The `client` feature has `OAuth`, a token source that logs in when a server asks for it.
+//! With `oauth-client` (`client`), `OAuthConfig` has a client log in when a server asks for it.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg(any(feature = "client", feature = "server"))]
 
 #[cfg(feature = "client")]

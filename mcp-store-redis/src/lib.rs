@@ -2,11 +2,11 @@
 //! it when `MCP_REDIS_URL` is set.
 //!
 //! ```
-//! use mcp_core::{Endpoint, EndpointConfig, Server};
-//! use mcp_store_redis::RedisStore;
+//! use mcp_transports::{Endpoint, EndpointConfig, Server};
+//! use mcp_transports::RedisStore;
 //!
 //! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), mcp_core::Error> {
+//! # async fn main() -> Result<(), mcp_transports::Error> {
 //! # let key = [0; 32].into();
 //! // It connects in the background; `store.connected().await` waits for that.
 //! let store = RedisStore::new("redis://127.0.0.1:6379", "notes:")?;

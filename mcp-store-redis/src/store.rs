@@ -34,6 +34,21 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A [`Store`] on Redis. It has two connections to each server, which it makes again by itself, also
 /// after a failover; meanwhile every operation fails at once. Clones share them.
+///
+/// Needs the feature `redis`. `serve` makes one from `MCP_REDIS_URL`, so this is for an endpoint of
+/// your own.
+///
+/// ```no_run
+/// use mcp_transports::{EndpointConfig, RedisStore};
+///
+/// # async fn run() -> Result<(), mcp_transports::BoxError> {
+/// let store = RedisStore::new("redis://127.0.0.1:6379", "notes:")?;
+/// let key = std::env::var("MCP_STATE_KEY")?.parse()?;
+/// let config = EndpointConfig::new().store(store).state_keys([key]);
+/// # Ok(())
+/// # }
+/// ```
+#[doc(alias("replicas", "Valkey"))]
 #[derive(Clone)]
 pub struct RedisStore(Arc<Shared>);
 

@@ -10,6 +10,21 @@ use crate::{
 };
 
 /// The settings of an HTTP server. Each refusal names the setting that governs it.
+///
+/// By default only loopback is accepted as `Host` and `Origin`, no key is asked for, and a body may
+/// have 8 MiB. A malformed setting stops start-up.
+///
+/// ```
+/// use std::time::Duration;
+/// use mcp_transports::http::HttpConfig;
+///
+/// // Give this to `Serve::http` or `StreamableHttp::new`.
+/// let config = HttpConfig::new()
+///     .allowed_hosts(["tools.example"])
+///     .allowed_origins(["https://app.example"])
+///     .rate_limit(600, Duration::from_secs(60));
+/// ```
+#[doc(alias("CORS", "DNS rebinding"))]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct HttpConfig {

@@ -3,17 +3,18 @@
 //!
 //! ```
 //! use axum::{Router, routing::get};
-//! use mcp_core::{Endpoint, Server};
-//! use mcp_transport_http::{HttpConfig, StreamableHttp};
+//! use mcp_transports::{Endpoint, Server};
+//! use mcp_transports::http::{HttpConfig, StreamableHttp};
 //!
 //! let server = Server::new("clock", "1.0.0").tool("now", "Tell the time", |_, ()| async { "noon" });
 //! let mcp = StreamableHttp::new(Endpoint::new(server)?, HttpConfig::new())?;
 //! let app: Router = Router::new().route("/", get(|| async { "Hello" })).nest_service("/mcp", mcp);
-//! # Ok::<_, mcp_core::Error>(())
+//! # Ok::<_, mcp_transports::Error>(())
 //! ```
 //!
 //! By default only loopback `Host` and `Origin` headers are accepted, which stops DNS rebinding.
 //! [`HttpConfig`] has this and every other setting. The `client` feature adds the `client` module.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod auth;
 mod body;

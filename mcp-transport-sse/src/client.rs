@@ -29,6 +29,20 @@ const LEAST_HELD: usize = MAX_HELD / 256;
 const MAX_RETRY: Duration = Duration::from_secs(600);
 
 /// The transport to a legacy SSE server. A session ends when its stream does.
+///
+/// Needs the feature `client`. `connect` falls back to this by itself. Connecting fails if no
+/// `endpoint` event comes.
+///
+/// ```no_run
+/// use mcp_transports::{Client, http::client::{HttpClientConfig, Remote}, sse::LegacySseClient};
+///
+/// # async fn run() -> Result<(), mcp_transports::Error> {
+/// let remote = Remote::new("https://notes.example/sse", HttpClientConfig::new())?;
+/// let client = Client::connect(LegacySseClient::new(remote)).await?;
+/// # Ok(())
+/// # }
+/// ```
+#[doc(alias = "HTTP+SSE")]
 #[derive(Clone, Debug)]
 pub struct LegacySseClient(Remote, Arc<Mutex<Retry>>);
 

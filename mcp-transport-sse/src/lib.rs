@@ -5,9 +5,9 @@
 //! its endpoint, its guard and its credentials. The `client` feature adds `LegacySseClient`.
 //!
 //! ```
-//! use mcp_core::{Endpoint, Server};
-//! use mcp_transport_http::{HttpConfig, StreamableHttp};
-//! use mcp_transport_sse::LegacySse;
+//! use mcp_transports::{Endpoint, Server};
+//! use mcp_transports::http::{HttpConfig, StreamableHttp};
+//! use mcp_transports::sse::LegacySse;
 //!
 //! let server = Server::new("clock", "1.0.0").tool("now", "Tell the time", |_, ()| async { "noon" });
 //! let mcp = StreamableHttp::new(Endpoint::new(server)?, HttpConfig::new())?;
@@ -16,8 +16,9 @@
 //!     .nest_service("/mcp", mcp)
 //!     .route_service("/sse", sse.clone())
 //!     .route_service("/messages", sse);
-//! # Ok::<_, mcp_core::Error>(())
+//! # Ok::<_, mcp_transports::Error>(())
 //! ```
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(feature = "client")]
 mod client;

@@ -2,8 +2,8 @@
 //! any other pair of byte streams with [`Lines`]. The `client` feature adds `ChildProcess`.
 //!
 //! ```
-//! use mcp_core::{Client, Endpoint, Error, Server, Transport};
-//! use mcp_transport_stdio::Lines;
+//! use mcp_transports::{Client, Endpoint, Error, Server, Transport};
+//! use mcp_transports::stdio::Lines;
 //!
 //! #[tokio::main]
 //! async fn main() -> Result<(), Error> {
@@ -20,6 +20,7 @@
 //!
 //! A byte order mark, CRLF and blank lines are accepted; plain LF is written. A line over the limit
 //! is refused, with its id, and the connection lives on.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(feature = "client")]
 mod child;

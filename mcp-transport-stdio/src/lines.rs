@@ -15,6 +15,17 @@ use crate::framing::{BUFFER, DEFAULT_LIMIT, Splitter, Writer};
 
 /// The stdio framing over a reader and a writer of your own, such as the halves of a Unix socket.
 /// It connects once.
+///
+/// A line over 32 MiB is refused, and the session goes on. An error of either stream ends it.
+///
+/// ```
+/// use mcp_transports::{Endpoint, Error, Transport, stdio::Lines};
+///
+/// async fn serve_one(stream: tokio::net::TcpStream, endpoint: Endpoint) -> Result<(), Error> {
+///     let (reader, writer) = stream.into_split();
+///     Lines::new(reader, writer).connect(endpoint).await?.closed().await
+/// }
+/// ```
 #[must_use]
 pub struct Lines<R, W> {
     streams: Mutex<Option<(R, W)>>,

@@ -14,6 +14,10 @@ use crate::{ServerEntry, host_file::Target};
 ///
 /// What is not a URL is run as a program, so never pass on a stranger's text.
 ///
+/// Needs the feature `client`. It fails if the program is not found, if nothing answers at the URL,
+/// or after two minutes with no handshake. The error tells of each transport that was tried, and
+/// has the end of a child's stderr.
+///
 /// ```no_run
 /// # async fn run() -> Result<(), mcp_transports::Error> {
 /// let client = mcp_transports::connect("http://127.0.0.1:8000/mcp").await?;
@@ -59,6 +63,22 @@ impl FromStr for Strategy {
 }
 
 /// [`connect`], with settings.
+///
+/// Needs the feature `client`.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use mcp_transports::{ClientConfig, Connect, http::client::HttpClientConfig};
+///
+/// # async fn run(key: String) -> Result<(), mcp_transports::Error> {
+/// let client = Connect::new()
+///     .client(ClientConfig::new().timeout(Duration::from_secs(10)))
+///     .http(HttpClientConfig::new().header("X-Api-Key", key))
+///     .to("https://notes.example/mcp")
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Connect {
@@ -137,6 +157,8 @@ impl Connect {
     }
 
     /// Logs in with OAuth if the server at a URL asks for it, unless that is on a Unix socket.
+    ///
+    /// Needs the feature `oauth-client`.
     #[cfg(feature = "oauth-client")]
     pub fn oauth(mut self, config: mcp_http_auth::OAuthConfig) -> Self {
         self.oauth = Some(config);
@@ -144,6 +166,8 @@ impl Connect {
     }
 
     /// Traces and measures every request, and passes the trace on to the server.
+    ///
+    /// Needs the feature `otel`.
     #[cfg(feature = "otel")]
     pub fn telemetry(mut self, telemetry: crate::Telemetry) -> Self {
         self.telemetry = Some(telemetry);

@@ -22,6 +22,17 @@ const LIFETIME: [f64; 9] = [1.0, 10.0, 60.0, 300.0, 1800.0, 3600.0, 14_400.0, 86
 /// Counts what an endpoint does. `serve` has one at `/metrics`; in an application of
 /// your own, give one to [`EndpointConfig::observer`](crate::EndpointConfig::observer) and serve its
 /// text. Clones share the counts, and nothing is global.
+///
+/// Needs the feature `metrics`, which is on by default.
+///
+/// ```
+/// use mcp_transports::{EndpointConfig, Metrics};
+///
+/// let metrics = Metrics::new();
+/// let config = EndpointConfig::new().observer(metrics.clone());
+/// assert!(metrics.to_string().contains("mcp_requests_total"));
+/// ```
+#[doc(alias = "Prometheus")]
 #[derive(Clone)]
 pub struct Metrics(Arc<Series>);
 

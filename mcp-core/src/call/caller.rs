@@ -9,6 +9,16 @@ use http::Extensions;
 /// Sessions and request state belong to the identity. Behind a login of your own, put a `Caller`
 /// among the HTTP request's extensions, and tools get it from
 /// [`Context::caller`](crate::Context::caller).
+///
+/// ```
+/// use mcp_transports::Caller;
+///
+/// struct IsAdmin(bool);
+///
+/// let caller = Caller::new("ada").with(IsAdmin(true));
+/// assert!(caller.id() == "ada" && caller.data::<IsAdmin>().is_some_and(|it| it.0));
+/// ```
+#[doc(alias("identity", "principal", "user"))]
 #[derive(Clone)]
 #[must_use]
 pub struct Caller {

@@ -18,6 +18,29 @@ use crate::{
 };
 
 /// The call that a handler serves. Clones are cheap and may go to other tasks.
+///
+/// | To | Use |
+/// |---|---|
+/// | know who calls | [`caller`](Self::caller), [`client_info`](Self::client_info), [`headers`](Self::headers) |
+/// | reach the server's data | [`state`](Self::state) |
+/// | tell how it goes | [`progress`](Self::progress), [`log`](Self::log) |
+/// | ask the user or the model | [`ask`](Self::ask), [`remember`](Self::remember) |
+///
+/// ```
+/// use mcp_transports::{Context, protocol::{LogLevel, Progress}};
+///
+/// async fn index(cx: Context, (): ()) -> String {
+///     for shelf in 1..=3 {
+///         cx.progress(Progress::new(shelf).total(3)).await;
+///     }
+///     cx.log(LogLevel::Info, "All shelves are read").await;
+///     format!("Done, for {}", cx.caller().map_or("nobody", |it| it.id()))
+/// }
+/// ```
+///
+/// Once the call has ended, progress and logs are dropped. While 64 KiB of them are unsent, more
+/// wait.
+#[doc(alias = "RequestContext")]
 #[derive(Clone)]
 pub struct Context {
     call: Arc<Call>,

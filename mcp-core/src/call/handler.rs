@@ -17,6 +17,29 @@ use crate::{
 /// `initialize`. The [`Endpoint`] translates for older callers.
 ///
 /// `()` is the handler that knows no method.
+///
+/// Most programs use a [`Server`](crate::Server), and put [`around`](Handler::around) in front of
+/// it. An `Err` reaches the caller as a JSON-RPC error, and a panic as -32603.
+///
+/// ```
+/// use mcp_transports::{
+///     Context, Error, Handler, Method, Reply, Request, async_trait,
+///     protocol::{DiscoverResult, ServerCapabilities},
+/// };
+///
+/// struct Empty;
+///
+/// #[async_trait]
+/// impl Handler for Empty {
+///     async fn call(&self, request: Request, _: Context) -> Result<Reply, Error> {
+///         match *request.method() {
+///             Method::DISCOVER => Reply::new(&DiscoverResult::new(ServerCapabilities::new())),
+///             _ => Err(Error::method_not_found(request.method())),
+///         }
+///     }
+/// }
+/// ```
+#[doc(alias = "ServerHandler")]
 #[async_trait]
 pub trait Handler: Send + Sync + 'static {
     /// Answers one request. Calls run concurrently, and a cancelled one is dropped.
@@ -36,7 +59,7 @@ pub trait Handler: Send + Sync + 'static {
     /// [a layer](Context::nest) of its own, so it can ask under any key.
     ///
     /// ```
-    /// use mcp_core::{Error, Handler, Method, Server};
+    /// use mcp_transports::{Error, Handler, Method, Server};
     ///
     /// let handler = Server::new("s", "1").around(|request, cx, next| async move {
     ///     if *request.method() == Method::TOOLS_CALL && cx.caller().is_none() {
@@ -45,6 +68,7 @@ pub trait Handler: Send + Sync + 'static {
     ///     next.call(request, cx).await
     /// });
     /// ```
+    #[doc(alias = "middleware")]
     fn around<F, Fut>(self, function: F) -> Around<F>
     where
         Self: Sized,

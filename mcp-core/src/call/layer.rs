@@ -89,7 +89,7 @@ impl Context {
     /// another that you wrote. `name` tells apart several that may be given the same request.
     ///
     /// ```
-    /// use mcp_core::{Context, Error, Handler, Reply, Request, async_trait};
+    /// use mcp_transports::{Context, Error, Handler, Reply, Request, async_trait};
     ///
     /// struct Fallback<A, B>(A, B);
     ///
@@ -97,7 +97,7 @@ impl Context {
     /// impl<A: Handler, B: Handler> Handler for Fallback<A, B> {
     ///     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
     ///         match cx.nest("first", request.clone(), |request, cx| self.0.call(request, cx)).await {
-    ///             Err(error) if error.code() == mcp_core::ErrorCode::METHOD_NOT_FOUND => {
+    ///             Err(error) if error.code() == mcp_transports::ErrorCode::METHOD_NOT_FOUND => {
     ///                 cx.nest("second", request, |request, cx| self.1.call(request, cx)).await
     ///             }
     ///             outcome => outcome,

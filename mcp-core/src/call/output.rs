@@ -27,6 +27,7 @@ pub(crate) struct Output {
 impl Context {
     /// Sends a log message to the caller, if it wants this level. A modern caller names its level in
     /// each request and otherwise gets none; a legacy one gets `Info` and above until it sets one.
+    #[doc(alias("logging", "notifications/message"))]
     pub async fn log(&self, level: LogLevel, data: impl Into<serde_json::Value>) {
         if self.wants(level)
             && let Ok(message) =
@@ -45,6 +46,7 @@ impl Context {
     ///
     /// Nothing is sent if the caller did not ask for progress, if the value has not grown, or once
     /// the call has ended.
+    #[doc(alias("notifications/progress", "progressToken"))]
     pub async fn progress(&self, progress: Progress) {
         let value = progress.progress;
         let Some(notification) = self.progress_notification(progress) else {
@@ -107,6 +109,7 @@ impl Context {
 
     /// Whether the call was cancelled. Its future is dropped then, so only work that runs
     /// elsewhere, as in `spawn_blocking`, needs to ask.
+    #[doc(alias("cancellation", "notifications/cancelled"))]
     pub fn is_cancelled(&self) -> bool {
         self.output().outbox.end().is_some_and(|end| end != End::Finished)
     }

@@ -25,7 +25,7 @@ use crate::{
 /// ```
 /// use std::time::{Duration, Instant};
 ///
-/// # async fn run(client: mcp_core::Client) -> Result<(), mcp_core::Error> {
+/// # async fn run(client: mcp_transports::Client) -> Result<(), mcp_transports::Error> {
 /// let result = client
 ///     .call_tool("build", ())
 ///     .timeout(Duration::from_secs(10))
@@ -229,7 +229,7 @@ impl<T> Call<T> {
     /// with a warning.
     ///
     /// ```
-    /// # async fn run(client: mcp_core::Client) -> Result<(), mcp_core::Error> {
+    /// # async fn run(client: mcp_transports::Client) -> Result<(), mcp_transports::Error> {
     /// let parent = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
     /// client.call_tool("search", ()).trace_context([("traceparent", parent)]).await?;
     /// # Ok(())

@@ -52,6 +52,7 @@ impl ClientConfig {
 
     /// Shows forms to the user. Fields that an accepted form leaves out get their defaults. The callback's
     /// future is dropped if its call is cancelled.
+    #[doc(alias = "elicitation")]
     pub fn on_form<Fut>(
         self,
         callback: impl Fn(ElicitParams) -> Fut + Send + Sync + 'static,
@@ -69,7 +70,7 @@ impl ClientConfig {
     /// already. If there are several, or none, or one was cancelled in the last 30 seconds, the callback gets `None`.
     ///
     /// ```
-    /// use mcp_core::{ClientConfig, protocol::{ElicitAction, ElicitResult}};
+    /// use mcp_transports::{ClientConfig, protocol::{ElicitAction, ElicitResult}};
     ///
     /// /// Attached with `client.call_tool(..).extension(Chat(7))`.
     /// #[derive(Clone)]
@@ -94,6 +95,7 @@ impl ClientConfig {
     }
 
     /// Asks the user whether to open a page. Show them the whole URL, and never open it unasked.
+    #[doc(alias = "elicitation")]
     pub fn on_link<Fut>(
         self,
         callback: impl Fn(ElicitParams) -> Fut + Send + Sync + 'static,
@@ -117,6 +119,16 @@ impl ClientConfig {
     }
 
     /// Asks a model.
+    ///
+    /// ```
+    /// use mcp_transports::{ClientConfig, protocol::{Content, CreateMessageResult, Role}};
+    ///
+    /// let config = ClientConfig::new().on_sampling(|asked| async move {
+    ///     let text = format!("{} messages were read", asked.messages.len()); // ask your model here
+    ///     Ok(CreateMessageResult::new(Role::Assistant, Content::text(text), "my-model"))
+    /// });
+    /// ```
+    #[doc(alias = "sampling")]
     pub fn on_sampling<Fut>(
         self,
         callback: impl Fn(CreateMessageParams) -> Fut + Send + Sync + 'static,
@@ -141,6 +153,13 @@ impl ClientConfig {
 
     /// Lists the folders and files that the server should work in. When they change, call
     /// [`Client::roots_changed`](crate::Client::roots_changed).
+    ///
+    /// ```
+    /// use mcp_transports::{ClientConfig, protocol::Root};
+    ///
+    /// let config = ClientConfig::new().on_roots(|| async { Ok(vec![Root::new("file:///project")]) });
+    /// ```
+    #[doc(alias = "roots")]
     pub fn on_roots<Fut>(self, callback: impl Fn() -> Fut + Send + Sync + 'static) -> Self
     where
         Fut: Future<Output = Result<Vec<Root>, BoxError>> + Send + 'static,

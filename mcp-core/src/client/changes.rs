@@ -55,6 +55,7 @@ impl Client {
     ///
     /// From here on the client reconnects by itself. Whenever changes may have been missed, because
     /// of that or because the stream was not read, it reports everything as changed.
+    #[doc(alias("subscriptions/listen", "list_changed"))]
     pub async fn changes(
         &self,
     ) -> Result<impl Stream<Item = Change> + Send + Unpin + use<>, Error> {

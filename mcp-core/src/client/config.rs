@@ -18,6 +18,19 @@ use crate::{
 
 /// The settings of a [`Client`](crate::Client). Its capabilities follow from the callbacks that are
 /// set, and each of those serves both eras.
+///
+/// ```
+/// use std::time::Duration;
+/// use mcp_transports::{ClientConfig, protocol::{Implementation, LogLevel}};
+///
+/// let config = ClientConfig::new()
+///     .info(Implementation::new("my-agent", "1.0.0"))
+///     .timeout(Duration::from_secs(10))
+///     .on_log(LogLevel::Warning, |message| eprintln!("{}", message.data));
+/// ```
+///
+/// Give it to [`Client::connect_with`](crate::Client::connect_with), or to `Connect::client`. By
+/// default a call fails after 60 s of silence, an hour in all, or 16 rounds of questions.
 #[derive(Clone)]
 #[must_use]
 pub struct ClientConfig {
@@ -140,7 +153,7 @@ impl ClientConfig {
     /// still hold your users' data.
     ///
     /// ```
-    /// let config = mcp_core::ClientConfig::new().wire_log(|line| eprintln!("{line}"));
+    /// let config = mcp_transports::ClientConfig::new().wire_log(|line| eprintln!("{line}"));
     /// ```
     pub fn wire_log(mut self, write: impl Fn(&str) + Send + Sync + 'static) -> Self {
         self.wire_log = Some(WireLog::new(write));
@@ -165,7 +178,7 @@ impl ClientConfig {
     /// schema which the tool was last listed with, as it does by default. The error has the result as its data.
     ///
     /// ```
-    /// let for_a_sloppy_server = mcp_core::ClientConfig::new().check_output(false);
+    /// let for_a_sloppy_server = mcp_transports::ClientConfig::new().check_output(false);
     /// ```
     pub fn check_output(mut self, checks: bool) -> Self {
         self.checks_output = checks;

@@ -55,10 +55,10 @@ use crate::{
 /// the connection; [`Client::close`] does so gently.
 ///
 /// ```
-/// use mcp_core::{Client, Endpoint, Server, memory::InMemory};
+/// use mcp_transports::{Client, Endpoint, Server, memory::InMemory};
 ///
 /// # #[tokio::main(flavor = "current_thread")]
-/// # async fn main() -> Result<(), mcp_core::Error> {
+/// # async fn main() -> Result<(), mcp_transports::Error> {
 /// let server = Server::new("clock", "1.0.0").tool("now", "Tell the time", |_, ()| async { "noon" });
 /// let client = Client::connect(InMemory::new(Endpoint::new(server)?)).await?;
 /// assert_eq!(client.call_tool("now", ()).await?.text(), "noon");
@@ -152,6 +152,21 @@ impl Client {
 
     /// Calls a tool with arguments that serialize to an object, or with `()`. A tool that fails is
     /// still `Ok`: see [`CallToolResult::failed`]. If the server makes a task of the call, it waits for that.
+    ///
+    /// It fails with [`ErrorKind::Peer`](crate::ErrorKind::Peer) if the server refuses the call, as
+    /// for an unknown tool, with `Timeout` if it is silent for too long, and with `Closed` or `Io`
+    /// if the call may have run.
+    ///
+    /// ```
+    /// # async fn run(client: mcp_transports::Client) -> Result<(), mcp_transports::Error> {
+    /// let result = client.call_tool("search", serde_json::json!({"words": "tides"})).await?;
+    /// if result.failed() {
+    ///     eprintln!("The tool says: {}", result.text());
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[doc(alias = "tools/call")]
     pub fn call_tool(&self, name: &str, arguments: impl Serialize) -> Call<CallToolResult> {
         #[derive(Serialize)]
         struct Params<'a, T> {

@@ -121,10 +121,10 @@ impl Client {
     ///
     /// ```
     /// use futures::StreamExt;
-    /// use mcp_core::{Client, Endpoint, Server, memory::InMemory};
+    /// use mcp_transports::{Client, Endpoint, Server, memory::InMemory};
     ///
     /// # #[tokio::main(flavor = "current_thread")]
-    /// # async fn main() -> Result<(), mcp_core::Error> {
+    /// # async fn main() -> Result<(), mcp_transports::Error> {
     /// let client = Client::connect(InMemory::new(Endpoint::new(Server::new("s", "1"))?)).await?;
     /// let states = client.states().map(|state| state.to_string());
     /// client.close().await?;

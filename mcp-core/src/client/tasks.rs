@@ -50,10 +50,10 @@ impl Client {
     /// its questions. The task goes on if this call is dropped or runs out of time.
     ///
     /// ```
-    /// use mcp_core::{Client, Endpoint, Server, Started, memory::InMemory, tasks::Tasks};
+    /// use mcp_transports::{Client, Endpoint, Server, Started, memory::InMemory, tasks::Tasks};
     ///
     /// # #[tokio::main(flavor = "current_thread")]
-    /// # async fn main() -> Result<(), mcp_core::Error> {
+    /// # async fn main() -> Result<(), mcp_transports::Error> {
     /// # let server = Server::new("s", "1").tool("report", "", |_, ()| async { "All is well" });
     /// # let transport = InMemory::new(Endpoint::new(Tasks::new(server).always("report"))?);
     /// let client = Client::connect(transport.clone()).await?;

@@ -13,6 +13,20 @@ use crate::{
 };
 
 /// The settings of an [`Endpoint`](crate::Endpoint). Its limits count across all its sessions.
+///
+/// ```
+/// use mcp_transports::{EndpointConfig, ProtocolVersion};
+///
+/// let config = EndpointConfig::new()
+///     .max_calls(100)
+///     .max_queued_calls(1000)
+///     .protocols([ProtocolVersion::V2026_07_28, ProtocolVersion::V2025_11_25]);
+/// ```
+///
+/// Give it to `Serve::endpoint` or [`Endpoint::with_config`](crate::Endpoint::with_config), which
+/// fails if a setting is wrong. A call beyond the limits is refused with
+/// [`ErrorCode::OVERLOADED`](crate::ErrorCode::OVERLOADED), and has not run.
+#[doc(alias = "limits")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EndpointConfig {

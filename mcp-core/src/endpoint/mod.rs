@@ -42,6 +42,19 @@ use crate::{
 
 /// This side of any number of sessions: a handler, with the revisions that it is offered in and
 /// the limits on its work. Clones share the limits.
+///
+/// `serve` makes one. Make your own to mount a server in an application, or to call it in a test.
+///
+/// ```
+/// use mcp_transports::{Endpoint, Server};
+///
+/// let clock = Server::new("clock", "1.0.0").tool("now", "Tell the time", |_, ()| async { "noon" });
+/// assert!(Endpoint::new(clock.clone()).is_ok());
+///
+/// // A mistake in the server shows here.
+/// let error = Endpoint::new(clock.tool("now", "", |_, ()| async { "" })).unwrap_err();
+/// assert_eq!(error.to_string(), r#"The tool "now" is registered twice"#);
+/// ```
 #[derive(Clone)]
 pub struct Endpoint(Arc<Shared>);
 

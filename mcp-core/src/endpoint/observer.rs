@@ -12,6 +12,23 @@ use crate::{
 ///
 /// A *kind* of failure is a word from a small fixed set, fit to be a metric's label: `tool_error`,
 /// `cancelled`, `invalid_params`, `unauthorized` and so on.
+///
+/// ```
+/// use std::time::Duration;
+/// use mcp_transports::{EndpointConfig, Method, Observer};
+///
+/// struct SlowCalls;
+///
+/// impl Observer for SlowCalls {
+///     fn call_ended(&self, method: &Method, took: Duration, _failure: Option<&'static str>) {
+///         if took > Duration::from_secs(5) {
+///             eprintln!("{} took {took:?}", method.as_str());
+///         }
+///     }
+/// }
+///
+/// let config = EndpointConfig::new().observer(SlowCalls);
+/// ```
 pub trait Observer: Send + Sync + 'static {
     /// A connection or a legacy HTTP session has begun. Modern HTTP calls have no session.
     fn session_opened(&self, _session: &Arc<dyn Session>) {}

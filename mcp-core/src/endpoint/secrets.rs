@@ -51,7 +51,7 @@ fn without_secret(found: &Captures) -> String {
 /// share them. Only the value itself is found, also within JSON, and not one that is encoded or cut.
 ///
 /// ```
-/// let secrets = mcp_core::exchange::Secrets::new();
+/// let secrets = mcp_transports::exchange::Secrets::new();
 /// secrets.add("open sesame");
 /// assert_eq!(*secrets.hide(b"he said open sesame"), *b"he said [hidden]");
 /// ```

@@ -45,10 +45,10 @@ type Filter = dyn Fn(&Context, &str) -> bool + Send + Sync;
 /// - A list is asked of all parts at once, and leaves out one that fails or is [too slow](Merged::list_timeout).
 ///
 /// ```
-/// use mcp_core::{Client, Endpoint, Merged, Server, memory::InMemory};
+/// use mcp_transports::{Client, Endpoint, Merged, Server, memory::InMemory};
 ///
 /// # #[tokio::main(flavor = "current_thread")]
-/// # async fn main() -> Result<(), mcp_core::Error> {
+/// # async fn main() -> Result<(), mcp_transports::Error> {
 /// let merged = Merged::new("team", "1.0.0");
 /// merged.insert("clock", Server::new("c", "1").tool("now", "Tell the time", |_, ()| async { "noon" }))?;
 ///
@@ -57,6 +57,7 @@ type Filter = dyn Fn(&Context, &str) -> bool + Send + Sync;
 /// # Ok(())
 /// # }
 /// ```
+#[doc(alias("gateway", "aggregate"))]
 #[derive(Clone)]
 #[must_use]
 pub struct Merged {

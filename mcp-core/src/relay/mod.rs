@@ -62,10 +62,10 @@ type Connect = dyn Fn(ClientConfig) -> BoxFuture<'static, Result<Client, Error>>
 /// plain error. The server's own errors pass as they are. It logs in the `tracing` span that it was made in.
 ///
 /// ```
-/// use mcp_core::{Client, Endpoint, Relay, Server, memory::InMemory};
+/// use mcp_transports::{Client, Endpoint, Relay, Server, memory::InMemory};
 ///
 /// # #[tokio::main(flavor = "current_thread")]
-/// # async fn main() -> Result<(), mcp_core::Error> {
+/// # async fn main() -> Result<(), mcp_transports::Error> {
 /// let server = Server::new("clock", "1.0.0").tool("now", "Tell the time", |_, ()| async { "noon" });
 /// let transport = InMemory::new(Endpoint::new(server)?);
 /// let relay = Relay::new(move |config| Client::connect_with(vec![Box::new(transport.clone())], config));
@@ -75,6 +75,7 @@ type Connect = dyn Fn(ClientConfig) -> BoxFuture<'static, Result<Client, Error>>
 /// # Ok(())
 /// # }
 /// ```
+#[doc(alias("proxy", "bridge"))]
 #[derive(Clone)]
 #[must_use]
 pub struct Relay {

@@ -17,12 +17,13 @@ impl Server {
     /// A host without apps shows the tool's result as usual.
     ///
     /// ```
-    /// use mcp_core::{Server, protocol::{Resource, Tool}};
+    /// use mcp_transports::{Server, protocol::{Resource, Tool}};
     ///
     /// let server = Server::new("weather", "1")
     ///     .ui(Resource::new("ui://weather/map", "map"), "<!doctype html><title>Map</title>")
     ///     .tool_with(Tool::new("forecast").ui("ui://weather/map"), |_, ()| async { "Rain" });
     /// ```
+    #[doc(alias = "MCP Apps")]
     pub fn ui(mut self, page: Resource, html: impl Into<Arc<str>>) -> Self {
         if !page.uri.starts_with("ui://") {
             let mistake = self

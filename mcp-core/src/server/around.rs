@@ -51,7 +51,7 @@ impl Server {
     /// it has the state, the tool's definition and a typed outcome. One that is added later lies further out.
     ///
     /// ```
-    /// use mcp_core::{Error, Server};
+    /// use mcp_transports::{Error, Server};
     ///
     /// struct ReadOnly(bool);
     ///
@@ -79,7 +79,7 @@ impl Server {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// # let server = mcp_core::Server::new("s", "1").tool("search", "", |_, ()| async { "" });
+    /// # let server = mcp_transports::Server::new("s", "1").tool("search", "", |_, ()| async { "" });
     /// let server = server.tool_timeout("search", Duration::from_secs(10));
     /// ```
     pub fn tool_timeout(mut self, tool: &str, time: Duration) -> Self {

@@ -15,6 +15,12 @@ impl Server {
     /// Tells every listener, of any revision and on any replica, about a change. It never waits for one.
     ///
     /// Adding or removing a tool, a prompt or a resource does this by itself.
+    ///
+    /// ```
+    /// # let server = mcp_transports::Server::new("shop", "1.0.0");
+    /// server.announce(mcp_transports::Change::Resource("shop://terms".into()));
+    /// ```
+    #[doc(alias("list_changed", "subscriptions/listen", "resources/subscribe"))]
     pub fn announce(&self, change: Change) {
         self.0.shared.announce(change);
     }

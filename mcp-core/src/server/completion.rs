@@ -21,13 +21,14 @@ impl Server {
     /// Suggests values, best first, for one argument of a prompt or a template that has been added.
     ///
     /// ```
-    /// # use mcp_core::{Server, protocol::Reference};
+    /// # use mcp_transports::{Server, protocol::Reference};
     /// # let server = Server::new("s", "1").prompt("review", "", |_, ()| async { "" });
     /// let server = server.completion(Reference::prompt("review"), "language", |_, typed| async move {
     ///     let known = ["ruby", "rust", "zig"].map(String::from);
     ///     Ok(known.into_iter().filter(|it| it.starts_with(&typed.argument.value)).collect())
     /// });
     /// ```
+    #[doc(alias = "completion/complete")]
     pub fn completion<F, Fut>(mut self, of: Reference, argument: &str, function: F) -> Self
     where
         F: Fn(Context, CompleteParams) -> Fut + Send + Sync + 'static,

@@ -76,7 +76,7 @@ impl Server {
     /// [template](Server::resource_template) reads them, and must check the caller itself.
     ///
     /// ```
-    /// use mcp_core::{Server, protocol::{ListResourcesResult, Resource}};
+    /// use mcp_transports::{Server, protocol::{ListResourcesResult, Resource}};
     ///
     /// let server = Server::new("s", "1").list_resources(|_cx, cursor| async move {
     ///     let first: u32 = cursor.map_or(Ok(0), |it| it.parse())?;
@@ -102,7 +102,7 @@ impl Server {
     /// not registered, and returns `None` for one that this caller does not have.
     ///
     /// ```
-    /// use mcp_core::{Server, protocol::{GetPromptResult, ListPromptsResult, Prompt, PromptMessage}};
+    /// use mcp_transports::{Server, protocol::{GetPromptResult, ListPromptsResult, Prompt, PromptMessage}};
     ///
     /// let server = Server::new("s", "1").list_prompts(
     ///     |cx, _cursor| async move {

@@ -35,7 +35,7 @@ impl Server {
     /// [part](Server::merge) that has a `map` of its own go to that alone.
     ///
     /// ```
-    /// use mcp_core::{Error, Server};
+    /// use mcp_transports::{Error, Server};
     ///
     /// let server = Server::new("files", "1").map_errors(|error| match error.find::<std::io::Error>() {
     ///     Some(io) if io.kind() == std::io::ErrorKind::NotFound => Error::other("There is no such file"),

@@ -51,7 +51,7 @@ impl Server {
     ///
     /// ```
     /// # async fn may_use(_: &str, _: &str) -> std::io::Result<bool> { Ok(true) }
-    /// let server = mcp_core::Server::new("s", "1").filter_tools_async(|cx, tool| async move {
+    /// let server = mcp_transports::Server::new("s", "1").filter_tools_async(|cx, tool| async move {
     ///     let Some(caller) = cx.caller() else { return Ok(false) };
     ///     Ok(may_use(caller.id(), &tool.name).await?)
     /// });

@@ -39,7 +39,7 @@ use crate::{
 /// A server made of plain async functions. It serves every revision on every transport.
 ///
 /// ```
-/// use mcp_core::{Context, Server};
+/// use mcp_transports::{Context, Server};
 ///
 /// #[derive(serde::Deserialize, schemars::JsonSchema)]
 /// struct Greet {

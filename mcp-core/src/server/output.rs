@@ -89,6 +89,22 @@ pub trait IntoResult<R>: 'static {
 }
 
 /// Structured output. A tool also sends the same JSON as text, for hosts that read only that.
+///
+/// Output that breaks its schema, such as a NaN, becomes the tool's failure.
+///
+/// ```
+/// use mcp_transports::{Context, Json};
+///
+/// #[derive(serde::Serialize, schemars::JsonSchema)]
+/// struct Weather {
+///     celsius: f64,
+/// }
+///
+/// async fn weather(_: Context, (): ()) -> Json<Weather> {
+///     Json(Weather { celsius: 21.5 })
+/// }
+/// ```
+#[doc(alias("structuredContent", "outputSchema"))]
 #[derive(Clone, Debug)]
 pub struct Json<T>(pub T);
 

@@ -68,7 +68,7 @@ impl Server {
     /// server. What it adds, removes or announces later shows here too.
     ///
     /// ```
-    /// use mcp_core::Server;
+    /// use mcp_transports::Server;
     ///
     /// let orders = Server::new("orders", "1").tool("order", "Place an order", |_, ()| async { "placed" });
     /// let billing = Server::new("billing", "1").tool("refund", "Pay it back", |_, ()| async { "paid" });

@@ -45,6 +45,18 @@ impl Server {
     ///
     /// The arguments are a struct as for a tool, or `()`. Clients send them as text, which is parsed
     /// for fields that are numbers or booleans. [`PromptOutput`] lists what it may return.
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Review {
+    ///     /// The code to look at.
+    ///     code: String,
+    /// }
+    ///
+    /// let server = mcp_transports::Server::new("reviews", "1.0.0")
+    ///     .prompt("review", "Review code", |_, args: Review| async move { format!("Review this:\n{}", args.code) });
+    /// ```
+    #[doc(alias = "prompts/get")]
     pub fn prompt<A, F, Fut>(self, name: &str, description: &str, function: F) -> Self
     where
         A: DeserializeOwned + JsonSchema,

@@ -74,6 +74,14 @@ impl Kind for TemplateItem {
 
 impl Server {
     /// Adds a resource with a fixed URI. [`ResourceOutput`] lists what its function may return.
+    ///
+    /// ```
+    /// use mcp_transports::{Server, protocol::Resource};
+    ///
+    /// let terms = Resource::new("shop://terms", "terms").mime_type("text/plain");
+    /// let server = Server::new("shop", "1.0.0").resource(terms, |_| async { "No refunds." });
+    /// ```
+    #[doc(alias = "resources/read")]
     pub fn resource<F, Fut>(self, resource: Resource, function: F) -> Self
     where
         F: Fn(Context) -> Fut + Send + Sync + 'static,
@@ -97,6 +105,21 @@ impl Server {
     /// A field that is a `Vec` takes the items of `a,b`, of `{/path*}`, or of a repeated parameter.
     /// Values are percent-decoded, so any of them can hold `/` or `..`: check one before it becomes
     /// part of a path. Fixed URIs are tried first, and then templates in their order.
+    ///
+    /// ```
+    /// use mcp_transports::{Server, protocol::ResourceTemplate};
+    ///
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Order {
+    ///     id: u32,
+    /// }
+    ///
+    /// let orders = ResourceTemplate::new("shop://orders/{id}", "orders");
+    /// let server = Server::new("shop", "1.0.0").resource_template(orders, |_, order: Order| async move {
+    ///     (order.id < 100).then_some("Shipped") // `None` is "not found"
+    /// });
+    /// ```
+    #[doc(alias("RFC 6570", "URI template"))]
     pub fn resource_template<P, F, Fut>(self, template: ResourceTemplate, function: F) -> Self
     where
         P: DeserializeOwned + JsonSchema,

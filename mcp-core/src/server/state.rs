@@ -41,6 +41,17 @@ impl State {
 impl Server {
     /// Shares `value` with all handlers, which get it by its type from
     /// [`Context::state`](crate::Context::state).
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicU64, Ordering};
+    /// use mcp_transports::{Context, Error, Server};
+    ///
+    /// async fn next(cx: Context, (): ()) -> Result<String, Error> {
+    ///     Ok(cx.state::<AtomicU64>()?.fetch_add(1, Ordering::Relaxed).to_string())
+    /// }
+    ///
+    /// let server = Server::new("tickets", "1.0.0").state(AtomicU64::new(1)).tool("next", "Draw a number", next);
+    /// ```
     pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
         let (state, value) = (&mut self.settings().state, Arc::new(value));
         state.missing.remove(&TypeId::of::<T>());
@@ -53,7 +64,7 @@ impl Server {
     /// [state](Server::state). It is for functions that call [`Context::state`](crate::Context::state).
     ///
     /// ```
-    /// use mcp_core::{Endpoint, Server};
+    /// use mcp_transports::{Endpoint, Server};
     ///
     /// struct Database;
     ///
@@ -79,7 +90,7 @@ impl Server {
     ///
     /// ```
     /// use std::sync::{Arc, atomic::{AtomicU32, Ordering}};
-    /// use mcp_core::{Context, Server, protocol::Tool};
+    /// use mcp_transports::{Context, Server, protocol::Tool};
     ///
     /// async fn next(_: Context, counter: Arc<AtomicU32>, (): ()) -> String {
     ///     counter.fetch_add(1, Ordering::Relaxed).to_string()

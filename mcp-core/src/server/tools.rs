@@ -89,6 +89,26 @@ impl Server {
     ///
     /// A name with more than 128 characters, or others than ASCII letters, digits, `_`, `-` and `.`, gets
     /// a warning in the log, since hosts may refuse it.
+    ///
+    /// A name that is taken, or arguments that are no struct, stop start-up. Wrong arguments never
+    /// reach the function.
+    ///
+    /// ```
+    /// use mcp_transports::{Context, Server};
+    ///
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Divide {
+    ///     dividend: i64,
+    ///     divisor: i64,
+    /// }
+    ///
+    /// async fn divide(_: Context, args: Divide) -> Result<String, &'static str> {
+    ///     Ok(args.dividend.checked_div(args.divisor).ok_or("That has no result")?.to_string())
+    /// }
+    ///
+    /// let server = Server::new("sums", "1.0.0").tool("divide", "Divide whole numbers", divide);
+    /// ```
+    #[doc(alias("tools/call", "tools/list"))]
     pub fn tool<A, F, Fut>(self, name: &str, description: &str, function: F) -> Self
     where
         A: DeserializeOwned + JsonSchema, // #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -100,6 +120,14 @@ impl Server {
 
     /// Adds a tool that has more than a description: a title, annotations, icons, or schemas that
     /// are known only at run time. For those, take the arguments as a `serde_json::Value`.
+    ///
+    /// ```
+    /// use mcp_transports::{Server, protocol::{Tool, ToolAnnotations}};
+    ///
+    /// let only_reads = ToolAnnotations::new().read_only_hint(true);
+    /// let tool = Tool::new("now").description("Tell the time").annotations(only_reads);
+    /// let server = Server::new("clock", "1.0.0").tool_with(tool, |_, ()| async { "noon" });
+    /// ```
     pub fn tool_with<A, F, Fut>(mut self, tool: Tool, function: F) -> Self
     where
         A: DeserializeOwned + JsonSchema, // #[derive(serde::Deserialize, schemars::JsonSchema)]

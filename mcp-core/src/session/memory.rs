@@ -52,6 +52,18 @@ fn side(
 }
 
 /// The transport to an endpoint in this process.
+///
+/// ```
+/// use mcp_transports::{Client, Endpoint, Server, memory::InMemory};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), mcp_transports::Error> {
+/// let server = Server::new("clock", "1.0.0").tool("now", "Tell the time", |_, ()| async { "noon" });
+/// let client = Client::connect(InMemory::new(Endpoint::new(server)?)).await?;
+/// assert_eq!(client.call_tool("now", ()).await?.text(), "noon");
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct InMemory(Endpoint, Option<Caller>);
 
@@ -64,10 +76,10 @@ impl InMemory {
     /// Has the endpoint take every call for one of `caller`, as if that had logged in.
     ///
     /// ```
-    /// use mcp_core::{Caller, Client, Context, Endpoint, Server, memory::InMemory};
+    /// use mcp_transports::{Caller, Client, Context, Endpoint, Server, memory::InMemory};
     ///
     /// # #[tokio::main(flavor = "current_thread")]
-    /// # async fn main() -> Result<(), mcp_core::Error> {
+    /// # async fn main() -> Result<(), mcp_transports::Error> {
     /// let me = |cx: Context, ()| async move { cx.caller().map_or("nobody", Caller::id).to_owned() };
     /// let endpoint = Endpoint::new(Server::new("s", "1").tool("me", "Who is calling", me))?;
     /// let client = Client::connect(InMemory::new(endpoint).caller(Caller::new("tenant-1"))).await?;

@@ -7,6 +7,27 @@ use async_trait::async_trait;
 use crate::{call::Session, endpoint::Endpoint, wire::Error};
 
 /// A way to reach a peer.
+///
+/// Build one on `stdio::Lines` for bytes, or on [`duplex::spawn`](crate::duplex::spawn) for whole
+/// messages, and try it with `testing::check_transport`. Fail with
+/// [`ErrorKind::Unsent`](crate::ErrorKind::Unsent) if the peer cannot be reached, so that a client
+/// tries again.
+///
+/// ```
+/// use std::sync::Arc;
+/// use mcp_transports::{Endpoint, Error, ErrorKind, Session, Transport, async_trait, stdio::Lines};
+///
+/// struct Tcp(std::net::SocketAddr);
+///
+/// #[async_trait]
+/// impl Transport for Tcp {
+///     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
+///         let stream = tokio::net::TcpStream::connect(self.0).await;
+///         let (reader, writer) = stream.map_err(|it| Error::new(ErrorKind::Unsent, it.to_string()))?.into_split();
+///         Lines::new(reader, writer).connect(local).await
+///     }
+/// }
+/// ```
 #[async_trait]
 pub trait Transport: Send + Sync + 'static {
     /// Opens a session whose incoming messages go to `local`. It is called again to reconnect; a

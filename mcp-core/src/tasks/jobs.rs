@@ -31,7 +31,7 @@ const MAX_FAILURES: u32 = 10;
 /// that the tool has returned to this caller. The text of an error reaches the caller.
 ///
 /// ```
-/// use mcp_core::{
+/// use mcp_transports::{
 ///     BoxError, Context, Server, async_trait,
 ///     protocol::{CallToolResult, Content},
 ///     tasks::{JobStatus, Jobs, Tasks},

@@ -5,7 +5,7 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use mcp_core::{Client, Context, Endpoint, Server, memory::InMemory, tasks::Tasks};
+//! use mcp_transports::{Client, Context, Endpoint, Server, memory::InMemory, tasks::Tasks};
 //!
 //! async fn report(_: Context, (): ()) -> &'static str {
 //!     tokio::time::sleep(Duration::from_secs(600)).await;
@@ -13,7 +13,7 @@
 //! }
 //!
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)]
-//! # async fn main() -> Result<(), mcp_core::Error> {
+//! # async fn main() -> Result<(), mcp_transports::Error> {
 //! let server = Server::new("reports", "1.0.0").tool("report", "Write the report", report);
 //! let handler = Tasks::new(server).always("report");
 //!
@@ -65,6 +65,15 @@ const MAX_TIME_TO_LIVE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// Its limits hold for each process. When one is reached, a call that has not begun is refused with
 /// [`ErrorCode::OVERLOADED`](crate::ErrorCode::OVERLOADED), [`start`] fails, and a call whose
 /// [time](Tasks::after) has come stays a plain one.
+///
+/// ```
+/// use std::time::Duration;
+/// use mcp_transports::{Server, tasks::Tasks};
+///
+/// let server = Server::new("films", "1.0.0").tool("render", "Render the film", |_, ()| async { "Done" });
+/// let handler = Tasks::new(server).after("render", Duration::from_secs(2)); // give this to `serve`
+/// ```
+#[doc(alias("long-running", "background", "tasks/get"))]
 #[must_use]
 pub struct Tasks {
     next: Arc<dyn Handler>,

@@ -27,7 +27,7 @@ pub(super) struct Slot {
 /// name the tool. A tool that ignores the error goes on as a plain call.
 ///
 /// ```
-/// use mcp_core::{Context, Error, Server, tasks::{self, Tasks}};
+/// use mcp_transports::{Context, Error, Server, tasks::{self, Tasks}};
 ///
 /// #[derive(serde::Deserialize, schemars::JsonSchema)]
 /// struct Export {

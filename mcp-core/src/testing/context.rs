@@ -14,7 +14,7 @@ use crate::{
 /// [in memory](crate::memory::InMemory).
 ///
 /// ```
-/// use mcp_core::{Caller, Context, Error, Server, testing};
+/// use mcp_transports::{Caller, Context, Error, Server, testing};
 ///
 /// async fn greet(cx: Context, (): ()) -> Result<String, Error> {
 ///     Ok(format!("{}, {}", cx.state::<&str>()?, cx.caller().map_or("stranger", Caller::id)))

@@ -1,8 +1,9 @@
 //! The tests that every [`Transport`](crate::Transport) and every [`Store`](crate::store::Store) must
 //! pass. They panic, and name the rule that was broken. [`context`] is for testing a tool alone.
+//! Needs the feature `testing`.
 //!
 //! ```
-//! use mcp_core::{memory::InMemory, testing};
+//! use mcp_transports::{memory::InMemory, testing};
 //!
 //! #[tokio::main] // in a test: #[tokio::test(flavor = "multi_thread")]
 //! async fn main() {

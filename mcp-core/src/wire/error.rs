@@ -10,6 +10,21 @@ use crate::wire::{Method, RawJson};
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A failure, whether it happened here or was sent by the peer: see [`Error::kind`].
+///
+/// From a tool, [`Error::other`] and any error of another type become a failure that the model
+/// reads. [`Error::protocol`] and its short forms become a JSON-RPC error, which the host deals
+/// with.
+///
+/// ```
+/// use mcp_transports::{Error, ErrorCode, ErrorKind};
+///
+/// let refusal = Error::invalid_params("The date must be in the future");
+/// assert_eq!((refusal.kind(), refusal.code()), (ErrorKind::Protocol, ErrorCode::INVALID_PARAMS));
+///
+/// let failure = Error::from(std::io::Error::other("the disk is full"));
+/// assert_eq!(failure.kind(), ErrorKind::Io);
+/// ```
+#[doc(alias("ErrorData", "McpError"))]
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 

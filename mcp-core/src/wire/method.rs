@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 /// The name of a request or a notification. The constants work as patterns:
 ///
 /// ```
-/// # use mcp_core::Method;
+/// # use mcp_transports::Method;
 /// assert!(matches!(Method::from("tools/call"), Method::TOOLS_CALL));
 /// ```
 #[derive(Clone, PartialEq, Eq, Hash)]

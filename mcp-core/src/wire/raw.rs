@@ -11,6 +11,13 @@ use serde_json::value::RawValue;
 use super::{Error, json::parse};
 
 /// Valid JSON, held as text. Clones share the text.
+///
+/// ```
+/// let json = mcp_transports::RawJson::new(&[1, 2])?;
+/// assert_eq!(json.as_str(), "[1,2]");
+/// assert_eq!(json.parse::<Vec<u8>>()?, [1, 2]);
+/// # Ok::<_, mcp_transports::Error>(())
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct RawJson(ByteString);
 

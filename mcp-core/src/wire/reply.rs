@@ -17,6 +17,15 @@ use super::{
 ///
 /// Middleware may parse a reply and make a new one, which keeps the `ttlMs` of the old. It does not
 /// see a public `cacheScope`, though: the new reply is private unless it says otherwise itself.
+///
+/// ```
+/// use mcp_transports::{Reply, protocol::CallToolResult};
+///
+/// let reply = Reply::new(&CallToolResult::error("Closed on Sundays"))?;
+/// assert!(reply.parse::<CallToolResult>()?.failed());
+/// assert!(Reply::new(&"no object").is_err());
+/// # Ok::<_, mcp_transports::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Reply {
     json: RawJson,

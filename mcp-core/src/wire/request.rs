@@ -12,6 +12,19 @@ use crate::wire::{
 };
 
 /// A method and its params. The session that sends it assigns the id. Clones are cheap.
+///
+/// ```
+/// use mcp_transports::{Method, Request, protocol::CallToolParams};
+///
+/// let request = Request::new(Method::TOOLS_CALL, &CallToolParams::new("old_name"))?;
+///
+/// // Middleware rewrites one so.
+/// let mut params: CallToolParams = request.params()?;
+/// params.name = "new_name".into();
+/// let request = Request::new(request.method().clone(), &params)?;
+/// assert_eq!(request.name().unwrap(), "new_name");
+/// # Ok::<_, mcp_transports::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Request(Arc<Parts>);
 

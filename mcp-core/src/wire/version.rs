@@ -7,6 +7,15 @@ use serde::{Serialize, Serializer};
 use crate::wire::{Error, ErrorKind, Quoted};
 
 /// A revision of MCP that this crate speaks. Later revisions compare greater.
+///
+/// *Modern* is 2026-07-28, which has no handshake, and *legacy* the four before it.
+///
+/// ```
+/// let version: mcp_transports::ProtocolVersion = "2025-06-18".parse()?;
+/// assert!(!version.is_modern());
+/// # Ok::<_, mcp_transports::Error>(())
+/// ```
+#[doc(alias = "revision")]
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProtocolVersion(u8);
 

@@ -16,6 +16,9 @@ use super::{Credentials, StoreKey, TokenStore, credentials::FORMAT};
 
 /// Keeps each login in a JSON file that only the user can read, and that any number of processes can
 /// share. A damaged file is renamed to `.damaged`, and a new login follows.
+///
+/// Needs the feature `oauth-client`. [`OAuthConfig`](crate::OAuthConfig) has an example. A folder
+/// that cannot be written, or a file from a newer release, fails the login and is named.
 #[derive(Clone, Debug)]
 pub struct FileStore(PathBuf);
 

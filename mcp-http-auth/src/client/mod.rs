@@ -51,12 +51,15 @@ const REFRESH_PAUSE: u64 = 10;
 /// A token source that logs in when its server asks for it, refreshes, and steps up to more scopes.
 /// Nothing happens at a server that asks for nothing.
 ///
-/// ```no_run
-/// use mcp_core::Client;
-/// use mcp_http_auth::{FileStore, OAuth, OAuthConfig};
-/// use mcp_transport_http::client::{HttpClientConfig, Remote, StreamableHttpClient};
+/// Needs the feature `oauth-client`. `Connect::oauth` makes one; make your own only for a transport
+/// that you put together.
 ///
-/// # async fn run() -> Result<(), mcp_core::Error> {
+/// ```no_run
+/// use mcp_transports::Client;
+/// use mcp_transports::oauth::{FileStore, OAuth, OAuthConfig};
+/// use mcp_transports::http::client::{HttpClientConfig, Remote, StreamableHttpClient};
+///
+/// # async fn run() -> Result<(), mcp_transports::Error> {
 /// let remote = Remote::new("https://notes.example/mcp", HttpClientConfig::new())?;
 /// let oauth = OAuth::new(&remote, OAuthConfig::new().store(FileStore::new("tokens")))?;
 /// let client = Client::connect(StreamableHttpClient::new(remote.with_tokens(oauth))).await?;

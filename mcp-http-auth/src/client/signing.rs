@@ -12,6 +12,18 @@ use super::credentials::now;
 use crate::{fetch::misconfigured, jwt};
 
 /// A private key with which a client proves who it is, in place of a secret (`private_key_jwt`).
+///
+/// Needs the feature `oauth-client`.
+///
+/// ```no_run
+/// use mcp_transports::oauth::{Grant, OAuthConfig, SigningKey};
+///
+/// let key = SigningKey::from_pem(std::fs::read("key.pem")?)?;
+/// let robot = OAuthConfig::new().issuer("https://login.example").client("robot", None);
+/// let robot = robot.grant(Grant::ClientCredentials).signing_key(key);
+/// # Ok::<_, mcp_transports::BoxError>(())
+/// ```
+#[doc(alias = "private_key_jwt")]
 #[derive(Clone)]
 #[must_use]
 pub struct SigningKey {

@@ -41,6 +41,23 @@ use crate::{
 /// A JWT is checked against the issuer's published keys, and must have an expiry, a subject, and this
 /// resource as its audience. The caller's identity is the issuer and the subject, so a session
 /// outlasts a refresh, and tools find the [`Token`] in the caller's data.
+///
+/// Needs the feature `oauth-server`. A request gets 401 with no good token, 403 with too few
+/// scopes, and 503 while the issuer is away and no keys are kept. [`build`](Self::build) fails if a
+/// URL is malformed.
+///
+/// ```
+/// use mcp_transports::{Context, http::HttpConfig, oauth::{ResourceServer, Token}};
+///
+/// async fn whoami(cx: Context, (): ()) -> String {
+///     cx.caller().and_then(|it| it.data::<Token>()).map_or("nobody", Token::subject).to_owned()
+/// }
+///
+/// let oauth = ResourceServer::new("https://notes.example/mcp", "https://login.example").scopes(["notes:read"]);
+/// let config = HttpConfig::new().auth(oauth.build()?); // give this to `Serve::http`
+/// # Ok::<_, mcp_transports::Error>(())
+/// ```
+#[doc(alias("authorization", "JWT", "protected resource"))]
 #[must_use]
 pub struct ResourceServer {
     resource: String,

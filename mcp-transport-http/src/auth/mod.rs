@@ -1,8 +1,8 @@
 //! Finding out who calls.
 //!
 //! ```
-//! use mcp_core::Caller;
-//! use mcp_transport_http::{HttpConfig, auth::{Auth, Source}};
+//! use mcp_transports::Caller;
+//! use mcp_transports::http::{HttpConfig, auth::{Auth, Source}};
 //!
 //! # async fn user_of(_: &str) -> Result<Option<String>, std::io::Error> { Ok(None) }
 //! let auth = Auth::new(|key| async move { Ok(user_of(key.expose()).await?.map(Caller::new)) })
@@ -34,6 +34,17 @@ type Lacks = dyn Fn(&Caller, Option<&Request>) -> Option<String> + Send + Sync;
 
 /// Where a request's key is looked for, and how it is checked. Every request is checked, and a
 /// session serves only the identity that opened it.
+///
+/// A request with no key or a wrong one gets 401. For an identity provider's tokens there is
+/// `oauth::ResourceServer`.
+///
+/// ```
+/// use mcp_transports::{Caller, http::{HttpConfig, auth::Auth}};
+///
+/// # let token = "0123456789abcdef";
+/// let config = HttpConfig::new().auth(Auth::tokens([(token, Caller::new("ada"))]));
+/// ```
+#[doc(alias("API key", "bearer", "authentication"))]
 #[derive(Clone)]
 #[must_use]
 pub struct Auth {

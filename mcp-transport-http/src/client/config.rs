@@ -14,6 +14,19 @@ use super::{
 
 /// The settings of an HTTP client. By default it trusts the system's roots, uses the proxy in
 /// `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY` except for `NO_PROXY`, and returns cookies.
+///
+/// Needs the feature `client`. A malformed header, certificate or proxy fails when you connect. A
+/// message may have 32 MiB, and redirects are followed only within the origin.
+///
+/// ```
+/// use std::time::Duration;
+/// use mcp_transports::http::client::HttpClientConfig;
+///
+/// # let key = "";
+/// // Give this to `Connect::http`.
+/// let config = HttpClientConfig::new().header("X-Api-Key", key).connect_timeout(Duration::from_secs(3));
+/// ```
+#[doc(alias = "proxy")]
 #[derive(Clone)]
 #[must_use]
 pub struct HttpClientConfig {
@@ -76,7 +89,7 @@ impl HttpClientConfig {
     /// [`Error`] of the kind [`ErrorKind::Unsent`].
     ///
     /// ```
-    /// # use mcp_transport_http::client::HttpClientConfig;
+    /// # use mcp_transports::http::client::HttpClientConfig;
     /// # fn run() -> Result<(), reqwest::Error> {
     /// let mine = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
     /// let config = HttpClientConfig::new().client(move |request| {

@@ -1,4 +1,5 @@
-//! The Streamable HTTP client, and the HTTP that it shares with the legacy SSE client.
+//! The Streamable HTTP client, and the HTTP that it shares with the legacy SSE client. Needs
+//! the feature `client`.
 
 mod address;
 mod config;
@@ -28,6 +29,20 @@ pub use self::{
 };
 
 /// The transport to a Streamable HTTP server of either era.
+///
+/// Needs the feature `client`. `connect` tries this and then legacy SSE, so most programs never
+/// name it.
+///
+/// ```no_run
+/// use mcp_transports::{Client, http::client::{HttpClientConfig, Remote, StreamableHttpClient}};
+///
+/// # async fn run() -> Result<(), mcp_transports::Error> {
+/// let remote = Remote::new("https://notes.example/mcp", HttpClientConfig::new())?;
+/// let client = Client::connect(StreamableHttpClient::new(remote)).await?;
+/// # Ok(())
+/// # }
+/// ```
+#[doc(alias = "Streamable HTTP")]
 #[derive(Clone, Debug)]
 pub struct StreamableHttpClient(Remote);
 

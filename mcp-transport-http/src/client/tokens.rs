@@ -9,6 +9,23 @@ use tokio::time::Instant;
 use crate::headers::{DPOP, DPOP_NONCE};
 
 /// Gives bearer tokens.
+///
+/// Needs the feature `client`. Its error fails the request, which is then not sent.
+///
+/// ```
+/// use mcp_transports::{BoxError, async_trait, http::client::{HttpClientConfig, TokenSource}};
+///
+/// struct FromFile;
+///
+/// #[async_trait]
+/// impl TokenSource for FromFile {
+///     async fn token(&self) -> Result<Option<String>, BoxError> {
+///         Ok(Some(std::fs::read_to_string("token.txt")?.trim().to_owned()))
+///     }
+/// }
+///
+/// let config = HttpClientConfig::new().tokens(FromFile);
+/// ```
 #[async_trait]
 pub trait TokenSource: Send + Sync + 'static {
     /// The token for the next request, if there is one. It is asked each time, so it should cache.

@@ -31,6 +31,19 @@ use crate::{
 ///
 /// To stop gently, call [`Endpoint::shutdown`] when the HTTP server begins its own shutdown; that
 /// ends the idle streams which it would otherwise wait for.
+///
+/// It never fails as a service: a refusal is a status with a JSON-RPC error that names its setting
+/// in [`HttpConfig`]. It reads no flags, and timeouts for headers and writes are up to your
+/// listener.
+///
+/// ```
+/// use mcp_transports::{Endpoint, Server, http::{HttpConfig, StreamableHttp}};
+///
+/// let mcp = StreamableHttp::new(Endpoint::new(Server::new("notes", "1.0.0"))?, HttpConfig::new())?;
+/// let app: axum::Router = axum::Router::new().nest_service("/mcp", mcp);
+/// # Ok::<_, mcp_transports::Error>(())
+/// ```
+#[doc(alias("Streamable HTTP", "StreamableHttpService", "axum"))]
 #[derive(Clone)]
 pub struct StreamableHttp(Arc<Shared>);
 

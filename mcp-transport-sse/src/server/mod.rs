@@ -30,6 +30,18 @@ use self::{
 ///
 /// With [`shared_path`](mcp_transport_http::HttpConfig::shared_path), mount it at the path of
 /// Streamable HTTP too, whose requests it then passes on.
+///
+/// It has the limits and the guard of the server that it is made from. A session ends with its
+/// stream, and a POST for it then gets 404.
+///
+/// ```
+/// # use mcp_transports::{Endpoint, Server, http::{HttpConfig, StreamableHttp}};
+/// # let mcp = StreamableHttp::new(Endpoint::new(Server::new("notes", "1.0.0"))?, HttpConfig::new())?;
+/// let sse = mcp_transports::sse::LegacySse::new(mcp);
+/// let app: axum::Router = axum::Router::new().route_service("/sse", sse.clone()).route_service("/messages", sse);
+/// # Ok::<_, mcp_transports::Error>(())
+/// ```
+#[doc(alias("HTTP+SSE", "Server-Sent Events"))]
 #[derive(Clone)]
 pub struct LegacySse {
     streamable: StreamableHttp,

@@ -25,6 +25,21 @@ type OnStderr = Arc<dyn Fn(&str) + Send + Sync>;
 /// When the session is closed or dropped, the child's stdin is closed; two seconds later its whole
 /// process group is terminated, and two more later killed. If it dies, errors tell its exit status
 /// and the end of its stderr. When the runtime ends it is killed at once, so close it before that.
+///
+/// On Windows the group is a job, which is ended after those first two seconds, and no console
+/// window opens.
+///
+/// Needs the feature `client`.
+///
+/// ```no_run
+/// use mcp_transports::{Client, stdio::ChildProcess};
+///
+/// # async fn run() -> Result<(), mcp_transports::Error> {
+/// let client = Client::connect(ChildProcess::new("uvx").args(["mcp-server-time"]).env("TZ", "UTC")).await?;
+/// client.close().await
+/// # }
+/// ```
+#[doc(alias("subprocess", "TokioChildProcess"))]
 #[derive(Clone)]
 #[must_use]
 pub struct ChildProcess {
@@ -87,7 +102,8 @@ impl ChildProcess {
         self
     }
 
-    /// Gives the child only the variables set with [`ChildProcess::env`], and none of ours.
+    /// Gives the child only the variables set with [`ChildProcess::env`], and none of ours. On Windows
+    /// it keeps `SystemRoot`, without which a program has no sockets.
     pub fn env_clear(mut self) -> Self {
         self.inherits_env = false;
         self
@@ -147,7 +163,8 @@ impl ChildProcess {
             })
         })?);
         if !self.inherits_env {
-            command.env_clear();
+            let needed = std::env::var_os("SystemRoot").filter(|_| cfg!(windows));
+            command.env_clear().envs(needed.map(|folder| ("SystemRoot", folder)));
         }
         // Or a PORT that is meant for us would make a server of this SDK listen there instead.
         command.envs(self.inherits_env.then_some(("MCP_TRANSPORT", "stdio")));

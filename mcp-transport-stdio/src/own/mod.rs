@@ -25,6 +25,18 @@ type Writer = Pin<Box<dyn AsyncWrite + Send>>;
 ///
 /// Connecting takes both for good. From then on `println!` goes to stderr and standard input reads
 /// as empty, in this process and in its children, so nothing else can corrupt the stream.
+///
+/// A second connection fails. `serve` does all of this, and adds a log and signals:
+///
+/// ```no_run
+/// use mcp_transports::{Endpoint, Server, Transport, stdio::Stdio};
+///
+/// # async fn run(server: Server) -> Result<(), mcp_transports::Error> {
+/// let session = Stdio::new().connect(Endpoint::new(server)?).await?;
+/// session.closed().await // when the host closes our input
+/// # }
+/// ```
+#[doc(alias("stdin", "stdout"))]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Stdio {

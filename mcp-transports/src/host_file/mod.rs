@@ -27,6 +27,8 @@ type Lookup = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 ///
 /// The file names programs to run, so read only one that the user trusts.
 ///
+/// Needs the feature `client`.
+///
 /// ```
 /// let entries = mcp_transports::HostFile::new().parse(r#"{"mcpServers": {
 ///     "time": {"command": "uvx", "args": ["mcp-server-time"]},
@@ -36,6 +38,7 @@ type Lookup = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 /// assert!(entries[1].error().unwrap().to_string().starts_with(r#"line 3, server "docs""#));
 /// # Ok::<(), mcp_transports::Error>(())
 /// ```
+#[doc(alias("mcpServers", "mcp.json", "claude_desktop_config"))]
 #[derive(Clone, Default)]
 #[must_use]
 pub struct HostFile {

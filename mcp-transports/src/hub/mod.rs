@@ -24,6 +24,9 @@ use crate::{Connect, ServerEntry};
 /// Connections to many servers, and their tools in one list. Each connects, fails and comes back by
 /// itself, and holds up no other. Clones share them, and dropping the last one closes them.
 ///
+/// Needs the feature `client`. Starting never fails: a server that does shows in [`Hub::states`]
+/// with its cause.
+///
 /// ```no_run
 /// use mcp_transports::{Connect, HostFile, Hub};
 ///

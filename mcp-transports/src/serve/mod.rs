@@ -46,6 +46,21 @@ const STDIO_SIGNAL_GRACE: Duration = Duration::from_secs(1);
 ///
 /// It reads the program's flags and environment as [`Options`] describes, and logs to stderr unless
 /// a `tracing` subscriber is set already. [`Serve`] does the same with more settings.
+///
+/// It fails if a setting or the handler has a mistake, or if the port is taken. HTTP is on loopback
+/// unless `--host` is given, with Streamable HTTP at `/mcp` and legacy SSE at `/sse`. Needs the
+/// feature `serve`, which is on by default.
+///
+/// ```no_run
+/// use mcp_transports::{Error, Server};
+///
+/// #[tokio::main]
+/// async fn main() -> Result<(), Error> {
+///     let server = Server::new("clock", "1.0.0").tool("now", "Tell the time", |_, ()| async { "noon" });
+///     mcp_transports::serve(server).await
+/// }
+/// ```
+#[doc(alias = "Streamable HTTP")]
 pub async fn serve(handler: impl Handler) -> Result<(), Error> {
     Serve::new(handler).run().await
 }

@@ -129,6 +129,7 @@ impl Options {
     }
 
     /// Serves HTTPS from these PEM files, as `--tls-cert` and `--tls-key` do. That needs the `tls` feature.
+    #[doc(alias = "HTTPS")]
     #[must_use]
     pub fn tls(mut self, certificate: impl Into<String>, key: impl Into<String>) -> Self {
         (self.tls_cert, self.tls_key) = (Some(certificate.into()), Some(key.into()));

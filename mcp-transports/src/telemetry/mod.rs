@@ -20,6 +20,8 @@ const SCOPE: &str = "mcp-transports";
 /// It uses the global providers and propagator of `opentelemetry` 0.33, so **set those first**. Whatever
 /// is not wrapped costs nothing.
 ///
+/// Needs the feature `otel`.
+///
 /// ```no_run
 /// use mcp_transports::{EndpointConfig, Serve, Server, Telemetry};
 ///
@@ -30,6 +32,7 @@ const SCOPE: &str = "mcp-transports";
 /// Serve::new(telemetry.handler(server)).endpoint(endpoint).run().await
 /// # }
 /// ```
+#[doc(alias("OpenTelemetry", "OTLP", "traceparent"))]
 #[derive(Clone)]
 #[must_use]
 pub struct Telemetry {

@@ -23,6 +23,25 @@ use crate::{
 /// unit enums. Doc comments describe the fields and title the variants.
 ///
 /// The values pass through the client, so ask for secrets with a [`Link`](super::Link).
+///
+/// This is the specification's *elicitation* in form mode. Asking fails if the client lacks that
+/// capability, if `T` has a nested struct, or if the answer is no `T`.
+///
+/// ```
+/// use mcp_transports::{Context, Error, ask::Form};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Booking {
+///     /// How many seats?
+///     seats: u8,
+/// }
+///
+/// async fn book(cx: Context, (): ()) -> Result<String, Error> {
+///     let answer = cx.ask("booking", Form::<Booking>::new("A table for tonight"))?;
+///     Ok(answer.accepted().map_or("Not booked".into(), |it| format!("Booked for {}", it.seats)))
+/// }
+/// ```
+#[doc(alias("elicitation", "elicit"))]
 pub struct Form<T> {
     message: String,
     answer: PhantomData<fn() -> T>,

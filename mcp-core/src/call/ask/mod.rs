@@ -1,11 +1,13 @@
-//! Asking the client, written once for both eras.
+//! Asking the client: elicitation, sampling and roots, written once for all revisions.
+//!
+//! The specification calls this *multi round-trip requests* (MRTR). [`Question`] lists what can be asked.
 //!
 //! [`Context::ask`] returns the answer if it is known. Otherwise it returns an error that ends the
 //! *round*: the client is asked, and the handler runs again **from its start**. A modern client
 //! makes that happen by repeating its request; for a legacy one the endpoint does it.
 //!
 //! ```
-//! use mcp_core::{Context, Error, ask::{Answer, Form}};
+//! use mcp_transports::{Context, Error, ask::{Answer, Form}};
 //!
 //! #[derive(serde::Deserialize, schemars::JsonSchema)]
 //! struct Sure {
@@ -54,6 +56,7 @@ impl Context {
     ///
     /// To ask several questions in one round, ask them all before the first `?`. A client that
     /// cannot be asked gives an error with the reason.
+    #[doc(alias("elicitation", "sampling", "roots", "MRTR", "input_required"))]
     pub fn ask<Q: Question>(&self, key: &str, question: Q) -> Result<Q::Answer, Error> {
         self.answer_or_ask(key, question).inspect_err(|error| self.round().note(error))
     }
@@ -79,6 +82,19 @@ impl Context {
 
     /// Runs `work` in the first round that gets here, and gives its value to the later ones too. A
     /// failure is not remembered. The value travels sealed, so the client cannot read or change it.
+    ///
+    /// It fails if `work` does. A call may keep 1 MiB in all.
+    ///
+    /// ```
+    /// use mcp_transports::{Context, Error, ask::Roots};
+    ///
+    /// async fn export(cx: Context, (): ()) -> Result<String, Error> {
+    ///     let report = cx.remember("report", async { Ok(std::fs::read_to_string("report.txt")?) }).await?;
+    ///     let roots = cx.ask("where", Roots)?; // the function runs again, but the file is not read again
+    ///     Ok(format!("{} bytes, for {} folders", report.len(), roots.len()))
+    /// }
+    /// ```
+    #[doc(alias = "requestState")]
     pub async fn remember<T: Serialize + DeserializeOwned>(
         &self,
         key: &str,

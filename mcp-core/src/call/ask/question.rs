@@ -86,6 +86,18 @@ impl<T> Answer<T> {
 ///
 /// Acceptance means that the page was opened, not that the user has finished there. Look that up
 /// yourself, and if need be ask again under a new key. Our client then waits, and shows no link twice.
+///
+/// This is *elicitation* in URL mode. Asking fails if the client lacks that capability.
+///
+/// ```
+/// use mcp_transports::{Context, Error, ask::Link};
+///
+/// async fn pay(cx: Context, (): ()) -> Result<&'static str, Error> {
+///     let answer = cx.ask("pay", Link::new("Pay for the order", "https://shop.example/pay/17"))?;
+///     Ok(if answer.accepted().is_some() { "The page is open" } else { "Not paid" })
+/// }
+/// ```
+#[doc(alias("elicitation", "URL elicitation"))]
 #[derive(Clone, Debug)]
 pub struct Link(ElicitParams);
 
@@ -109,6 +121,19 @@ impl Question for Link {
 }
 
 /// Asks the client for the folders and files that it wants the server to work in.
+///
+/// Asking fails if the client lacks the `roots` capability. They are its word, and keep no tool out
+/// of other files.
+///
+/// ```
+/// use mcp_transports::{Context, Error, ask::Roots};
+///
+/// async fn folders(cx: Context, (): ()) -> Result<String, Error> {
+///     let roots = cx.ask("roots", Roots)?;
+///     Ok(roots.into_iter().map(|root| root.uri + "\n").collect())
+/// }
+/// ```
+#[doc(alias = "roots/list")]
 #[derive(Clone, Copy, Debug)]
 pub struct Roots;
 

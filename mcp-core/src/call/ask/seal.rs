@@ -25,6 +25,7 @@ const FORMAT: u8 = 1;
 const TAG_SIZE: usize = 16;
 
 /// A key that seals request state. It parses from 64 hex digits, as `openssl rand -hex 32` prints.
+#[doc(alias = "MCP_STATE_KEY")]
 #[derive(Clone)]
 pub struct StateKey([u8; 32]);
 

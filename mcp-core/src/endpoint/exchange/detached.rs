@@ -62,7 +62,7 @@ impl Context {
     /// not end with this one. [`Tasks`](crate::tasks::Tasks) is built on it.
     ///
     /// ```
-    /// use mcp_core::{Handler, Server, exchange::Step};
+    /// use mcp_transports::{Handler, Server, exchange::Step};
     ///
     /// let silenced = Server::new("s", "1").around(|request, cx, next| async move {
     ///     let mut call = cx.detach(next, request, Default::default());

@@ -14,6 +14,18 @@ use super::{Fanout, Store};
 use crate::{lock::Lock, wire::Error};
 
 /// Lets several endpoints in one process act as replicas, as in a test. Clones share their contents.
+///
+/// ```
+/// use mcp_transports::{Endpoint, EndpointConfig, Server, store::MemoryStore};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), mcp_transports::Error> {
+/// let config = EndpointConfig::new().store(MemoryStore::new()).state_keys([[7; 32].into()]);
+/// let replica = || Endpoint::with_config(Server::new("notes", "1.0.0"), config.clone());
+/// let (first, second) = (replica()?, replica()?);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Default)]
 pub struct MemoryStore(Arc<Lock<State>>);
 

@@ -10,6 +10,15 @@ use super::{
 use crate::wire::RawJson;
 
 /// One block of content. A caller whose revision lacks a type gets the nearest one that it has.
+///
+/// ```
+/// use mcp_transports::{BoxError, Context, protocol::Content};
+///
+/// async fn chart(_: Context, (): ()) -> Result<Vec<Content>, BoxError> {
+///     Ok(vec![Content::text("Sales by month"), Content::image(std::fs::read("sales.png")?, "image/png")])
+/// }
+/// ```
+#[doc(alias = "ContentBlock")]
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Content {

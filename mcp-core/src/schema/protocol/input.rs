@@ -22,6 +22,7 @@ pub enum ElicitAction {
 
 object! {
     /// The result that ends a round with questions. [`Context::ask`](crate::Context::ask) makes it.
+    #[doc(alias = "MRTR")]
     struct InputRequiredResult {
         /// Always `input_required`.
         result_type: String = "resultType",
@@ -42,6 +43,7 @@ object! {
     }
 
     /// The params of `elicitation/create`: a form with `requested_schema`, or else a `url`.
+    #[doc(alias = "elicitation/create")]
     struct ElicitParams {
         /// What the user is asked, and why.
         message: String = "message",

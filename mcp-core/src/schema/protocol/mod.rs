@@ -4,7 +4,7 @@
 //! content types that this crate does not know survive a round trip.
 //!
 //! ```
-//! use mcp_core::protocol::{Tool, ToolAnnotations};
+//! use mcp_transports::protocol::{Tool, ToolAnnotations};
 //!
 //! let tool = Tool::new("search")
 //!     .description("Search the archive")

@@ -19,12 +19,12 @@ use crate::wire::{Method, Quoted, RawJson, allowance, json, object::Object};
 /// [`Client`](crate::Client) and [`Relay`](crate::Relay) do this by themselves.
 ///
 /// ```
-/// use mcp_core::{Method, RawJson, protocol::repair};
+/// use mcp_transports::{Method, RawJson, protocol::repair};
 ///
 /// let loose = RawJson::new(&serde_json::json!({"isError": "true"}))?;
 /// let strict = repair(&Method::TOOLS_CALL, &loose).unwrap();
 /// assert_eq!(strict.as_str(), r#"{"content":[],"isError":true}"#);
-/// # Ok::<_, mcp_core::Error>(())
+/// # Ok::<_, mcp_transports::Error>(())
 /// ```
 pub fn repair(method: &Method, json: &RawJson) -> Option<RawJson> {
     let form = match *method {

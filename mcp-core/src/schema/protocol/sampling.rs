@@ -7,6 +7,19 @@ use crate::wire::RawJson;
 
 object! {
     /// The params of `sampling/createMessage`.
+    ///
+    /// This is *sampling*. Give it to [`Context::ask`](crate::Context::ask), which fails if the
+    /// client lacks that capability.
+    ///
+    /// ```
+    /// use mcp_transports::{Context, Error, protocol::CreateMessageParams};
+    ///
+    /// async fn poem(cx: Context, (): ()) -> Result<String, Error> {
+    ///     let written = cx.ask("poem", CreateMessageParams::prompt("Write a haiku", 100))?;
+    ///     Ok(written.content.text())
+    /// }
+    /// ```
+    #[doc(alias("sampling", "sampling/createMessage"))]
     struct CreateMessageParams {
         /// The conversation so far.
         messages: Vec<SamplingMessage> = "messages",

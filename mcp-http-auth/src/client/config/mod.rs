@@ -41,6 +41,20 @@ pub struct DeviceCode {
 
 /// The settings of [`OAuth`](crate::OAuth). By default the client registers itself, opens the system's
 /// browser, and keeps its tokens in memory.
+///
+/// Needs the feature `oauth-client`. A login that is refused, or not finished within five minutes,
+/// fails the call that started it.
+///
+/// ```no_run
+/// use mcp_transports::{Connect, oauth::{FileStore, OAuthConfig}};
+///
+/// # async fn run() -> Result<(), mcp_transports::Error> {
+/// let login = OAuthConfig::new().store(FileStore::new("tokens"));
+/// let client = Connect::new().oauth(login).to("https://notes.example/mcp").await?;
+/// # Ok(())
+/// # }
+/// ```
+#[doc(alias("login", "PKCE", "authorization"))]
 #[derive(Clone)]
 #[must_use]
 pub struct OAuthConfig {
