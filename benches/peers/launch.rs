@@ -72,13 +72,15 @@ where
 fn tls() -> Result<Option<tokio_rustls::TlsAcceptor>, BoxError> {
     use tokio_rustls::rustls::{
         ServerConfig,
+        crypto::aws_lc_rs::default_provider,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     };
     let Some((certificate, key)) = flag("--tls-cert").zip(flag("--tls-key")) else {
         return Ok(None);
     };
     let chain = vec![CertificateDer::from_pem_file(certificate)?];
-    let config = ServerConfig::builder().with_no_client_auth();
+    let config = ServerConfig::builder_with_provider(default_provider().into());
+    let config = config.with_safe_default_protocol_versions()?.with_no_client_auth();
     let config = config.with_single_cert(chain, PrivateKeyDer::from_pem_file(key)?)?;
     Ok(Some(std::sync::Arc::new(config).into()))
 }

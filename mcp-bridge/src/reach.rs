@@ -36,7 +36,12 @@ pub fn for_entry(flags: &Reach, entry: &ServerEntry, has_user: bool) -> Result<C
         http = http.proxy(None);
     }
     if let Some(path) = std::env::var_os("NODE_EXTRA_CA_CERTS").filter(|path| !path.is_empty()) {
-        http = http.root_certificates(headers::read(path.as_ref())?);
+        let pem =
+            headers::read(path.as_ref()).map_err(|it| format!("NODE_EXTRA_CA_CERTS: {it}"))?;
+        if !pem.contains("BEGIN CERTIFICATE") {
+            return Err(format!("NODE_EXTRA_CA_CERTS: {path:?} has no certificate in PEM").into());
+        }
+        http = http.root_certificates(pem);
     }
     headers
         .extend(entry.settings().iter().map(|(name, value)| (name.to_lowercase(), value.clone())));

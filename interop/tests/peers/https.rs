@@ -103,6 +103,40 @@ async fn curl_in_each_version_also_to_the_bridge() {
 }
 
 #[tokio::test]
+#[ignore = "needs curl"]
+async fn curl_gets_the_status_of_a_head_and_of_a_post_that_is_refused_unread() {
+    let demo = Process::start(built("demo"), &["--port", "0"], &[("DEMO_TOKEN", "secret")]);
+    let (address, body) = (demo.address().await, " ".repeat(100_000));
+    for _ in 0..20 {
+        for (args, path, status) in
+            [(&["--head"][..], "health", "200"), (&["--json", &body], "mcp", "401")]
+        {
+            let mut curl = command("curl");
+            curl.args(["-sS", "--http2-prior-knowledge", "-o", "/dev/null", "-w", "%{http_code}"]);
+            assert_eq!(
+                output(curl.args(args).arg(format!("http://{address}/{path}"))).await,
+                status
+            );
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the workspace's programs"]
+async fn an_expired_certificate_is_named_in_the_log() {
+    let (key, file) =
+        (rcgen::KeyPair::generate().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let mut params = rcgen::CertificateParams::default();
+    params.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    std::fs::write(&file, params.self_signed(&key).unwrap().pem() + &key.serialize_pem()).unwrap();
+    let path = file.path().to_str().unwrap();
+    let demo =
+        Process::start(built("demo"), &["--port", "0", "--tls-cert", path, "--tls-key", path], &[]);
+    demo.address().await;
+    assert!(demo.log().contains(&format!("clients will refuse {path:?}: certificate expired")));
+}
+
+#[tokio::test]
 #[ignore = "needs Chromium and Node"]
 async fn chromium_keeps_a_hundred_streams_open_on_one_connection() {
     let folder = tempfile::tempdir().unwrap();

@@ -62,14 +62,34 @@ fn is_before_sending(error: Cause<'_>) -> bool {
             .is_some_and(|it| it.kind() == io::ErrorKind::ConnectionRefused)
 }
 
+/// The words of a failed handshake, what to do about it, and the setting for that. The first that fits counts.
+const TLS_CURES: [(&str, &str, Option<&str>); 6] = [
+    ("invalidcontenttype", "the server may have no TLS, so try http://", None),
+    ("expired", "the server's certificate must be renewed, or a clock is wrong", None),
+    ("not valid for name", "use a name that its certificate has", None),
+    ("not valid yet", "a clock may be wrong", None),
+    (
+        "causedasendentity",
+        "the server has an authority's certificate as its own; make it with basicConstraints=CA:FALSE",
+        None,
+    ),
+    (
+        "certificate",
+        "if you trust its issuer, add that to root_certificates",
+        Some("root_certificates"),
+    ),
+];
+
 pub(super) fn failure(error: reqwest::Error) -> Error {
     let is_unsent = error.is_connect();
-    match causes(&error.without_url()) {
-        causes if is_unsent && causes.contains("certificate") => {
-            let message = causes + "; if you trust its issuer, add that to root_certificates";
-            Error::new(ErrorKind::Unsent, message).with_setting("root_certificates")
+    let causes = causes(&error.without_url());
+    let lowercase = causes.to_lowercase();
+    match TLS_CURES.iter().find(|(words, ..)| is_unsent && lowercase.contains(words)) {
+        Some((_, cure, setting)) => {
+            let error = Error::new(ErrorKind::Unsent, format!("{causes}; {cure}"));
+            setting.iter().copied().fold(error, Error::with_setting)
         }
-        causes => explained(causes, is_unsent),
+        None => explained(causes, is_unsent),
     }
 }
 

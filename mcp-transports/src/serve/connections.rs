@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     http2, listener,
+    received::Received,
     routes::Routes,
     signals::Signals,
     socket::Socket,
@@ -123,9 +124,9 @@ impl Shared {
                 http2::serve(stream, routes, move || drop(unused.take()), &self.stopping).await
             });
         }
-        let service = service_fn(move |request| {
+        let service = service_fn(move |request: http::Request<_>| {
             unused.take();
-            let routes = routes.clone();
+            let (routes, request) = (routes.clone(), request.map(Received::on_http1));
             // Boxed, or an idle connection would keep room for it.
             Box::pin(async move { Ok::<_, Infallible>(routes.handle(request).await) })
         });

@@ -12,8 +12,9 @@ use futures::future::BoxFuture;
 use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
-use hyper::body::Incoming;
 use mcp_core::{BoxError, Error, ErrorKind};
+
+use super::received::Received;
 
 /// The body of the requests that [`Serve::fallback`](crate::Serve::fallback) passes on.
 #[derive(Debug)]
@@ -40,7 +41,7 @@ impl Body for FallbackBody {
 }
 
 pub(super) type Fallback =
-    Box<dyn Fn(Request<Incoming>) -> BoxFuture<'static, Response<FallbackBody>> + Send + Sync>;
+    Box<dyn Fn(Request<Received>) -> BoxFuture<'static, Response<FallbackBody>> + Send + Sync>;
 
 pub(super) fn erase<S, B>(service: S) -> Fallback
 where

@@ -8,15 +8,19 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderValue, Request, header::HOST};
+use http::{
+    HeaderValue, Method, Request,
+    header::{CONTENT_LENGTH, HOST},
+};
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::Either;
 use hyper::{body::Incoming, rt::Executor, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use mcp_core::exchange::patiently;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{connections::MAX_HEADER_BYTES, routes::Routes, stream::Opened};
+use super::{connections::MAX_HEADER_BYTES, received::Received, routes::Routes, stream::Opened};
 
 const MAX_STREAMS: u32 = 1000;
 /// Of what one stream has written and its client has not taken.
@@ -130,7 +134,15 @@ pub(super) async fn serve(
             {
                 request.headers_mut().entry(HOST).or_insert(host);
             }
-            let response = routes.handle(request).await;
+            let is_head = request.method() == Method::HEAD;
+            let mut response = routes.handle(request.map(Received::on_http2)).await;
+            // hyper leaves the body out only on HTTP/1.1.
+            if is_head {
+                let body = std::mem::replace(response.body_mut(), Either::Left(Default::default()));
+                if let Some(length) = body.size_hint().exact().filter(|length| *length > 0) {
+                    response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
+                }
+            }
             note_stall(Some(Instant::now()));
             Ok::<_, Infallible>(response.map(Watched))
         })

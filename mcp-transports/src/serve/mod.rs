@@ -10,6 +10,7 @@ mod logging;
 mod mounts;
 mod options;
 mod page;
+mod received;
 mod routes;
 mod signals;
 mod socket;

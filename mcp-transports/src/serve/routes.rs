@@ -7,7 +7,6 @@ use http::{
     uri::Authority,
 };
 use http_body_util::Either;
-use hyper::body::Incoming;
 use mcp_core::{EndpointConfig, Error, protocol::JsonObject};
 use mcp_transport_http::{
     Body, HttpConfig, Route, StreamableHttp,
@@ -21,6 +20,7 @@ use super::{
     fallback::{Fallback, FallbackBody},
     mounts::Mount,
     page,
+    received::Received,
     store::StoreCheck,
 };
 use crate::Metrics;
@@ -50,7 +50,7 @@ pub(super) struct Routes {
 impl Routes {
     pub(super) async fn handle(
         &self,
-        request: Request<Incoming>,
+        request: Request<Received>,
     ) -> Response<Either<Body, FallbackBody>> {
         let (guard, path) = (self.mcp.guard(), request.uri().path().trim_end_matches('/'));
         let ours = match (guard.route(path), path, &self.fallback) {
@@ -99,7 +99,7 @@ impl Routes {
         &self,
         mount: &Mount,
         settings: &(EndpointConfig, HttpConfig),
-        request: Request<Incoming>,
+        request: Request<Received>,
     ) -> Result<Response<Body>, Rejection> {
         let (mcp, sse) = mount.served(settings).await.map_err(|error| {
             tracing::error!("{} cannot be served: {error}", mount.path);
@@ -117,7 +117,7 @@ impl Routes {
 
     fn page_file(
         &self,
-        request: &Request<Incoming>,
+        request: &Request<Received>,
         folder: &str,
         guard: &Guard,
     ) -> Option<Result<Response<Body>, Rejection>> {
@@ -162,7 +162,7 @@ impl Routes {
         Ok(Body::json(code, json.into()))
     }
 
-    fn metrics(&self, request: &Request<Incoming>) -> Result<Response<Body>, Rejection> {
+    fn metrics(&self, request: &Request<Received>) -> Result<Response<Body>, Rejection> {
         let off = || {
             Rejection::new(
                 StatusCode::NOT_FOUND,
@@ -194,13 +194,13 @@ fn not_found(guard: &Guard) -> Rejection {
     Rejection::new(StatusCode::NOT_FOUND, elsewhere(guard))
 }
 
-fn is_by_address(request: &Request<Incoming>) -> bool {
+fn is_by_address(request: &Request<Received>) -> bool {
     let host =
         request.headers().get(HOST).and_then(|it| it.to_str().ok()?.parse::<Authority>().ok());
     host.is_some_and(|it| it.host().trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok())
 }
 
-fn reading(request: &Request<Incoming>) -> Result<(), Rejection> {
+fn reading(request: &Request<Received>) -> Result<(), Rejection> {
     match *request.method() {
         Method::GET | Method::HEAD => Ok(()),
         _ => Err(Rejection::method("GET, HEAD", "Use GET here")),

@@ -11,10 +11,13 @@ use tokio::{io::AsyncWriteExt, net::TcpStream};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        self, ServerConfig,
+        self,
+        CertificateError::{ExpiredContext, NotValidYetContext},
+        RootCertStore, ServerConfig,
+        client::verify_server_cert_signed_by_trust_anchor,
         crypto::aws_lc_rs::default_provider,
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-        server::{ClientHello, ResolvesServerCert},
+        pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+        server::{ClientHello, ParsedCertificate, ResolvesServerCert},
         sign::CertifiedKey,
     },
 };
@@ -54,25 +57,43 @@ impl TlsFiles {
 
     /// The parser's errors are left out, since they may show a part of the key.
     fn parse(&self, pems: &Pems) -> Result<Arc<CertifiedKey>, Error> {
-        let [chain, key] =
-            pems.each_ref().map(|it| it.strip_prefix("\u{feff}".as_bytes()).unwrap_or(it));
-        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain).collect();
+        // `cat` joins the lines of files that do not end theirs.
+        let [chain, key] = pems.each_ref().map(|pem| {
+            let text = String::from_utf8_lossy(pem).replace('\u{feff}', "");
+            text.replace("----------", "-----\n-----").into_bytes()
+        });
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&chain).collect();
         let chain = chain.ok().filter(|chain| !chain.is_empty());
         let chain = chain.ok_or_else(|| {
             self.certificate.bad("expected certificates in PEM, the server's first")
         })?;
-        let key = PrivateKeyDer::from_pem_slice(key)
+        let key = PrivateKeyDer::from_pem_slice(&key)
             .map_err(|_| self.key.bad("expected a private key in PEM, with no passphrase"))?;
+        self.check_dates(&chain[0]);
         CertifiedKey::from_der(chain, key, &default_provider()).map(Arc::new).map_err(|error| {
             match error {
                 rustls::Error::InconsistentKeys(_) => self.key.bad(format!(
                     "it is not the key of the first certificate in {:?}",
                     self.certificate.value
                 )),
-                rustls::Error::InvalidCertificate(_) => self.certificate.bad(error),
-                _ => self.key.bad(error),
+                rustls::Error::InvalidCertificate(_) => self.certificate.bad(
+                    "it is malformed, or of X.509 version 1, as openssl makes one with no extensions",
+                ),
+                _ => self.key.bad("expected RSA of 2048 bits or more, P-256, P-384, P-521 or Ed25519"),
             }
         })
+    }
+
+    /// Only a warning, since it may be our clock that is wrong. The dates are checked before any issuer.
+    fn check_dates(&self, certificate: &CertificateDer) {
+        let Ok(parsed) = ParsedCertificate::try_from(certificate) else { return };
+        let (nobody, now) = (RootCertStore::empty(), UnixTime::now());
+        if let Err(rustls::Error::InvalidCertificate(
+            error @ (ExpiredContext { .. } | NotValidYetContext { .. }),
+        )) = verify_server_cert_signed_by_trust_anchor(&parsed, &nobody, &[], now, &[])
+        {
+            tracing::warn!("clients will refuse {:?}: {error}", self.certificate.value);
+        }
     }
 
     async fn follow(self, first: Pems, current: Weak<Current>) {

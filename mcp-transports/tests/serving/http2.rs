@@ -69,6 +69,29 @@ async fn read(response: Response<RecvStream>) -> Result<String, h2::Error> {
 }
 
 #[tokio::test]
+async fn head_has_the_length_and_no_body() {
+    let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
+    let mut connection = Connection::to(&running).await;
+    for (path, status) in [("health", 200), ("mcp", 405), ("nowhere", 404)] {
+        let request = Request::head(format!("http://localhost/{path}")).body(()).unwrap();
+        let response = connection.0.send_request(request, true).unwrap().0.await.unwrap();
+        assert_eq!(response.status(), status);
+        assert_ne!(response.headers()["content-length"], "0");
+        assert_eq!(read(response).await.unwrap(), "");
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_is_refused_early_is_reset_only_if_its_body_does_not_end() {
+    let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
+    let (connection, began) = (Connection::to(&running).await, std::time::Instant::now());
+    let (response, mut body) = connection.begin("elsewhere.example", "echo").await;
+    assert!(read(response.await.unwrap()).await.unwrap().contains("not allowed"));
+    within(std::future::poll_fn(|task| body.poll_reset(task))).await.unwrap();
+    assert!(began.elapsed() >= Duration::from_secs(1));
+}
+
+#[tokio::test]
 async fn both_versions_share_the_port_however_their_first_bytes_come() {
     let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
     Connection::to(&running).await.assert_works().await;

@@ -119,6 +119,30 @@ async fn a_bad_file_stops_start_up_and_is_named() {
 }
 
 #[tokio::test]
+async fn a_client_is_told_the_cure_for_each_failed_handshake() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut expired = rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap();
+    let mut authority = expired.clone();
+    expired.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    for (params, cure) in [(expired, "must be renewed"), (authority, "CA:FALSE")] {
+        let (key, file) = (rcgen::KeyPair::generate().unwrap(), folder.path().join("both.pem"));
+        let pem = params.self_signed(&key).unwrap().pem();
+        // As `cat` joins files whose last lines are not ended.
+        std::fs::write(&file, pem.trim().to_owned() + &key.serialize_pem()).unwrap();
+        let options = Options::default().tls(file.to_str().unwrap(), file.to_str().unwrap());
+        let running = start(Serve::new(sample::server()), options).await.unwrap();
+        let http = HttpClientConfig::new().proxy(None).root_certificates(pem);
+        let error =
+            assert_fails(connect(&running, http, WAYS[0]).await, ErrorKind::Unsent, &[cure]);
+        assert!(!error.to_string().contains("root_certificates"), "{error}");
+    }
+    let plain = start(Serve::new(sample::server()), Options::default()).await.unwrap();
+    let outcome = connect(&plain, HttpClientConfig::new().proxy(None), WAYS[0]).await;
+    assert_fails(outcome, ErrorKind::Unsent, &["try http://"]);
+}
+
+#[tokio::test]
 async fn a_stalled_handshake_is_ended_and_plain_http_is_told_what_to_do() {
     let folder = tempfile::tempdir().unwrap();
     let serve = Serve::new(sample::server())
