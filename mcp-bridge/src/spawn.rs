@@ -15,6 +15,7 @@ use std::{
 use mcp_transports::{
     BoxError, ErrorKind,
     http::client::{HttpClientConfig, Remote},
+    stdio::ChildProcess,
 };
 use tokio::{
     process::{Child, Command},
@@ -88,6 +89,13 @@ impl Files {
 
 impl Spawner {
     pub fn new(command: &str, url: &Url) -> Result<Self, BoxError> {
+        // The server would inherit the handle that the host gave us, and the host would never see it
+        // close. A copy is not inherited. Serving does the same for the other two streams.
+        #[cfg(windows)]
+        filedescriptor::FileDescriptor::redirect_stdio(
+            &io::stderr(),
+            filedescriptor::StdioDescriptor::Stderr,
+        )?;
         let line = if cfg!(windows) { command.replace('\\', "\\\\") } else { command.to_owned() };
         let command = shell_words::split(&line).ok().filter(|words| !words.is_empty());
         Ok(Self {
@@ -159,8 +167,8 @@ impl Spawner {
 
     fn start(&self, alive: File) -> Result<Child, BoxError> {
         let (program, log) = (&self.command[0], self.files.0.with_extension("log"));
-        let found = which::which(program)
-            .map_err(|_| format!("--spawn cannot start {program:?}: no such program was found"))?;
+        let found =
+            ChildProcess::new(program).program_path().map_err(|it| format!("--spawn: {it}"))?;
         // The last run's log may tell why that one died.
         let _ = fs::rename(&log, log.with_extension("log.old"));
         let (mut command, output) = (Command::new(found), File::create(&log)?);
@@ -247,8 +255,11 @@ fn signal(group: i32, is_forced: bool) -> Result<(), BoxError> {
 
 #[cfg(not(unix))]
 fn signal(root: i32, _: bool) -> Result<(), BoxError> {
-    Ok(std::process::Command::new("taskkill")
-        .args(["/F", "/T", "/PID", &root.to_string()])
-        .output()
-        .map(drop)?)
+    let mut command = std::process::Command::new("taskkill");
+    let output = command.args(["/F", "/T", "/PID", &root.to_string()]).output()?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        return Err(format!("taskkill ended with {}: {}", output.status, said.trim()).into());
+    }
+    Ok(())
 }

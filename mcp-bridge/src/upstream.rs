@@ -53,9 +53,7 @@ impl Upstream {
 
     pub fn child(command: &[OsString]) -> Result<Arc<Self>, BoxError> {
         let (program, args) = command.split_first().ok_or("Give the server's command after --")?;
-        which::which(program).map_err(|_| {
-            format!("Cannot start {program:?}: no such program was found; check its name and PATH")
-        })?;
+        ChildProcess::new(program).program_path()?;
         let process = ChildProcess::new(program)
             .args(args)
             .on_stderr(|line| tracing::info!("the server says {line:?}"));

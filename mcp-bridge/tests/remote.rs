@@ -80,7 +80,11 @@ async fn a_failure_reaches_the_host_and_stderr_with_its_cure() {
             "check the key in --header",
         ),
         (nowhere.clone(), "--keep-alive", "refused"),
-        (nowhere.clone(), "--spawn=/bin/sh -c 'echo no database; exit 3'", "exit status: 3"),
+        if cfg!(windows) {
+            (nowhere.clone(), r"--spawn=C:\Windows\System32\cmd /c exit 3", "exit code: 3")
+        } else {
+            (nowhere.clone(), "--spawn=/bin/sh -c 'echo no database; exit 3'", "exit status: 3")
+        },
         (nowhere, "--spawn=no-such-program", "no-such-program"),
     ] {
         let mut bridge = bridge(&[&url, flag]);
@@ -90,6 +94,25 @@ async fn a_failure_reaches_the_host_and_stderr_with_its_cure() {
         wire.finish().await;
         assert!(bridge.exit().await.1.contains(cure));
     }
+}
+
+#[tokio::test]
+async fn a_spawned_server_outlives_its_bridge_until_it_is_stopped() {
+    let (far, port) = (server().await + "/mcp", free_port());
+    // With no extension, which Windows must find although there is no PATHEXT.
+    let program = std::path::absolute(BRIDGE).unwrap().with_extension("");
+    let spawn = format!("'{0}' serve --port {port} -- '{0}' {far}", program.display());
+    let url = format!("http://127.0.0.1:{port}/mcp");
+    let mut first = bridge(&[&url, "--spawn", &spawn]);
+    let mut wire = first.wire();
+    assert_eq!(text(&wire.call(modern(echo(1, "a"))).await), "a");
+    wire.finish().await;
+    assert!(first.exit().await.0.success());
+    let listens = || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok();
+    let has_outlived = listens();
+    let (status, log) = bridge(&["stop", &url]).exit().await;
+    assert!(has_outlived && status.success(), "{log}");
+    eventually(|| !listens()).await;
 }
 
 #[tokio::test]
@@ -154,7 +177,7 @@ async fn a_bad_flag_stops_start_up_by_name() {
         (&[url, "--authorize-param", "state=1"], "state"),
         (&["stop", url], "No server"),
         (&["serve", "--port", "0", "--", "no-such-program"], "no-such-program"),
-        (&["serve", "--port", "0", "--token", "", "--", "/bin/sh"], "--token"),
+        (&["serve", "--port", "0", "--token", "", "--", BRIDGE], "--token"),
     ] {
         let (status, log) = bridge(args).exit().await;
         assert!(

@@ -8,10 +8,11 @@ use tempfile::TempDir;
 /// A folder with a space in its name, and in it a launcher as npm installs one.
 fn launcher(lines: &str) -> (TempDir, ChildProcess) {
     let folder = TempDir::with_prefix("program files").unwrap();
-    let lines = lines.replace("SERVER", env!("CARGO_BIN_EXE_sample-server"));
+    let server = std::path::absolute(env!("CARGO_BIN_EXE_sample-server")).unwrap();
+    let lines = lines.replace("SERVER", server.to_str().unwrap());
     std::fs::write(folder.path().join("launch"), "#!/bin/sh\n").unwrap();
     std::fs::write(folder.path().join("launch.cmd"), format!("@echo off\r\n{lines}\r\n")).unwrap();
-    let child = ChildProcess::new("launch").env("Path", folder.path()).env("PATHEXT", ".EXE;.CMD");
+    let child = ChildProcess::new("launch").env("Path", folder.path());
     (folder, child)
 }
 

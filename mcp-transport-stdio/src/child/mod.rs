@@ -2,11 +2,12 @@
 
 mod group;
 mod probe_noise;
+mod program;
 mod session;
 mod stderr;
 mod stdout;
 
-use std::{ffi::OsString, fmt, path::PathBuf, process::Stdio, sync::Arc};
+use std::{ffi::OsString, fmt, io, path::PathBuf, process::Stdio, sync::Arc};
 
 use mcp_core::{
     Endpoint, Error, ErrorKind, Session, Transport, async_trait,
@@ -141,27 +142,37 @@ impl ChildProcess {
         Secrets::found_in(&args).iter().for_each(|secret| log.hide(secret));
     }
 
-    fn start(&self) -> std::io::Result<Group> {
-        let own_path = self
-            .env
-            .iter()
-            .rfind(|(name, _)| name.eq_ignore_ascii_case("PATH"))
-            .map(|(_, value)| value.clone());
+    /// The file that would be run. It fails if there is none, as connecting then would.
+    pub fn program_path(&self) -> Result<PathBuf, Error> {
+        self.locate().map(|(program, _)| program).map_err(|error| self.unstarted(error))
+    }
+
+    fn unstarted(&self, error: io::Error) -> Error {
+        Error::new(ErrorKind::Config, format!("Cannot start {:?}: {error}", self.program))
+    }
+
+    /// The program, and its working directory.
+    fn locate(&self) -> io::Result<(PathBuf, PathBuf)> {
+        let own_path = self.env.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+        let path = own_path.map(|(_, value)| value.clone()).or_else(|| std::env::var_os("PATH"));
         let folder = std::path::absolute(self.folder.clone().unwrap_or(".".into()))?;
         if !folder.is_dir() {
-            return Err(std::io::Error::other(format!(
+            return Err(io::Error::other(format!(
                 "its working directory {folder:?} does not exist"
             )));
         }
-        let found =
-            which::which_in(&self.program, own_path.or_else(|| std::env::var_os("PATH")), &folder);
-        let mut command = Command::new(found.map_err(|_| {
-            std::io::Error::other(if folder.join(&self.program).is_file() {
-                "that file is not executable, or is not named by a path such as ./NAME"
-            } else {
-                "no such program was found; check its name and PATH"
-            })
-        })?);
+        match program::find(&self.program, path.as_deref(), &folder) {
+            Some(found) => Ok((found, folder)),
+            None if folder.join(&self.program).is_file() => Err(io::Error::other(
+                "that file is not executable, or is not named by a path such as ./NAME",
+            )),
+            None => Err(io::Error::other("no such program was found; check its name and PATH")),
+        }
+    }
+
+    fn start(&self) -> io::Result<Group> {
+        let (program, folder) = self.locate()?;
+        let mut command = Command::new(program);
         if !self.inherits_env {
             let needed = std::env::var_os("SystemRoot").filter(|_| cfg!(windows));
             command.env_clear().envs(needed.map(|folder| ("SystemRoot", folder)));
@@ -180,11 +191,8 @@ impl ChildProcess {
 #[async_trait]
 impl Transport for ChildProcess {
     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
-        let unstarted = |error| {
-            Error::new(ErrorKind::Config, format!("Cannot start {:?}: {error}", self.program))
-        };
         local.wire_log().inspect(|log| self.hide_secrets(log));
-        let group = self.start().map_err(unstarted)?;
+        let group = self.start().map_err(|error| self.unstarted(error))?;
         Ok(Arc::new(Child::open(group, self, local).await?))
     }
 
