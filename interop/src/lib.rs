@@ -13,6 +13,8 @@ pages! {
     asking = "docs/asking.md",
     bridge = "docs/bridge.md",
     client = "docs/client.md",
+    many_servers = "docs/many-servers.md",
+    keys = "docs/keys.md",
     gateway = "docs/gateway.md",
     oauth = "docs/oauth.md",
     providers = "docs/providers.md",

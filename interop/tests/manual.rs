@@ -1,4 +1,4 @@
-//! The manual's links lead somewhere.
+//! The manual's links lead somewhere, and the messages that it quotes are ours.
 
 use std::{fs, path::Path};
 
@@ -27,4 +27,35 @@ fn every_link_has_its_file_and_its_heading() {
             assert!(target.exists() && (anchor.is_empty() || has_heading()), "{link} in {page:?}");
         }
     }
+}
+
+fn sources(folder: &Path) -> String {
+    let read = |path: std::path::PathBuf| match path.extension() {
+        None if path.is_dir() => sources(&path),
+        Some(extension) if extension == "rs" => fs::read_to_string(path).unwrap(),
+        _ => String::new(),
+    };
+    fs::read_dir(folder).unwrap().map(|it| read(it.unwrap().path())).collect()
+}
+
+#[test]
+fn every_message_for_troubleshooting_is_in_the_source() {
+    // These come from the system, rustls or an issuer, or are put together from parts.
+    const OTHERS: [&str; 5] = [
+        "Connection refused",
+        "UnknownIssuer",
+        "HTTP 404",
+        "HTTP 401",
+        "the server of --spawn ended",
+    ];
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let crates = fs::read_dir(&root).unwrap().map(|it| it.unwrap());
+    let crates = crates.filter(|it| it.file_name().to_string_lossy().starts_with("mcp-"));
+    let source: String = crates.map(|it| sources(&it.path().join("src"))).collect();
+    let page = fs::read_to_string(root.join("docs/troubleshooting.md")).unwrap();
+    let cells = page.lines().filter_map(|line| line.strip_prefix("| ")?.split(" | ").next());
+    let quoted: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+    let missing: Vec<_> =
+        quoted.iter().filter(|it| !source.contains(**it) && !OTHERS.contains(it)).collect();
+    assert!(quoted.len() > 40 && missing.is_empty(), "{missing:?}");
 }

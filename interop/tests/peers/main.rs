@@ -3,6 +3,7 @@
 mod benchmark;
 mod bridge;
 mod browser;
+mod commands;
 mod conformance;
 mod differential;
 mod failover;

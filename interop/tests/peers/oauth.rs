@@ -39,6 +39,10 @@ impl Scene {
         Self { issuer, url, _server }
     }
 
+    pub async fn issuer_url(&self) -> String {
+        format!("http://{}", self.issuer.address().await)
+    }
+
     pub fn grants(&self, kind: &str) -> usize {
         self.issuer.log().matches(&format!("granted {kind}")).count()
     }
