@@ -173,6 +173,7 @@ impl Connection {
     async fn post_with(&mut self, headers: &str, body: &str) -> Result<Response> {
         let request = format!("{}{headers}Content-Length: {}\r\n\r\n{body}", self.head, body.len());
         self.stream.write_all(request.as_bytes()).await?;
+        self.stream.flush().await?;
         self.buffer.clear();
         loop {
             ensure!(self.stream.read_buf(&mut self.buffer).await? > 0, "the server hung up");

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
+
 use super::{
     CallOptions, Context, Negotiated,
     outbox::{End, Outbox},
@@ -49,7 +51,7 @@ impl Context {
     #[doc(alias("notifications/progress", "progressToken"))]
     pub async fn progress(&self, progress: Progress) {
         let value = progress.progress;
-        let Some(notification) = self.progress_notification(progress) else {
+        let Some(frame) = self.progress_frame(progress) else {
             // A loop whose only await is this one must still be open to cancellation.
             return tokio::task::coop::consume_budget().await;
         };
@@ -63,15 +65,16 @@ impl Context {
             has_grown
         };
         // The only failure is that the call has ended, when progress no longer matters.
-        let _ = self.output().outbox.send_if(encode::notification(&notification), has_grown).await;
+        let _ = self.output().outbox.send_if(frame, has_grown).await;
         tokio::task::yield_now().await;
     }
 
-    fn progress_notification(&self, mut progress: Progress) -> Option<Notification> {
+    fn progress_frame(&self, mut progress: Progress) -> Option<Bytes> {
         let token = Id::from_json(self.received().member(Member::ProgressToken)?)
             .filter(|_| progress.progress.is_finite())?;
         progress.total.take_if(|total| !total.is_finite());
-        Notification::new(Method::PROGRESS, &progress.progress_token(token)).ok()
+        let params = serde_json::to_string(&progress.progress_token(token)).ok()?;
+        Some(encode::call_of(None, &Method::PROGRESS, Some(&params)))
     }
 
     /// Sends a notification that belongs to this call, ahead of its response. It fails once the

@@ -2,14 +2,19 @@
 
 use bytes::Bytes;
 
-use crate::wire::{Error, Id, Member, Notification, RawJson, Request};
+use crate::wire::{Error, Id, Member, Method, Notification, RawJson, Request};
 
 /// A request, or without an id a notification.
 pub(crate) fn call(id: Option<&Id>, request: &Request) -> Bytes {
-    let mut out = open(id, request.size());
+    call_of(id, request.method(), request.member(Member::Params))
+}
+
+/// The same from its parts, of which `params` must be a JSON object.
+pub(crate) fn call_of(id: Option<&Id>, method: &Method, params: Option<&str>) -> Bytes {
+    let mut out = open(id, method.as_str().len() + params.map_or(0, str::len));
     out.extend_from_slice(br#""method":"#);
-    string(request.method().as_str(), &mut out);
-    if let Some(params) = request.member(Member::Params) {
+    string(method.as_str(), &mut out);
+    if let Some(params) = params {
         out.extend_from_slice(br#","params":"#);
         raw(params, &mut out);
     }

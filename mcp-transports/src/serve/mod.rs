@@ -106,6 +106,13 @@ struct CommandLine {
     options: Options,
 }
 
+impl CommandLine {
+    fn options() -> Options {
+        // Hosts give most servers no argument, and then the parser need not be loaded and built.
+        if std::env::args_os().len() <= 1 { Options::default() } else { Self::parse().options }
+    }
+}
+
 impl Serve {
     /// The default settings.
     pub fn new(handler: impl Handler) -> Self {
@@ -271,7 +278,7 @@ impl Serve {
     }
 
     async fn serve(self) -> Result<(), Error> {
-        let options = self.options.unwrap_or_else(|| CommandLine::parse().options);
+        let options = self.options.unwrap_or_else(CommandLine::options);
         logging::start()?;
         let settings = options.endpoint(self.endpoint)?;
         // Before anything is served or logged, so that an early signal is not fatal.
