@@ -41,13 +41,8 @@ fn sources(folder: &Path) -> String {
 #[test]
 fn every_message_for_troubleshooting_is_in_the_source() {
     // These come from the system, rustls or an issuer, or are put together from parts.
-    const OTHERS: [&str; 5] = [
-        "Connection refused",
-        "UnknownIssuer",
-        "HTTP 404",
-        "HTTP 401",
-        "the server of --spawn ended",
-    ];
+    const OTHERS: [&str; 4] =
+        ["Connection refused", "UnknownIssuer", "HTTP 404", "the server of --spawn ended"];
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let crates = fs::read_dir(&root).unwrap().map(|it| it.unwrap());
     let crates = crates.filter(|it| it.file_name().to_string_lossy().starts_with("mcp-"));

@@ -47,16 +47,24 @@ pub fn for_entry(flags: &Reach, entry: &ServerEntry, has_user: bool) -> Result<C
         .extend(entry.settings().iter().map(|(name, value)| (name.to_lowercase(), value.clone())));
     let mut oauth = login::config(flags, &headers)?;
     if !has_user {
-        let cure = format!(
-            "it needs a login; make that with: mcp-bridge inspect --config FILE {:?}",
-            entry.name()
-        );
-        oauth = oauth.on_authorize(move |_| std::future::ready(Err(cure.clone().into())));
+        let name = entry.name().to_owned();
+        oauth = oauth.on_authorize(move |url| std::future::ready(Err(no_user(&name, &url).into())));
     }
     OAuth::new(&Remote::new(url, http.clone())?, oauth.clone())?;
     let connect = Connect::new().http(http).strategy(flags.transport);
     // With a key of the user's own, a 401 means that it is wrong.
     Ok(if headers.contains_key("authorization") { connect } else { connect.oauth(oauth) })
+}
+
+/// What the operator can do about the login at `url`.
+fn no_user(server: &str, url: &str) -> String {
+    let url = url::Url::parse(url).ok();
+    let scopes = url.iter().flat_map(url::Url::query_pairs).find(|(name, _)| name == "scope");
+    format!(
+        "it needs a login{}; make that with: mcp-bridge inspect --config FILE {server:?}, or if only \
+         one tool needs it, with mcp-bridge call of that tool",
+        scopes.map(|(_, scopes)| format!(" for {scopes:?}")).unwrap_or_default()
+    )
 }
 
 pub fn pin(protocol: &str) -> Result<impl Fn(ClientConfig) -> ClientConfig + use<>, BoxError> {
@@ -100,4 +108,10 @@ pub fn with_cure(error: &Error, strategy: Option<Strategy>) -> String {
         Some(cure) => format!("{error}\nWith mcp-bridge, {cure}."),
         None => error.to_string(),
     }
+}
+
+#[test]
+fn the_operator_is_told_the_scopes_of_a_login() {
+    let told = no_user("notes", "https://login.example/auth?state=s3cret&scope=read+write");
+    assert!(told.contains(r#"for "read write""#) && !told.contains("s3cret"), "{told}");
 }

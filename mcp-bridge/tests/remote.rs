@@ -79,6 +79,7 @@ async fn a_failure_reaches_the_host_and_stderr_with_its_cure() {
             "--header=Authorization: Bearer wrong",
             "check the key in --header",
         ),
+        (url.clone() + "/locked", "--header=X-Api-Key: wrong", "if it takes a key, check"),
         (nowhere.clone(), "--keep-alive", "refused"),
         if cfg!(windows) {
             (nowhere.clone(), r"--spawn=C:\Windows\System32\cmd /c exit 3", "exit code: 3")

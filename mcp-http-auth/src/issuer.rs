@@ -24,6 +24,9 @@ pub(crate) struct Issuer {
     pub(crate) authorization_response_iss_parameter_supported: Option<bool>,
     /// Only Entra ID has it.
     pub(crate) cloud_instance_name: Option<String>,
+    /// Whether nothing was published, so that there may be no issuer at all.
+    #[serde(skip)]
+    pub(crate) is_guessed: bool,
 }
 
 /// Stands for the tenant's id in the name of an issuer that has many.

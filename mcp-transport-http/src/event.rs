@@ -20,7 +20,12 @@ const MESSAGE: &[u8] = b"event: message\ndata: ";
 const END: Bytes = Bytes::from_static(b"\n\n");
 
 /// The event that carries one frame, after any other lines that it has.
+#[deprecated(note = "use `Event::new` and `write`, which count a large frame against the limits")]
 pub fn message(lines: &str, frame: &[u8]) -> Bytes {
+    whole(lines, frame)
+}
+
+fn whole(lines: &str, frame: &[u8]) -> Bytes {
     [lines.as_bytes(), MESSAGE, frame, &END].concat().into()
 }
 
@@ -40,7 +45,7 @@ impl Event {
 
     fn after(lines: &str, frame: Bytes, endpoint: &Endpoint) -> Self {
         if frame.len() <= Held::PIECE {
-            return Self { start: message(lines, &frame), frame: None };
+            return Self { start: whole(lines, &frame), frame: None };
         }
         let start = [lines.as_bytes(), MESSAGE].concat().into();
         Self { start, frame: Some(Box::new(endpoint.hold(frame))) }

@@ -174,12 +174,13 @@ impl Connect {
         self
     }
 
-    /// Connects to a URL or a command line.
+    /// Connects to a URL or a command line. It fails as [`connect`] does, or if a setting is malformed.
     pub async fn to(self, target: &str) -> Result<Client, Error> {
         self.open(Target::parse(target)?).await
     }
 
-    /// Connects to one server of a [`HostFile`](crate::HostFile), also if it is disabled.
+    /// Connects to one server of a [`HostFile`](crate::HostFile), also if it is disabled. It fails
+    /// as [`Connect::to`] does, or with the entry's own [mistake](ServerEntry::error).
     pub async fn to_entry(self, entry: &ServerEntry) -> Result<Client, Error> {
         self.open(entry.target.clone()?).await
     }

@@ -73,7 +73,7 @@ const MAX_TIME_TO_LIVE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// let server = Server::new("films", "1.0.0").tool("render", "Render the film", |_, ()| async { "Done" });
 /// let handler = Tasks::new(server).after("render", Duration::from_secs(2)); // give this to `serve`
 /// ```
-#[doc(alias("long-running", "background", "tasks/get"))]
+#[doc(alias("task", "long-running", "background", "tasks/get"))]
 #[must_use]
 pub struct Tasks {
     next: Arc<dyn Handler>,

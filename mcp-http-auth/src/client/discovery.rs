@@ -138,6 +138,7 @@ async fn own_issuer(fetcher: &Fetcher) -> Result<Issuer, Error> {
         registration_endpoint: Some(format!("{id}/register")),
         code_challenge_methods_supported: Some(vec!["S256".into()]),
         id,
+        is_guessed: true,
         ..Issuer::default()
     }))
 }

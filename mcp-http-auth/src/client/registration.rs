@@ -121,6 +121,11 @@ impl Account {
             .send(request.body(serde_json::to_vec(&members)?).map_err(Error::other)?)
             .await?;
         let (status, body) = (response.status(), String::from_utf8_lossy(response.body()));
+        if issuer.is_guessed && matches!(status.as_u16(), 401 | 404 | 405) {
+            return Err(Error::other(format!(
+                "the server names no issuer, and {url} got {status}; if it takes a key, check the one that is sent"
+            )));
+        }
         if !status.is_success() {
             let message = format!("Registration at {url} got {status}: {}; {cure}", Quoted(&body));
             return Err(Error::other(message).with_status(status.as_u16()));

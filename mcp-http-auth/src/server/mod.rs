@@ -39,7 +39,7 @@ use crate::{
 /// Protects a server with the access tokens of one issuer.
 ///
 /// A JWT is checked against the issuer's published keys, and must have an expiry, a subject, and this
-/// resource as its audience. The caller's identity is the issuer and the subject, so a session
+/// resource as its audience. The caller's identity is `ISSUER#SUBJECT`, so a session
 /// outlasts a refresh, and tools find the [`Token`] in the caller's data.
 ///
 /// Needs the feature `oauth-server`. A request gets 401 with no good token, 403 with too few
@@ -57,7 +57,7 @@ use crate::{
 /// let config = HttpConfig::new().auth(oauth.build()?); // give this to `Serve::http`
 /// # Ok::<_, mcp_transports::Error>(())
 /// ```
-#[doc(alias("authorization", "JWT", "protected resource"))]
+#[doc(alias("OAuth", "authorization", "JWT", "protected resource"))]
 #[must_use]
 pub struct ResourceServer {
     resource: String,
@@ -95,6 +95,9 @@ impl ResourceServer {
     }
 
     /// The scopes that a call of `tool` needs too. A client without them gets a 403 that names them.
+    ///
+    /// **The name is not compared with your tools**, so a misspelt one protects nothing. Give it as callers
+    /// see it, with the prefix of any `Server::nest`, and test that a call without the scopes is refused.
     pub fn tool_scopes(
         mut self,
         tool: &str,

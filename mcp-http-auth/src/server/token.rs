@@ -24,7 +24,7 @@ pub(super) enum Vouched {
 }
 
 /// An accepted access token, without the secret itself. Tools get it from
-/// [`Caller::data`](mcp_core::Caller::data).
+/// [`Caller::data`](mcp_core::Caller::data). Needs the feature `oauth-server`.
 pub struct Token {
     issuer: String,
     subject: String,

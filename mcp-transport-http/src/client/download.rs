@@ -122,7 +122,7 @@ impl Download {
     }
 }
 
-const CHECK_THE_KEY: &str = "; check the key in header or tokens, or log in with oauth";
+const CHECK_THE_KEY: &str = "; check the key or token that is sent, or set up an OAuth login";
 
 /// For a 401 or 403 that a login has not cured.
 pub(super) fn despite_a_new_token(error: Error) -> Error {

@@ -17,6 +17,7 @@ use super::{
 use crate::Strategy;
 
 /// A server by name, for a [`Hub`](crate::Hub) or for [`Connect::to_entry`](crate::Connect::to_entry).
+/// Needs the feature `client`.
 #[derive(Clone)]
 pub struct ServerEntry {
     name: String,

@@ -55,7 +55,7 @@ impl Variables<'_> {
             Some(("input" | "config" | "command" | "workspaceFolder", _)) => {
                 or_default(asked(name).or_else(|| self.default_of(name))).ok_or_else(|| {
                     format!(
-                        "${{{name}}} has no value here; write ${{env:NAME}} instead, and set that"
+                        "${{{name}}} has no value here; give the input a default, or write ${{env:NAME}} and set that"
                     )
                 })?
             }

@@ -38,9 +38,11 @@ object! {
     /// What a client can do.
     #[derive(Default)]
     struct ClientCapabilities {} optional {
-        /// It can ask its user.
+        /// It can ask its user: a tool does so with [`Form`](crate::ask::Form), and a client answers in
+        /// [`on_form`](crate::ClientConfig::on_form).
         elicitation: ElicitationCapability = "elicitation",
-        /// It can ask its model.
+        /// It can ask its model: a tool does so with [`CreateMessageParams`](super::CreateMessageParams), and a
+        /// client answers in [`on_sampling`](crate::ClientConfig::on_sampling).
         sampling: SamplingCapability = "sampling",
         /// It can list its roots.
         roots: JsonObject = "roots",

@@ -56,7 +56,16 @@ object! {
         url: String = "url",
     }
 
-    /// The result of `elicitation/create`.
+    /// The result of `elicitation/create`, which [`on_form`](crate::ClientConfig::on_form) returns.
+    ///
+    /// ```
+    /// use mcp_transports::{RawJson, protocol::{ElicitAction, ElicitResult}};
+    ///
+    /// let values = RawJson::new(&serde_json::json!({"seats": 2}))?;
+    /// let accepted = ElicitResult::new(ElicitAction::Accept).content(values);
+    /// let declined = ElicitResult::new(ElicitAction::Decline);
+    /// # Ok::<_, mcp_transports::Error>(())
+    /// ```
     struct ElicitResult {
         /// What the user did.
         action: ElicitAction = "action",

@@ -25,7 +25,8 @@ pub enum TaskStatus {
 }
 
 object! {
-    /// A call that goes on without its request, as it stood at one moment.
+    /// A call that goes on without its request, as it stood at one moment. A server makes one with
+    /// [`Tasks`](crate::tasks::Tasks).
     struct Task {
         /// Its id, which is all that is needed to return to it.
         task_id: String = "taskId",

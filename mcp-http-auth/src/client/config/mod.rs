@@ -54,7 +54,7 @@ pub struct DeviceCode {
 /// # Ok(())
 /// # }
 /// ```
-#[doc(alias("login", "PKCE", "authorization"))]
+#[doc(alias("OAuth", "login", "PKCE", "authorization"))]
 #[derive(Clone)]
 #[must_use]
 pub struct OAuthConfig {
