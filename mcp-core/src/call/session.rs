@@ -9,6 +9,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use http::Extensions;
 use tokio::time::Instant;
 
@@ -208,12 +209,16 @@ impl SessionInfo {
     }
 }
 
+// Each call of a client goes through `request` and `closed`, so these pass the inner future on with no second box.
 macro_rules! forward {
     ($($pointer:ident),*) => {$(
         #[async_trait]
         impl<S: Session + ?Sized> Session for $pointer<S> {
-            async fn request(&self, request: Request, options: CallOptions) -> Result<Reply, Error> {
-                (**self).request(request, options).await
+            fn request<'a: 'f, 'f>(&'a self, request: Request, options: CallOptions) -> BoxFuture<'f, Result<Reply, Error>>
+            where
+                Self: 'f,
+            {
+                (**self).request(request, options)
             }
 
             async fn notify(&self, notification: Notification) -> Result<(), Error> {
@@ -228,8 +233,11 @@ macro_rules! forward {
                 (**self).close().await
             }
 
-            async fn closed(&self) -> Result<(), Error> {
-                (**self).closed().await
+            fn closed<'a: 'f, 'f>(&'a self) -> BoxFuture<'f, Result<(), Error>>
+            where
+                Self: 'f,
+            {
+                (**self).closed()
             }
 
             fn info(&self) -> SessionInfo {

@@ -87,10 +87,15 @@ impl Table {
 }
 
 impl Calls {
-    pub(super) fn track(&self, settings: &Settings, call: Option<CallInfo>) -> Tracked<'_> {
+    pub(super) fn track(
+        &self,
+        settings: &Settings,
+        call: Option<CallInfo>,
+        started: Instant,
+    ) -> Tracked<'_> {
         let request = InProgress {
             on_progress: settings.on_progress.clone(),
-            last_sign_of_life: Instant::now(),
+            last_sign_of_life: started,
             call,
             has_own_timeout: settings.timeout.is_some(),
             asked: 0,

@@ -210,7 +210,7 @@ impl Shared {
         let started = Instant::now();
         let may_be_asked = config.can_answer() && !version.is_modern() && may_ask(request.method());
         let tracked =
-            self.inbox.calls.track(settings, may_be_asked.then(|| settings.info(request)));
+            self.inbox.calls.track(settings, may_be_asked.then(|| settings.info(request)), started);
         if may_be_asked {
             options = options.with_extension(OwnStream(tracked.1.clone()));
         }

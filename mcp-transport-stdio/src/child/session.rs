@@ -91,8 +91,12 @@ impl Session for Child {
         closed
     }
 
-    async fn closed(&self) -> Result<(), Error> {
-        self.session.closed().await
+    // With no second box, since a client asks before every call.
+    fn closed<'a: 'f, 'f>(&'a self) -> BoxFuture<'f, Result<(), Error>>
+    where
+        Self: 'f,
+    {
+        self.session.closed()
     }
 
     fn info(&self) -> SessionInfo {

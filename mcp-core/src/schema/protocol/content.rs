@@ -7,7 +7,7 @@ use super::{
     JsonObject, Resource, ResourceContents, ToolUse, ToolUseResult,
     object::{Object, Tag, object},
 };
-use crate::wire::RawJson;
+use crate::wire::{RawJson, allowance};
 
 /// One block of content. A caller whose revision lacks a type gets the nearest one that it has.
 ///
@@ -174,9 +174,12 @@ impl<'de> Deserialize<'de> for Content {
 
 impl Content {
     fn read(json: &RawJson) -> Result<Self, crate::wire::Error> {
-        // What nearly every block begins with.
-        if json.as_str().starts_with(r#"{"type":"text","#) {
-            return Object::read_tagged(json).map(Self::Text);
+        // What nearly every block is.
+        let text = json.as_str().strip_prefix(r#"{"type":"text","text":"#);
+        if let Some(text) = text.and_then(|it| it.strip_suffix('}')).filter(|it| it.ends_with('"'))
+            && let Ok(text) = allowance::from_str::<String>(text)
+        {
+            return Ok(Self::text(text));
         }
         json.parse().and_then(|tag: Tag| match tag.r#type.as_str() {
             "text" => Object::read_tagged(json).map(Self::Text),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::{Sink, Stream, TryStreamExt};
+use futures::{Sink, Stream, TryStreamExt, future::BoxFuture};
 
 use self::driver::Driver;
 use crate::{
@@ -115,10 +115,18 @@ fn start(driver: Driver) -> Arc<dyn Session> {
 
 struct Handle(Peer);
 
+// What every call goes through passes the inner future on, with no second box.
 #[async_trait]
 impl Session for Handle {
-    async fn request(&self, request: Request, options: CallOptions) -> Result<Reply, Error> {
-        self.0.request(request, options).await
+    fn request<'a: 'f, 'f>(
+        &'a self,
+        request: Request,
+        options: CallOptions,
+    ) -> BoxFuture<'f, Result<Reply, Error>>
+    where
+        Self: 'f,
+    {
+        self.0.request(request, options)
     }
 
     async fn notify(&self, notification: Notification) -> Result<(), Error> {
@@ -134,8 +142,11 @@ impl Session for Handle {
         self.0.closed().await
     }
 
-    async fn closed(&self) -> Result<(), Error> {
-        self.0.closed().await
+    fn closed<'a: 'f, 'f>(&'a self) -> BoxFuture<'f, Result<(), Error>>
+    where
+        Self: 'f,
+    {
+        self.0.closed()
     }
 
     fn info(&self) -> SessionInfo {
