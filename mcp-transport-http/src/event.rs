@@ -101,7 +101,7 @@ pub fn response(
     let mut response =
         Response::new(Body::stream(stream::iter([first.unwrap_or(COMMENT)]).chain(rest)));
     let headers = response.headers_mut();
-    // hyper keeps the map for as long as the stream lasts.
+    // hyper may keep the map for as long as the stream lasts.
     headers.reserve(3);
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));

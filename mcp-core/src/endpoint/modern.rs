@@ -1,6 +1,7 @@
 //! The rules of revision 2026-07-28: metadata on every request, and on every result.
 
 use bytes::Bytes;
+use http::Extensions;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -30,12 +31,16 @@ pub(super) fn accept(
         Ok(negotiated) => negotiated,
         Err(error) => return Err(Refusal::new(Some(id), error)),
     };
-    let (cx, ours) = (endpoint.context(Some(id), request, negotiated, envelope), endpoint.clone());
-    if *cx.received().method() != Method::LISTEN {
+    let ours = endpoint.clone();
+    if *request.method() != Method::LISTEN {
+        let cx = endpoint.context(Some(id), request, negotiated, envelope);
         return Exchange::start(endpoint, cx, peer, Quota::Call, |cx| async move {
             ours.call(&cx, None).await
         });
     }
+    // A listener lasts, and would keep the connection's buffer.
+    let cx =
+        endpoint.context(Some(id), request.copy(), negotiated, envelope.copy(Extensions::new()));
     match peer {
         Some(peer) => {
             let ending = peer.ending();

@@ -55,7 +55,7 @@ impl Member {
 }
 
 /// Where each [`Member`] lies in a text.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Head {
     spans: [Span; Member::ProgressToken as usize + 1],
     /// A bit for each that is there and is not null.

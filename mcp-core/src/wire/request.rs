@@ -54,6 +54,12 @@ impl Request {
     }
 
     /// `head` was read from `text`.
+    /// The same, in memory of its own and not in the connection's buffer.
+    pub(crate) fn copy(&self) -> Self {
+        let Parts { method, text, head } = &*self.0;
+        Self::within(method.clone(), ByteString::from(&**text), head.clone())
+    }
+
     #[inline]
     pub(super) fn within(method: Method, text: ByteString, head: Head) -> Self {
         Self(Arc::new(Parts { method, text, head }))

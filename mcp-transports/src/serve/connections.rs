@@ -1,14 +1,9 @@
 //! Serving HTTP connections, and letting them finish at shutdown.
 
-use std::{cell::Cell, convert::Infallible, io, sync::Arc, time::Duration};
+use std::{cell::Cell, io, sync::Arc, time::Duration};
 
-use futures::FutureExt;
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    server::graceful::{GracefulShutdown, Watcher},
-};
-use mcp_core::Endpoint;
+use futures::future::BoxFuture;
+use mcp_core::{BoxError, Endpoint};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore, watch},
@@ -18,8 +13,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    http2, listener,
-    received::Received,
+    http1, http2, listener,
     routes::Routes,
     signals::Signals,
     socket::Socket,
@@ -30,24 +24,19 @@ use super::{
 /// At shutdown, how long a connection that has yet to send a request is waited for.
 const FIRST_REQUEST: Duration = Duration::from_secs(5);
 pub(super) const MAX_HEADER_BYTES: usize = 64 * 1024;
-/// hyper's buffers grow up to about this, and a connection keeps them while it is idle.
-const MAX_BUFFER: usize = 128 * 1024;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 struct Connections {
     shared: Arc<Shared>,
-    graceful: GracefulShutdown,
     /// Each connection holds a receiver until its first request.
     unused: watch::Sender<()>,
     tasks: JoinSet<()>,
 }
 
 struct Shared {
-    http: http1::Builder,
     routes: Arc<Routes>,
     endpoint: Endpoint,
     tls: Option<Tls>,
-    /// Set when `graceful` is, for all that it does not know.
     stopping: CancellationToken,
 }
 
@@ -114,51 +103,37 @@ impl Shared {
     fn speak(
         self: Arc<Self>,
         stream: Opened,
-        graceful: Watcher,
         unused: watch::Receiver<()>,
-    ) -> futures::future::BoxFuture<'static, hyper::Result<()>> {
-        let (routes, unused) = (self.routes.clone(), Cell::new(Some(unused)));
+    ) -> BoxFuture<'static, Result<(), BoxError>> {
+        let unused = Cell::new(Some(unused));
+        let on_request = move || drop(unused.take());
         if stream.is_http2() {
             return Box::pin(async move {
-                let _awaited = graceful;
-                http2::serve(stream, routes, move || drop(unused.take()), &self.stopping).await
+                Ok(http2::serve(stream, self.routes.clone(), on_request, &self.stopping).await?)
             });
         }
-        let service = service_fn(move |request: http::Request<_>| {
-            unused.take();
-            let (routes, request) = (routes.clone(), request.map(Received::on_http1));
-            // Boxed, or an idle connection would keep room for it.
-            Box::pin(async move { Ok::<_, Infallible>(routes.handle(request).await) })
-        });
-        graceful.watch(self.http.serve_connection(TokioIo::new(stream), service)).boxed()
+        Box::pin(
+            async move { http1::serve(stream, &self.routes, on_request, &self.stopping).await },
+        )
     }
 }
 
 impl Connections {
     fn new(routes: Routes, tls: Option<Tls>) -> Self {
-        let (mut http, guard) = (http1::Builder::new(), routes.mcp.guard());
-        // A response is copied and sent in one piece, which for all but huge ones costs less than gathering.
-        http.writev(false)
-            .timer(TokioTimer::new())
-            // hyper adds it to the time of day, which panics on overflow.
-            .header_read_timeout(guard.read_timeout().min(Duration::from_secs(u32::MAX.into())))
-            .max_header_size(MAX_HEADER_BYTES)
-            .max_buf_size(MAX_BUFFER);
-        let (endpoint, stopping) = (guard.endpoint().clone(), CancellationToken::new());
+        let (endpoint, stopping) =
+            (routes.mcp.guard().endpoint().clone(), CancellationToken::new());
         Self {
-            shared: Arc::new(Shared { http, routes: Arc::new(routes), endpoint, tls, stopping }),
-            graceful: GracefulShutdown::new(),
+            shared: Arc::new(Shared { routes: Arc::new(routes), endpoint, tls, stopping }),
             unused: watch::Sender::new(()),
             tasks: JoinSet::new(),
         }
     }
 
     fn serve(&mut self, stream: TcpStream, place: Option<OwnedSemaphorePermit>) {
-        let (shared, graceful, unused) =
-            (self.shared.clone(), self.graceful.watcher(), self.unused.subscribe());
+        let (shared, unused) = (self.shared.clone(), self.unused.subscribe());
         let opening = Box::pin(async move {
             let stream = shared.open(stream).await?;
-            Ok::<_, io::Error>(shared.speak(stream, graceful, unused))
+            Ok::<_, io::Error>(shared.speak(stream, unused))
         });
         self.tasks.spawn(async move {
             let opened = opening.await;
@@ -175,11 +150,13 @@ impl Connections {
     }
 
     async fn drain(self) {
-        let Self { shared, graceful, unused, tasks: _running } = self;
+        let Self { shared, unused, mut tasks } = self;
         // hyper would close them at once, although a request is most likely on its way.
         let _ =
             timeout(FIRST_REQUEST.min(shared.endpoint.grace_period() / 2), unused.closed()).await;
         shared.stopping.cancel();
-        tokio::join!(shared.endpoint.shutdown(), graceful.shutdown());
+        tokio::join!(shared.endpoint.shutdown(), async {
+            while tasks.join_next().await.is_some() {}
+        });
     }
 }

@@ -1,7 +1,9 @@
 //! Running a server as a whole program.
 
+mod chunks;
 mod connections;
 mod fallback;
+mod http1;
 mod http2;
 mod json_log;
 mod listener;

@@ -3,9 +3,14 @@
 use std::{
     io,
     pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll},
 };
 
+use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::socket::Socket;
@@ -23,11 +28,13 @@ pub(super) enum Stream {
     Tls(Pin<Box<dyn Duplex>>),
 }
 
-/// A stream whose first bytes have been looked at, and are read again.
+/// A stream whose first bytes have been looked at.
 pub(super) struct Opened {
     stream: Stream,
-    first: [u8; PREFACE.len()],
-    given: u8,
+    /// What has been read already, and is read again.
+    ahead: Bytes,
+    /// Set by each flush, which a writer begins when its own buffer is empty.
+    pub(super) is_flushed: Arc<AtomicBool>,
 }
 
 impl Stream {
@@ -41,13 +48,38 @@ impl Stream {
     pub(super) async fn open(mut self) -> io::Result<Opened> {
         let mut first = [0; PREFACE.len()];
         self.io().read_exact(&mut first).await?;
-        Ok(Opened { stream: self, first, given: 0 })
+        Ok(Opened {
+            stream: self,
+            ahead: Bytes::copy_from_slice(&first),
+            is_flushed: Arc::default(),
+        })
     }
 }
 
 impl Opened {
     pub(super) fn is_http2(&self) -> bool {
-        self.first == PREFACE
+        self.ahead.starts_with(&PREFACE)
+    }
+
+    pub(super) fn put_back(&mut self, bytes: &[u8]) {
+        self.ahead = [bytes, &self.ahead].concat().into();
+    }
+
+    /// Notices that the peer has gone, unless it has begun to send its next request.
+    pub(super) fn poll_closed(&mut self, cx: &mut Context) -> Poll<io::Error> {
+        if !self.ahead.is_empty() {
+            return Poll::Pending;
+        }
+        let mut next = [0];
+        let mut next = ReadBuf::new(&mut next);
+        match std::task::ready!(self.stream.io().poll_read(cx, &mut next)) {
+            Err(error) => Poll::Ready(error),
+            Ok(()) if next.filled().is_empty() => Poll::Ready(io::ErrorKind::UnexpectedEof.into()),
+            Ok(()) => {
+                self.put_back(next.filled());
+                Poll::Pending
+            }
+        }
     }
 }
 
@@ -57,13 +89,12 @@ impl AsyncRead for Opened {
         cx: &mut Context,
         buf: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        let left = &self.first[self.given.into()..];
-        if left.is_empty() {
+        if self.ahead.is_empty() {
             return self.stream.io().poll_read(cx, buf);
         }
-        let count = left.len().min(buf.remaining());
-        buf.put_slice(&left[..count]);
-        self.given += count as u8;
+        let count = self.ahead.len().min(buf.remaining());
+        buf.put_slice(&self.ahead[..count]);
+        self.ahead.advance(count);
         // With what follows, or hyper would take a second buffer for the rest of its first request.
         match (buf.remaining() > 0).then(|| self.stream.io().poll_read(cx, buf)) {
             Some(Poll::Ready(Err(error))) => Poll::Ready(Err(error)),
@@ -82,6 +113,7 @@ impl AsyncWrite for Opened {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.is_flushed.store(true, Relaxed);
         self.stream.io().poll_flush(cx)
     }
 

@@ -2,6 +2,7 @@
 //! program of their own, and take turns.
 
 mod faults;
+mod idle;
 mod parsing;
 mod unread;
 

@@ -1,5 +1,6 @@
-//! `Serve` on a real port: TLS, HTTP/2 and mounts.
+//! `Serve` on a real port: both versions of HTTP, TLS and mounts.
 
+mod http1;
 mod http2;
 mod mounts;
 mod tls;

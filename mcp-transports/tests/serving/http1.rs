@@ -1,0 +1,184 @@
+//! Event streams on HTTP/1.1, byte for byte, since hyper writes their start and `serve` the rest.
+
+use std::time::Duration;
+
+use mcp_test_support::*;
+use mcp_transports::{EndpointConfig, Options, Serve, protocol::Progress};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
+
+use crate::{Running, start};
+
+const HEALTH: &str = "GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n";
+
+struct Connection(BufReader<TcpStream>);
+
+fn post(tool: &str, arguments: Value) -> String {
+    let body = with_progress(modern(call(1, tool, arguments))).to_string();
+    format!(
+        "POST /mcp HTTP/1.1\r\nHost: localhost\r\nMCP-Protocol-Version: {MODERN}\r\n\
+         Mcp-Method: tools/call\r\nMcp-Name: {tool}\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+}
+
+fn counting() -> String {
+    post("count", json!({"to": 3, "ms": 30}))
+}
+
+fn assert_counted(events: &str) {
+    assert_eq!(events.matches("notifications/progress").count(), 3, "{events}");
+    assert!(events.contains("done") && events.ends_with("}\n\n"), "{events}");
+}
+
+impl Connection {
+    async fn to(running: &Running, request: &str) -> Self {
+        let mut connection =
+            Self(BufReader::new(TcpStream::connect(running.address).await.unwrap()));
+        connection.send(request).await;
+        connection
+    }
+
+    async fn send(&mut self, text: &str) {
+        self.0.write_all(text.as_bytes()).await.unwrap();
+    }
+
+    async fn line(&mut self) -> String {
+        let mut line = String::new();
+        within(self.0.read_line(&mut line)).await.unwrap();
+        line.strip_suffix("\r\n").expect("the line is cut off").to_owned()
+    }
+
+    async fn head(&mut self) {
+        assert!(self.line().await.ends_with(" 200 OK"));
+        while !self.line().await.is_empty() {}
+    }
+
+    /// Up to the last chunk, and not a byte more.
+    async fn chunks(&mut self) -> String {
+        let mut all = Vec::new();
+        loop {
+            let mut chunk = vec![0; usize::from_str_radix(&self.line().await, 16).unwrap()];
+            within(self.0.read_exact(&mut chunk)).await.unwrap();
+            assert_eq!(self.line().await, "");
+            if chunk.is_empty() {
+                return String::from_utf8(all).unwrap();
+            }
+            all.extend(chunk);
+        }
+    }
+
+    async fn until_closed(mut self) -> String {
+        let mut rest = String::new();
+        within(self.0.read_to_string(&mut rest)).await.unwrap();
+        rest
+    }
+}
+
+#[tokio::test]
+async fn the_next_request_is_answered_whenever_it_is_sent() {
+    let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
+    let request = counting();
+    for split in [0, 1, 2, 40, request.len()] {
+        for is_with_the_first in [true, false] {
+            let (early, late) = request.split_at(split);
+            let (together, during) = if is_with_the_first { (early, "") } else { ("", early) };
+            let mut connection = Connection::to(&running, &format!("{request}{together}")).await;
+            connection.head().await;
+            connection.send(during).await;
+            assert_counted(&connection.chunks().await);
+            connection.send(late).await;
+            connection.head().await;
+            assert_counted(&connection.chunks().await);
+            connection.send(HEALTH).await;
+            connection.head().await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_is_not_to_be_kept_ends_with_its_stream() {
+    let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
+    for option in ["close", "Keep-Alive, CLOSE"] {
+        let request = counting().replace("Host:", &format!("Connection: {option}\r\nHost:"));
+        let mut connection = Connection::to(&running, &(request + HEALTH)).await;
+        connection.head().await;
+        assert_counted(&connection.chunks().await);
+        assert_eq!(connection.until_closed().await, "");
+    }
+    // nginx speaks this by default, and it has no chunks.
+    let mut connection = Connection::to(&running, &counting().replace("/1.1", "/1.0")).await;
+    connection.head().await;
+    assert_counted(&connection.until_closed().await);
+}
+
+#[tokio::test]
+async fn the_body_of_a_get_is_never_taken_for_a_request() {
+    let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
+    let request =
+        format!("GET /sse HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n", HEALTH.len());
+    let mut connection = Connection::to(&running, &request).await;
+    connection.head().await;
+    connection.send(HEALTH).await;
+    let (mut other, Running { stop, .. }) = (Connection::to(&running, HEALTH).await, running);
+    other.head().await;
+    drop(stop);
+    assert!(connection.chunks().await.contains("event: endpoint"));
+    let mut rest = Vec::new();
+    // What it has not read may make the end a reset.
+    let _ = within(connection.0.read_to_end(&mut rest)).await;
+    assert_eq!(rest, b"");
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_a_quiet_stream_cancels_its_call() {
+    let (server, probe) = sample::probed();
+    let server = server.tool("quiet", "", |cx, ()| async move {
+        cx.progress(Progress::new(1)).await;
+        std::future::pending::<()>().await
+    });
+    let serve = Serve::new(server).endpoint(EndpointConfig::new().max_calls(1));
+    let running = start(serve, Options::default()).await.unwrap();
+    let mut connection = Connection::to(&running, &post("quiet", json!({}))).await;
+    connection.head().await;
+    let _waits_for_its_place = Connection::to(&running, &counting()).await;
+    drop(connection);
+    probe.reaches(1, 1, 0).await;
+}
+
+#[tokio::test]
+async fn a_large_result_comes_whole_and_a_stream_that_is_not_read_is_cut_off() {
+    const SIZE: usize = 12 << 20;
+    let (server, probe) = sample::probed();
+    let server = server.tool("large", "", |cx, ()| async move {
+        cx.progress(Progress::new(1)).await;
+        tokio::time::sleep(Duration::from_millis(30)).await;
+        "~".repeat(SIZE)
+    });
+    let config = EndpointConfig::new().write_timeout(Duration::from_secs(2));
+    let running = start(Serve::new(server).endpoint(config), Options::default()).await.unwrap();
+    let mut connection = Connection::to(&running, &post("large", json!({}))).await;
+    connection.head().await;
+    assert_eq!(connection.chunks().await.matches('~').count(), SIZE);
+
+    let token = format!(r#""progressToken":"{}","other":"#, "t".repeat(200));
+    let endless = post("count", json!({"to": 100_000_000}));
+    let (head, body) = endless.split_once("Content-Length").unwrap();
+    let body = body.split_once("\r\n\r\n").unwrap().1.replace(r#""progressToken":"#, &token);
+    connection.send(&format!("{head}Content-Length: {}\r\n\r\n{body}", body.len())).await;
+    probe.reaches(1, 0, 1).await;
+}
+
+#[tokio::test]
+async fn at_shutdown_a_stream_ends_whole_and_no_request_follows_it() {
+    let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
+    let request = post("count", json!({"to": 3, "ms": 300}));
+    let mut connection = Connection::to(&running, &request).await;
+    connection.head().await;
+    drop(running.stop);
+    assert_counted(&connection.chunks().await);
+    assert_eq!(connection.until_closed().await, "");
+    within(running.ended).await.unwrap().unwrap();
+}
