@@ -82,7 +82,7 @@ async fn a_call_stays_within_its_allocations() {
         ("with no transport", with_no_transport().await, 8),
         ("on stdio", on_stdio().await, 8),
         ("over HTTP", over_http().await, 20),
-        ("in a client and its server", in_a_client_and_its_server().await, 41),
+        ("in a client and its server", in_a_client_and_its_server().await, 40),
     ];
     assert!(rows.iter().all(|(_, made, budget)| made <= budget), "made and allowed: {rows:?}");
 }

@@ -89,7 +89,9 @@ impl CallToolResult {
 
     /// The text of all its text blocks, one to a line.
     pub fn text(&self) -> String {
-        self.content.iter().filter_map(Content::as_text).collect::<Vec<_>>().join("\n")
+        let mut texts = self.content.iter().filter_map(Content::as_text);
+        let first = texts.next().unwrap_or_default().to_owned();
+        texts.fold(first, |all, text| all + "\n" + text)
     }
 
     /// Whether the tool failed, in which case its text says why.
