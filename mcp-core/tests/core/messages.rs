@@ -171,3 +171,20 @@ fn unknown_members_and_content_types_survive_a_round_trip() {
     assert_eq!(result.content[0].as_text(), Some("a"));
     assert_eq!(serde_json::to_value(&result).unwrap(), json);
 }
+
+#[test]
+fn a_text_block_is_read_alike_however_it_is_written() {
+    use mcp_core::protocol::{CallToolResult, Content};
+    let read = |block: &str| serde_json::from_str::<Content>(block).unwrap();
+    for block in [
+        r#"{"type":"text","text":"é\"}"}"#,
+        r#"{"type":"text","text": "\u00e9\"}" }"#,
+        r#"{"text":"é\"}","type":"text"}"#,
+    ] {
+        assert_eq!(read(block), Content::text("é\"}"), "{block}");
+    }
+    let with_more = r#"{"type":"text","text":"a","vendor":"b"}"#;
+    assert_eq!(serde_json::to_string(&read(with_more)).unwrap(), with_more);
+    let blocks = ["".into(), read(with_more), Content::image(b"png", "image/png"), "c".into()];
+    assert_eq!(CallToolResult::new(blocks).text(), "\na\nc");
+}
