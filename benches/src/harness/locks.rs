@@ -10,6 +10,8 @@ use std::{
 
 use anyhow::{Result, anyhow};
 
+use super::process::read_of_thread;
+
 const INTERVAL: Duration = Duration::from_micros(500);
 
 /// The output of `work`, and the sum of those times meanwhile, for the process with this `/proc` folder.
@@ -17,8 +19,8 @@ pub async fn waited<T>(process: &Path, work: impl Future<Output = T>) -> Result<
     let mut workers: Vec<PathBuf> = Vec::new();
     for thread in fs::read_dir(process.join("task"))? {
         let folder = thread?.path();
-        if fs::read_to_string(folder.join("comm"))?.starts_with("tokio") {
-            workers.push(folder.join("syscall"));
+        if read_of_thread(&folder, "comm")?.is_some_and(|name| name.starts_with("tokio")) {
+            workers.push(folder);
         }
     }
     let (running, stopped) = mpsc::channel::<()>();
@@ -27,7 +29,9 @@ pub async fn waited<T>(process: &Path, work: impl Future<Output = T>) -> Result<
         while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
             looks += 1;
             for worker in &workers {
-                found += u32::from(is_waiting(&fs::read_to_string(worker)?));
+                found += u32::from(
+                    read_of_thread(worker, "syscall")?.as_deref().is_some_and(is_waiting),
+                );
             }
         }
         anyhow::Ok(began.elapsed() * found / looks.max(1))
@@ -61,6 +65,11 @@ async fn a_worker_that_sleeps_on_a_mutex_is_told_from_an_idle_one() {
     let held = Box::new(LOCK.lock());
     go.send(()).unwrap();
     while look().await.unwrap().1.is_zero() {}
-    drop(held);
-    worker.unwrap().join().unwrap();
+    // A worker may end while it is looked at.
+    let ending = async {
+        drop(held);
+        worker.unwrap().join().unwrap();
+        tokio::time::sleep(INTERVAL * 40).await;
+    };
+    waited("/proc/self".as_ref(), ending).await.unwrap();
 }

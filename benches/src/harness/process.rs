@@ -3,7 +3,7 @@
 use std::{
     fs,
     net::SocketAddr,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Stdio,
     time::{Duration, Instant},
 };
@@ -71,6 +71,14 @@ pub fn allow_many_sockets() -> Result<()> {
     Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
+/// A file in a thread's `/proc` folder, unless the thread has ended.
+pub fn read_of_thread(folder: &Path, file: &str) -> Result<Option<String>> {
+    match fs::read_to_string(folder.join(file)) {
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) || !folder.exists() => Ok(None),
+        read => Ok(Some(read?)),
+    }
+}
+
 impl Program {
     /// It sees none of this machine's settings, and keeps its files in a scratch folder.
     pub fn with(&self, args: &[&str]) -> Command {
@@ -135,7 +143,7 @@ impl Process {
     /// User and system time of all its threads.
     pub fn cpu_time(&self) -> Result<Duration> {
         fs::read_dir(self.folder()?.join("task"))?.try_fold(Duration::ZERO, |sum, thread| {
-            let stats = fs::read_to_string(thread?.path().join("schedstat"))?;
+            let Some(stats) = read_of_thread(&thread?.path(), "schedstat")? else { return Ok(sum) };
             Ok(sum + Duration::from_nanos(stats.split(' ').next().unwrap_or_default().parse()?))
         })
     }
