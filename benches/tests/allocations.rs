@@ -78,11 +78,14 @@ async fn in_a_client_and_its_server() -> usize {
 
 #[tokio::test]
 async fn a_call_stays_within_its_allocations() {
+    // With serde_json's `preserve_order`, each of the two maps in the result's `_meta` has an index too.
+    let keeps_order = serde_json::json!({"b": 0, "a": 0}).to_string().starts_with(r#"{"b""#);
+    let indexes = if keeps_order { 2 } else { 0 };
     let rows = [
         ("with no transport", with_no_transport().await, 8),
         ("on stdio", on_stdio().await, 8),
         ("over HTTP", over_http().await, 20),
-        ("in a client and its server", in_a_client_and_its_server().await, 40),
+        ("in a client and its server", in_a_client_and_its_server().await, 40 + indexes),
     ];
     assert!(rows.iter().all(|(_, made, budget)| made <= budget), "made and allowed: {rows:?}");
 }
