@@ -24,6 +24,7 @@ use hyper::{body::Incoming, server::conn::http1::Builder, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use mcp_core::BoxError;
 use mcp_transport_http::Body;
+use tokio::io::AsyncWriteExt;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -36,6 +37,9 @@ const MAX_BUFFER: usize = 128 * 1024;
 /// What hyper's side of a connection shares with ours.
 struct Shared {
     routes: Arc<Routes>,
+    /// Whether a stream has ended and no request has followed. hyper would take stray bytes for a first
+    /// request, which it waits for at shutdown.
+    is_idle: AtomicBool,
     /// Whether hyper has a [`Lent`].
     has_stream: AtomicBool,
     /// Whether it has written all that this has yielded.
@@ -86,11 +90,13 @@ pub(super) async fn serve(
     mut on_request: impl Fn() + Send,
     stopping: &CancellationToken,
 ) -> Result<(), BoxError> {
+    let mut is_after_stream = false;
     loop {
         // Boxed, or an idle stream would keep room for it.
-        let answering = Box::pin(answer(stream, routes, &mut on_request, stopping));
+        let answering =
+            Box::pin(answer(stream, is_after_stream, routes, &mut on_request, stopping));
         let Some((returned, events)) = answering.await? else { return Ok(()) };
-        stream = returned;
+        (stream, is_after_stream) = (returned, true);
         chunks::write(&mut stream, events).await?;
     }
 }
@@ -98,12 +104,14 @@ pub(super) async fn serve(
 /// Has hyper answer requests, until the connection ends or an event stream is under way.
 async fn answer(
     stream: Opened,
+    is_after_stream: bool,
     routes: &Arc<Routes>,
     on_request: &mut (impl Fn() + Send),
     stopping: &CancellationToken,
-) -> hyper::Result<Option<(Opened, Body)>> {
+) -> Result<Option<(Opened, Body)>, BoxError> {
     let shared = Arc::new(Shared {
         routes: routes.clone(),
+        is_idle: is_after_stream.into(),
         has_stream: false.into(),
         is_flushed: stream.is_flushed.clone(),
         returned: Mutex::default(),
@@ -111,6 +119,7 @@ async fn answer(
     let ours = shared.clone();
     let service = service_fn(move |request: Request<Incoming>| {
         on_request();
+        ours.is_idle.store(false, Relaxed);
         let (shared, is_usual) = (ours.clone(), is_usual(&request));
         let request = request.map(Received::on_http1);
         // Boxed, or an idle connection would keep room for it.
@@ -129,6 +138,9 @@ async fn answer(
     let mut stop = Some(Box::pin(stopping.child_token().cancelled_owned()));
     let has_ended = poll_fn(|task| {
         if stop.take_if(|stop| stop.poll_unpin(task).is_ready()).is_some() {
+            if shared.is_idle.load(Relaxed) {
+                return Poll::Ready(Ok(false));
+            }
             Pin::new(&mut connection).graceful_shutdown();
         }
         match connection.poll_unpin(task) {
@@ -143,6 +155,10 @@ async fn answer(
     }
     let parts = connection.into_parts();
     let mut stream = parts.io.into_inner();
+    if shared.is_idle.load(Relaxed) {
+        stream.shutdown().await?;
+        return Ok(None);
+    }
     stream.put_back(&parts.read_buf);
     let events = shared.returned.lock().unwrap_or_else(PoisonError::into_inner).take();
     Ok(events.map(|events| (stream, events)))

@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    mem::MaybeUninit,
     pin::Pin,
     sync::{
         Arc,
@@ -70,8 +71,9 @@ impl Opened {
         if !self.ahead.is_empty() {
             return Poll::Pending;
         }
-        let mut next = [0];
-        let mut next = ReadBuf::new(&mut next);
+        // As much as hyper would take. What is unread at the close makes that a reset, which loses the stream's end.
+        let mut next = [MaybeUninit::uninit(); 8192];
+        let mut next = ReadBuf::uninit(&mut next);
         match std::task::ready!(self.stream.io().poll_read(cx, &mut next)) {
             Err(error) => Poll::Ready(error),
             Ok(()) if next.filled().is_empty() => Poll::Ready(io::ErrorKind::UnexpectedEof.into()),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mcp_test_support::*;
-use mcp_transports::{EndpointConfig, Options, Serve, protocol::Progress};
+use mcp_transports::{EndpointConfig, Options, Serve, http::HttpConfig, protocol::Progress};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -173,12 +173,31 @@ async fn a_large_result_comes_whole_and_a_stream_that_is_not_read_is_cut_off() {
 
 #[tokio::test]
 async fn at_shutdown_a_stream_ends_whole_and_no_request_follows_it() {
-    let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
-    let request = post("count", json!({"to": 3, "ms": 300}));
-    let mut connection = Connection::to(&running, &request).await;
-    connection.head().await;
-    drop(running.stop);
-    assert_counted(&connection.chunks().await);
-    assert_eq!(connection.until_closed().await, "");
-    within(running.ended).await.unwrap().unwrap();
+    for following in ["", "\r\n", HEALTH] {
+        let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
+        let request = post("count", json!({"to": 3, "ms": 300}));
+        let mut connection = Connection::to(&running, &request).await;
+        connection.head().await;
+        connection.send(following).await;
+        drop(running.stop);
+        within(running.ended).await.unwrap().unwrap();
+        assert_counted(&connection.chunks().await);
+        assert_eq!(connection.until_closed().await, "");
+    }
+}
+
+#[tokio::test]
+async fn stray_bytes_after_a_stream_do_not_hold_up_shutdown() {
+    let hour = Duration::from_secs(3600);
+    for stray in ["\r\n", "GET /hea"] {
+        let serve = Serve::new(sample::server()).http(HttpConfig::new().read_timeout(hour));
+        let serve = serve.endpoint(EndpointConfig::new().grace_period(hour));
+        let running = start(serve, Options::default()).await.unwrap();
+        let mut connection = Connection::to(&running, &(counting() + stray)).await;
+        connection.head().await;
+        assert_counted(&connection.chunks().await);
+        drop(running.stop);
+        within(running.ended).await.unwrap().unwrap();
+        assert_eq!(connection.until_closed().await, "");
+    }
 }
