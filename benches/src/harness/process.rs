@@ -49,11 +49,7 @@ impl Cores {
     }
 
     pub fn spawn(&self, command: &mut Command) -> Result<Process> {
-        command
-            .kill_on_drop(true)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // A child inherits the affinity of the thread that starts it.
         sched_setaffinity(None, &self.measured)?;
         let (started, child) = (Instant::now(), command.spawn());
@@ -95,6 +91,15 @@ impl Program {
 pub struct Process {
     child: Child,
     pub started: Instant,
+}
+
+impl Drop for Process {
+    /// Waits for its end, which would otherwise count as the next program's start-up.
+    fn drop(&mut self) {
+        while self.child.start_kill().is_ok() && matches!(self.child.try_wait(), Ok(None)) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
 }
 
 fn drain(mut log: BufReader<ChildStderr>) {
