@@ -69,7 +69,10 @@ impl<'a> Source<'a> {
     ) -> Result<Vec<Listed<'b>>, Error> {
         // VS Code's settings.json, and Claude Code's file for the user and each project.
         let in_settings = root.get_object("mcp").map(|it| &it.properties);
-        let project = root.get_object("projects").and_then(|it| it.get_object(workspace.to_str()?));
+        let mut projects = root.get_object("projects").into_iter().flat_map(|it| &it.properties);
+        // As paths, since one folder may be written with either slash, or with one at its end.
+        let project = projects.find(|it| Path::new(it.name.as_str()) == workspace);
+        let project = project.and_then(|it| it.value.as_object());
         let members = root.properties.iter().chain(in_settings.into_iter().flatten());
         let mut servers = Vec::<Listed>::new();
         for (is_of_project, member) in members

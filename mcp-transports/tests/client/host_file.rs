@@ -140,16 +140,17 @@ async fn a_program_gets_its_arguments_environment_and_folder() {
 #[tokio::test]
 async fn files_with_more_or_less_than_a_list() {
     assert!(file().parse(r#"{"preferences": {"a": 1}}"#).unwrap().is_empty());
+    let here = std::path::absolute("/here").unwrap().to_str().unwrap().replace('\\', "/");
     let text = json!({
         "inputs": [{"id": "host", "default": "usual"}],
         "mcpServers": {"a": {"url": "http://user"}, "b": {"command": "/no/My Tools/server"}},
-        "projects": {"/here": {"mcpServers": {"a": {"url": "http://${input:host}"}}}, "/there": {"mcpServers": {"c": {}}}},
+        "projects": {here: {"mcpServers": {"a": {"url": "http://${input:host}"}}}, "/there": {"mcpServers": {"c": {}}}},
         "stray": {"command": "d"},
     });
-    let [a, b, stray] = &file().workspace("/here").parse(&text.to_string()).unwrap()[..] else {
-        panic!()
-    };
+    let entries = |workspace| file().workspace(workspace).parse(&text.to_string()).unwrap();
+    let [a, b, stray] = &entries("/here")[..] else { panic!() };
     assert_eq!(a.url(), Some("http://usual"));
+    assert_eq!(entries("/here/")[0].url(), a.url());
     assert_fails(Connect::new().to_entry(b).await, ErrorKind::Config, &["/no/My Tools/server"]);
     assert!(stray.error().unwrap().to_string().contains("outside the list"));
 }
