@@ -27,7 +27,7 @@ use crate::{ServerEntry, host_file::Target};
 /// # }
 /// ```
 pub async fn connect(target: &str) -> Result<Client, Error> {
-    Connect::new().to(target).await
+    Box::pin(Connect::new().to(target)).await
 }
 
 /// Which HTTP transports are tried, and in what order.
@@ -176,13 +176,14 @@ impl Connect {
 
     /// Connects to a URL or a command line. It fails as [`connect`] does, or if a setting is malformed.
     pub async fn to(self, target: &str) -> Result<Client, Error> {
-        self.open(Target::parse(target)?).await
+        // Boxed, since a debug build copies a future several times into each frame that awaits it.
+        Box::pin(self.open(Target::parse(target)?)).await
     }
 
     /// Connects to one server of a [`HostFile`](crate::HostFile), also if it is disabled. It fails
     /// as [`Connect::to`] does, or with the entry's own [mistake](ServerEntry::error).
     pub async fn to_entry(self, entry: &ServerEntry) -> Result<Client, Error> {
-        self.open(entry.target.clone()?).await
+        Box::pin(self.open(entry.target.clone()?)).await
     }
 
     async fn open(self, target: Target) -> Result<Client, Error> {

@@ -134,7 +134,8 @@ impl Client {
         config: ClientConfig,
     ) -> Result<Self, Error> {
         let (inbox, stopped) = (Arc::new(Inbox::new(config)), CancellationToken::new());
-        let connections = Connections::open(transports, inbox.clone(), stopped.clone()).await?;
+        let connections =
+            Box::pin(Connections::open(transports, inbox.clone(), stopped.clone())).await?;
         let (mirrors, outputs, cancelling) = Default::default();
         let shared = Arc::new(Shared { inbox, connections, mirrors, outputs, cancelling, stopped });
         Ok(Self { _stop: Arc::new(Stop(shared.clone())), shared })

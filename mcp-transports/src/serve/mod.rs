@@ -65,7 +65,7 @@ const STDIO_SIGNAL_GRACE: Duration = Duration::from_secs(1);
 /// ```
 #[doc(alias = "Streamable HTTP")]
 pub async fn serve(handler: impl Handler) -> Result<(), Error> {
-    Serve::new(handler).run().await
+    Box::pin(Serve::new(handler).run()).await
 }
 
 /// [`serve`], with settings. A flag or an environment variable overrides what is set here.
@@ -274,7 +274,7 @@ impl Serve {
     /// Unless [`Serve::options`] is given, `--help` or an unknown flag prints the usage and exits.
     pub async fn run(self) -> Result<(), Error> {
         LogWriter::prepare_for_serving();
-        let outcome = self.serve().await;
+        let outcome = Box::pin(self.serve()).await;
         LogWriter::prepare_for_exit();
         outcome
     }

@@ -147,3 +147,16 @@ async fn marked_arguments_are_mirrored_even_if_the_tools_were_never_listed() {
         );
     }
 }
+
+/// A debug build copies a future into each frame that awaits it, and on Windows `main` has only 1 MiB of stack.
+#[test]
+fn the_futures_that_main_awaits_are_small() {
+    let sizes = [
+        size_of_val(&mcp_transports::connect("")),
+        size_of_val(&Connect::new().to("")),
+        size_of_val(&mcp_transports::Client::connect_with(Vec::new(), ClientConfig::new())),
+        size_of_val(&mcp_transports::serve(sample::server())),
+        size_of_val(&mcp_transports::Serve::new(sample::server()).run()),
+    ];
+    assert!(sizes.iter().all(|size| *size <= 4096), "{sizes:?}");
+}
