@@ -6,6 +6,7 @@ mod limits;
 mod relay;
 mod replicas;
 mod server;
+mod stored;
 
 use std::{
     sync::{Arc, Mutex},
