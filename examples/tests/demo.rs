@@ -147,14 +147,14 @@ async fn stdio_works_on_one_socket() {
 }
 
 #[tokio::test]
-async fn replicas_with_a_shared_key_accept_each_others_state() {
+async fn an_answer_at_a_replica_with_no_store_is_refused_with_the_cure() {
     let (old, new) = ("1".repeat(64), "AB".repeat(32));
     let start = |keys: &str| Process::start(DEMO, &[], &[("MCP_STATE_KEY", keys)]);
     let (mut first, mut second) = (start(&old), start(&format!("{new}, {old}")));
     let confirm = modern_with(call(1, "confirm", json!({"action": "go"})), all_capabilities());
     let asked = first.wire().call(confirm.clone()).await;
     let answered = retry(confirm, &asked, json!({"confirm": accept(json!({"ok": true}))}));
-    assert_eq!(text(&second.wire().call(answered).await), "confirmed");
+    assert_error(&second.wire().call(answered).await, -32602, "MCP_REDIS_URL");
 
     let (status, log) = start(&old[1..]).exit().await;
     assert!(!status.success() && log.contains("MCP_STATE_KEY") && !log.contains("111"), "{log}");

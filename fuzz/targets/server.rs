@@ -19,7 +19,7 @@ struct Values {
 
 async fn ask(cx: Context, (): ()) -> Result<Json<Option<Values>>, Error> {
     cx.progress(Progress::new(1)).await;
-    Ok(Json(cx.ask("question", Form::<Values>::new("?"))?.accepted()))
+    Ok(Json(cx.ask("question", Form::<Values>::new("?")).await?.accepted()))
 }
 
 pub fn endpoint() -> Endpoint {

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use mcp_transports::{
-    BoxError, Client, Error, ErrorKind, Handler, Method, RawJson, Relay, ServerEntry, Strategy,
+    BoxError, Client, Context, Endpoint, Error, ErrorKind, Handler, Method, Notification, RawJson,
+    Relay, Reply, Request, ServerEntry, Strategy, async_trait,
 };
 use url::Url;
 
@@ -62,18 +63,36 @@ pub async fn run(mut flags: flags::Remote) -> Result<(), BoxError> {
     });
     let relay = relay.local().idle_timeout(Duration::MAX);
     let refusal = "This tool is blocked by --ignore-tool";
-    let (ignored, strategy) = (
-        Arc::new(ToolFilter { only: None, never: flags.ignore_tool, refusal }),
-        flags.reach.transport,
-    );
-    let handler =
-        relay.clone().around(move |request, cx, next| {
-            let ignored = ignored.clone();
-            async move {
-                ignored.call(request, cx, &next).await.map_err(|error| explain(error, strategy))
-            }
-        });
+    let handler = Bridge {
+        relay: relay.clone(),
+        ignored: ToolFilter { only: None, never: flags.ignore_tool, refusal },
+        strategy: flags.reach.transport,
+    };
     stdio::serve(handler, relay.close()).await
+}
+
+/// The relay, less the ignored tools. It is no middleware, so that a modern server's questions and its request
+/// state reach the host as they are.
+struct Bridge {
+    relay: Relay,
+    ignored: ToolFilter,
+    strategy: Strategy,
+}
+
+#[async_trait]
+impl Handler for Bridge {
+    async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        let outcome = self.ignored.call(request, cx, &self.relay).await;
+        outcome.map_err(|error| explain(error, self.strategy))
+    }
+
+    async fn notify(&self, notification: Notification, cx: Context) {
+        self.relay.notify(notification, cx).await;
+    }
+
+    fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
+        self.relay.attach(endpoint)
+    }
 }
 
 async fn keep_alive(client: Client, interval: Duration) {
@@ -86,7 +105,7 @@ async fn keep_alive(client: Client, interval: Duration) {
 
 /// Adds our flag to a failure of the connection, and puts it on stderr too. The server's own errors pass.
 fn explain(error: Error, strategy: Strategy) -> Error {
-    if matches!(error.kind(), ErrorKind::Peer | ErrorKind::Protocol | ErrorKind::InputRequired) {
+    if matches!(error.kind(), ErrorKind::Peer | ErrorKind::Protocol) {
         return error;
     }
     let message = reach::with_cure(&error, Some(strategy));

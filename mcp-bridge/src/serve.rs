@@ -1,6 +1,9 @@
 //! `mcp-bridge serve`: a stdio server, or those of a host's file, over HTTP.
 
-use mcp_transports::{BoxError, Handler, Relay, Serve, http::HttpConfig};
+use mcp_transports::{
+    BoxError, Handler, Relay, Serve,
+    http::{HttpConfig, auth::Key},
+};
 
 use crate::{callers, flags, gateway, upstream::Upstream};
 
@@ -18,7 +21,9 @@ pub async fn run(flags: flags::Serve) -> Result<(), BoxError> {
     let relay = flags.limit(Relay::new(move |config| child.clone().start(config)));
     let http = callers::auth(&flags)?.into_iter().fold(HttpConfig::new(), HttpConfig::auth);
     let serve = flags.serve(relay.clone(), http).health_check(move || checked.clone().can_start());
-    let outcome = serve.run().await;
+    // Its arguments may hold a key, and the name is stored and shown.
+    let command = Key::new(&flags.command.join(" ".as_ref()).to_string_lossy()).fingerprint();
+    let outcome = serve.name_in_store(format!("mcp-bridge {command}")).run().await;
     relay.close().await;
     Ok(outcome?)
 }

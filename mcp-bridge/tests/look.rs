@@ -30,7 +30,10 @@ async fn url(handler: impl Handler) -> String {
 
 async fn server() -> String {
     let order = async |cx: Context, ()| {
-        Ok::<_, Error>(format!("{:?}", cx.ask("order", Form::<Order>::new("What?"))?.accepted()))
+        Ok::<_, Error>(format!(
+            "{:?}",
+            cx.ask("order", Form::<Order>::new("What?")).await?.accepted()
+        ))
     };
     let server = sample::server()
         .tool("order", "Orders\u{1b}[2J\nand more", order)

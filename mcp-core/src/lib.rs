@@ -56,7 +56,7 @@ pub use self::{
     merged::Merged,
     relay::Relay,
     schema::protocol,
-    server::{Json, PromptOutput, ResourceOutput, Server, ToolCall, ToolOutput},
+    server::{Json, PromptOutput, ResourceOutput, Server, ToolCall, ToolOutput, UriPattern},
     session::{Backoff, Transport, duplex, memory},
     wire::{
         BoxError, Change, Error, ErrorCode, ErrorKind, Id, Method, Notification, ProtocolVersion,

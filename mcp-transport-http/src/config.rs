@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use mcp_core::exchange::Offer;
+
 use crate::{
     Route,
     auth::Auth,
@@ -12,7 +14,8 @@ use crate::{
 /// The settings of an HTTP server. Each refusal names the setting that governs it.
 ///
 /// By default only loopback is accepted as `Host` and `Origin`, no key is asked for, and a body may
-/// have 8 MiB. A malformed setting stops start-up.
+/// have 8 MiB. A malformed setting stops start-up. [Variables](HttpConfig::with_environment) such as
+/// `MCP_ALLOWED_HOSTS` take the place of what is set here.
 ///
 /// ```
 /// use std::time::Duration;
@@ -51,13 +54,15 @@ pub struct HttpConfig {
     pub(crate) response_mode: ResponseMode,
     pub(crate) stream_after: Duration,
     pub(crate) keep_alive: Duration,
+    pub(crate) calls_in_place: bool,
+    pub(crate) has_environment: bool,
 }
 
 /// The form of the answer to a POST. A caller whose `Accept` allows only one form gets that one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ResponseMode {
-    /// JSON for a quick call; an event stream for one that is slow or sends something first.
+    /// JSON, unless the call sends something first or outlasts [`HttpConfig::stream_after`].
     Auto,
     /// Always JSON, except for `subscriptions/listen`. Progress and log messages are dropped, and a
     /// legacy client cannot be asked anything.
@@ -91,8 +96,10 @@ impl HttpConfig {
             max_replay_bytes: 64 << 20,
             max_stream_bytes: 4 << 20,
             response_mode: ResponseMode::Auto,
-            stream_after: Duration::from_millis(250),
+            stream_after: Duration::from_secs(15),
             keep_alive: Duration::from_secs(15),
+            calls_in_place: false,
+            has_environment: false,
         }
     }
 
@@ -273,9 +280,26 @@ impl HttpConfig {
     }
 
     /// How long a silent call may run before its answer becomes an event stream, which keeps proxies
-    /// from timing out: 250 ms by default.
+    /// from timing out: 15 seconds by default. Some clients take larger results as JSON than as an event.
     pub fn stream_after(mut self, delay: Duration) -> Self {
         self.stream_after = delay;
+        self
+    }
+
+    /// Runs a call on the task that polls the service, which spares it a task of its own. `serve` does so. It is
+    /// only for a listener that sets no task-local value and no `tracing` span around the service, since a call
+    /// would lose those once its answer becomes a stream.
+    pub fn calls_in_place(mut self, in_place: bool) -> Self {
+        self.calls_in_place = in_place;
+        self
+    }
+
+    /// Keeps the [names](Auth::naming) in its rules from having to be those of its own server, where `is_elsewhere`
+    /// says that another server with the same rules has them.
+    pub fn named_elsewhere(mut self, is_elsewhere: impl Fn(&Offer) -> bool) -> Self {
+        if let Some(auth) = &mut self.auth {
+            auth.names.retain(|(_, offer)| !is_elsewhere(offer));
+        }
         self
     }
 

@@ -21,6 +21,7 @@ mod body;
 #[cfg(feature = "client")]
 pub mod client;
 mod config;
+pub mod environment;
 pub mod event;
 pub mod guard;
 mod headers;

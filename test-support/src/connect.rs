@@ -1,6 +1,12 @@
 //! Our own client in front of a handler, in each era and over each kind of transport.
 
-use std::net::SocketAddr;
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
 
 use mcp_core::{Client, ClientConfig, Endpoint, Handler, Transport, memory::InMemory};
 use mcp_transport_http::{
@@ -34,6 +40,18 @@ impl Via {
 pub async fn serve_http(endpoint: Endpoint, config: HttpConfig) -> SocketAddr {
     let service = StreamableHttp::new(endpoint, config).unwrap();
     Http::to_app(axum::Router::new().route_service("/mcp", service)).await.address()
+}
+
+/// One address at which the endpoints take turns, request by request, as behind a plain load balancer.
+pub async fn serve_in_turns(endpoints: Vec<Endpoint>) -> SocketAddr {
+    let serve = |endpoint| StreamableHttp::new(endpoint, HttpConfig::new()).unwrap();
+    let replicas: Vec<_> = endpoints.into_iter().map(serve).collect();
+    let turns = Arc::new(AtomicUsize::new(0));
+    let balance = move |request: axum::extract::Request| {
+        let replica = replicas[turns.fetch_add(1, SeqCst) % replicas.len()].clone();
+        async move { replica.handle(request).await }
+    };
+    Http::to_app(axum::Router::new().route("/mcp", axum::routing::any(balance))).await.address()
 }
 
 pub fn http_transport(address: SocketAddr, config: HttpClientConfig) -> StreamableHttpClient {

@@ -20,7 +20,7 @@ pub use serde_json::{Value, json};
 
 pub use self::{
     authority::{Certified, certify},
-    connect::{Via, WAYS, client_of, http_transport, serve_http},
+    connect::{Via, WAYS, client_of, http_transport, serve_http, serve_in_turns},
     exercise::{confirming, exercise},
     http::{Answer, Event, Http, Outbound},
     issuer::{Form, Issuer, browse, now},

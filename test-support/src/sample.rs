@@ -11,7 +11,7 @@ use std::{
 use mcp_core::{
     Context, Error, Json, Server,
     ask::Form,
-    protocol::{Content, Progress, Resource, ResourceContents},
+    protocol::{Content, Progress, Resource, ResourceContents, Tool, ToolAnnotations},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -89,12 +89,16 @@ async fn everything(_: Context, (): ()) -> Vec<Content> {
 
 /// Asks for a text with the given text as the question, and returns the answer.
 async fn ask(cx: Context, args: Text) -> Result<String, Error> {
-    let answer = cx.ask("question", Form::<Text>::new(args.text))?;
+    let answer = cx.ask("question", Form::<Text>::new(args.text)).await?;
     Ok(answer.accepted().map_or("no answer".into(), |answer| answer.text))
 }
 
 async fn panic(_: Context, (): ()) -> String {
     panic!("a secret")
+}
+
+pub fn read_only(name: &str) -> Tool {
+    Tool::new(name).annotations(ToolAnnotations::new().read_only_hint(true))
 }
 
 pub fn server() -> Server {
@@ -106,8 +110,8 @@ pub fn probed() -> (Server, Arc<Probe>) {
     let server = Server::new("sample", "1.2.3")
         .state(probe.clone())
         .tool("echo", "Echoes", |_, args: Text| async { args.text })
-        .tool("sleep", "Waits", sleep)
-        .tool("count", "Reports progress", count)
+        .tool_with(read_only("sleep").description("Waits"), sleep)
+        .tool_with(read_only("count").description("Reports progress"), count)
         .tool("object", "Returns an object", |_, args: Text| async { Json(args) })
         .tool("array", "Returns an array", |_, ()| async { Json([1, 2]) })
         .tool("everything", "Returns each type of content", everything)

@@ -54,13 +54,13 @@ struct Confirmation {
     ok: bool,
 }
 
-fn is_confirmed(cx: &Context, action: &str) -> Result<bool, Error> {
-    let answer = cx.ask("confirm", Form::new(format!("Please confirm: {action}")))?;
+async fn is_confirmed(cx: &Context, action: &str) -> Result<bool, Error> {
+    let answer = cx.ask("confirm", Form::new(format!("Please confirm: {action}"))).await?;
     Ok(matches!(answer, Answer::Accepted(Confirmation { ok: true })))
 }
 
 async fn confirm(cx: Context, args: Confirm) -> Result<&'static str, Error> {
-    Ok(if is_confirmed(&cx, &args.action)? { "confirmed" } else { "declined" })
+    Ok(if is_confirmed(&cx, &args.action).await? { "confirmed" } else { "declined" })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -80,18 +80,9 @@ async fn job(cx: Context, args: Job) -> Result<&'static str, Error> {
         tasks::start(&cx).await?;
     }
     for number in 1..=args.steps {
-        let step = async {
-            tokio::time::sleep(Duration::from_millis(args.delay_ms)).await;
-            cx.progress(Progress::new(number).total(args.steps)).await;
-            Ok(())
-        };
-        if number > 1 || !args.confirm {
-            step.await?;
-            continue;
-        }
-        // After its question the tool runs again from the start, but this step does not.
-        cx.remember("first step", step).await?;
-        if !is_confirmed(&cx, "go on with the job")? {
+        tokio::time::sleep(Duration::from_millis(args.delay_ms)).await;
+        cx.progress(Progress::new(number).total(args.steps)).await;
+        if number == 1 && args.confirm && !is_confirmed(&cx, "go on with the job").await? {
             return Ok("declined");
         }
     }

@@ -27,7 +27,7 @@ async fn confirm_deletes(
 ) -> Result<Reply, Error> {
     if *request.method() == Method::TOOLS_CALL
         && let Some(tool) = request.name().filter(|name| name.starts_with("delete_"))
-        && cx.ask("allow", Form::<()>::new(format!("Allow {tool}?")))?.accepted().is_none()
+        && cx.ask("allow", Form::<()>::new(format!("Allow {tool}?"))).await?.accepted().is_none()
     {
         return Reply::new(&CallToolResult::error("The user did not allow this."));
     }

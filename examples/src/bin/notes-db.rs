@@ -72,11 +72,10 @@ async fn read(cx: Context, NoteId { id }: NoteId) -> Result<Option<String>, BoxE
 }
 
 async fn delete(cx: Context, NoteId { id }: NoteId) -> Result<String, BoxError> {
-    // The handler runs again once the user has answered, so nothing before `ask` may write.
     let note =
         read(cx.clone(), NoteId { id }).await?.ok_or_else(|| format!("there is no note {id}"))?;
     let Answer::Accepted(Confirm { delete: true }) =
-        cx.ask("confirm", Form::new(format!("Delete \"{note}\"?")))?
+        cx.ask("confirm", Form::new(format!("Delete \"{note}\"?"))).await?
     else {
         return Ok(format!("Kept note {id}."));
     };

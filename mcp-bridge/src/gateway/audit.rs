@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mcp_transports::{Context, Error, ErrorCode, ErrorKind, Method, Reply, Request, oauth::Token};
+use mcp_transports::{Context, Error, ErrorCode, Method, Reply, Request, oauth::Token};
 use serde::Deserialize;
 
 const MAX_NAME: usize = 256;
@@ -75,10 +75,8 @@ impl<'a> Record<'a> {
         }
         self.outcome = match outcome.as_ref().map(|it| serde_json::from_str(it.json().as_str())) {
             Ok(Ok(Marks { is_error: Some(true), .. })) => "tool_error",
-            Ok(Ok(Marks { result_type: Some("input_required"), .. })) => "asked",
             Ok(Ok(Marks { result_type: Some("task"), .. })) => "task",
             Ok(_) => "ok",
-            Err(error) if error.kind() == ErrorKind::InputRequired => "asked",
             // The merge has offered it a URI that may be another's.
             Err(error)
                 if error.code() == ErrorCode::METHOD_NOT_FOUND
@@ -99,9 +97,7 @@ impl<'a> Record<'a> {
 impl Drop for Record<'_> {
     fn drop(&mut self) {
         let Self { server, outcome, .. } = *self;
-        // A legacy caller is asked within its call, which then comes here again.
-        let goes_on =
-            outcome == NOT_ITS_OWN || outcome == "asked" && !self.cx.protocol_version().is_modern();
+        let goes_on = outcome == NOT_ITS_OWN;
         let took = self.began.elapsed();
         if let Some(mut tally) = self.counts.map(Counts::tally) {
             (tally.running, tally.time) = (tally.running - 1, tally.time + took);

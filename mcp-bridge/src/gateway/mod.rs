@@ -222,6 +222,7 @@ pub async fn on_http(path: &Path, flags: &flags::Serve) -> Result<(), BoxError> 
     let [described, checked, counted] = [(); 3].map(|()| gateway.clone());
     let serve = flags
         .serve(gateway.handler(), auth.into_iter().fold(HttpConfig::new(), HttpConfig::auth))
+        .name_in_store(format!("mcp-bridge {}", std::path::absolute(path)?.display()))
         .mounts(gateway.mounts.clone())
         .health(move || described.health())
         .health_check(move || std::future::ready(checked.is_healthy()))

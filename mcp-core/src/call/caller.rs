@@ -4,6 +4,13 @@ use std::{fmt, sync::Arc};
 
 use http::Extensions;
 
+use crate::wire::Request;
+
+type Permits = dyn Fn(&Caller, &Request) -> bool + Send + Sync;
+
+/// Among a caller's data, which requests its transport lets through.
+struct Restriction(Box<Permits>);
+
 /// An authenticated caller: an identity, and any typed data that tools need.
 ///
 /// Sessions and request state belong to the identity. Behind a login of your own, put a `Caller`
@@ -36,6 +43,19 @@ impl Caller {
     pub fn with<T: Send + Sync + 'static>(mut self, value: T) -> Self {
         self.data.insert(Arc::new(value));
         self
+    }
+
+    /// Says which requests the transport lets this caller make, for a transport that checks scopes. The caller
+    /// then hears of no change to a resource that it would not be let read.
+    pub fn restricted(
+        self,
+        permits: impl Fn(&Caller, &Request) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.with(Restriction(Box::new(permits)))
+    }
+
+    pub(super) fn is_permitted(&self, request: &Request) -> bool {
+        self.data().is_none_or(|Restriction(permits)| permits(self, request))
     }
 
     /// The identity.

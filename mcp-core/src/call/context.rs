@@ -1,18 +1,19 @@
 //! What a handler knows of the call that it serves.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use http::{Extensions, HeaderMap};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Caller, Origin, Session,
-    ask::{Rounds, Sealer},
-    layer::Layer,
-    output::Output,
-    server::Routed,
+    CallSettings, Caller, Handler, Origin, Session, ask::Questions, cancel::Cancellation,
+    layer::Layer, output::Output, server::Routed,
 };
 use crate::{
+    lock::Lock,
     schema::protocol::{ClientCapabilities, Implementation},
     wire::{Error, Id, Member, ProtocolVersion, Request, key},
 };
@@ -24,7 +25,8 @@ use crate::{
 /// | know who calls | [`caller`](Self::caller), [`client_info`](Self::client_info), [`headers`](Self::headers) |
 /// | reach the server's data | [`state`](Self::state) |
 /// | tell how it goes | [`progress`](Self::progress), [`log`](Self::log) |
-/// | ask the user or the model | [`ask`](Self::ask), [`remember`](Self::remember) |
+/// | ask the user or the model | [`ask`](Self::ask) |
+/// | see that the caller has given up | [`is_cancelled`](Self::is_cancelled), [`ended`](Self::ended) |
 ///
 /// ```
 /// use mcp_transports::{Context, protocol::{LogLevel, Progress}};
@@ -54,7 +56,12 @@ struct Call {
     request: Request,
     origin: Origin,
     output: Output,
-    rounds: Rounds,
+    /// Most calls ask nothing, and then this takes no memory of its own.
+    questions: OnceLock<Box<Lock<Questions>>>,
+    cancellation: Cancellation,
+    settings: Arc<CallSettings>,
+    /// The handler that the call was first given to. Only a listener needs it.
+    outermost: OnceLock<Arc<dyn Handler>>,
 }
 
 impl Context {
@@ -62,10 +69,18 @@ impl Context {
         id: Option<Id>,
         request: Request,
         origin: Origin,
-        sealer: Arc<Sealer>,
+        settings: Arc<CallSettings>,
     ) -> Self {
-        let (output, rounds) = (Output::default(), Rounds::new(sealer));
-        let call = Arc::new(Call { id, request, origin, output, rounds });
+        let call = Arc::new(Call {
+            id,
+            request,
+            origin,
+            output: Output::default(),
+            questions: OnceLock::new(),
+            cancellation: Cancellation::default(),
+            settings,
+            outermost: OnceLock::new(),
+        });
         Self { call, layer: Layer::default(), routed: None }
     }
 
@@ -73,7 +88,7 @@ impl Context {
     pub(crate) fn apart(&self, request: Request, extensions: Extensions) -> Self {
         let Origin { negotiated, envelope } = self.origin();
         let origin = Origin { negotiated: negotiated.clone(), envelope: envelope.copy(extensions) };
-        Self::new(self.call.id.clone(), request, origin, self.rounds().sealer.clone())
+        Self::new(self.call.id.clone(), request, origin, self.call.settings.clone())
     }
 
     /// The request as the caller sent it.
@@ -94,8 +109,20 @@ impl Context {
         &self.call.output
     }
 
-    pub(super) fn rounds(&self) -> &Rounds {
-        &self.call.rounds
+    pub(super) fn question_slot(&self) -> &OnceLock<Box<Lock<Questions>>> {
+        &self.call.questions
+    }
+
+    pub(super) fn cancellation(&self) -> &Cancellation {
+        &self.call.cancellation
+    }
+
+    pub(crate) fn settings(&self) -> &CallSettings {
+        &self.call.settings
+    }
+
+    pub(crate) fn outermost_handler(&self) -> &OnceLock<Arc<dyn Handler>> {
+        &self.call.outermost
     }
 
     /// How many of the peer's bytes the call holds on to.

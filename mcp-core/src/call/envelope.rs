@@ -4,6 +4,7 @@ use std::fmt;
 
 use http::{Extensions, HeaderMap, HeaderValue};
 use serde_json::Value;
+use tracing::Span;
 
 use crate::wire::Error;
 
@@ -17,6 +18,8 @@ pub struct Envelope {
     pub(crate) extensions: Extensions,
     pub(crate) check_param: Option<CheckParam>,
     pub(crate) response_only: bool,
+    /// Most have none, and a small envelope is cheaper to move.
+    pub(crate) span: Option<Box<Span>>,
 }
 
 impl Envelope {
@@ -48,6 +51,12 @@ impl Envelope {
     /// once and does not wait for ever.
     pub fn response_only(mut self, response_only: bool) -> Self {
         self.response_only = response_only;
+        self
+    }
+
+    /// Has the handler run within `span`, on whichever task polls it.
+    pub fn span(mut self, span: Span) -> Self {
+        self.span = (!span.is_none()).then(|| Box::new(span));
         self
     }
 

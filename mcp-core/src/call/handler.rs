@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 
 use crate::{
-    call::{Around, Context},
+    call::{Around, Context, Outline},
     endpoint::Endpoint,
     wire::{Error, Notification, Reply, Request},
 };
@@ -42,7 +42,8 @@ use crate::{
 #[doc(alias = "ServerHandler")]
 #[async_trait]
 pub trait Handler: Send + Sync + 'static {
-    /// Answers one request. Calls run concurrently, and a cancelled one is dropped.
+    /// Answers one request. Calls run concurrently. A cancelled one is dropped, unless a tool that writes has
+    /// begun within it: see [`Context::is_cancelled`].
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error>;
 
     /// Takes one notification. On one connection, notifications start in the order of arrival.
@@ -54,9 +55,15 @@ pub trait Handler: Send + Sync + 'static {
         Ok(())
     }
 
+    /// What this handler is known to offer with no caller asking, so that a setting which names nothing can stop
+    /// start-up. By default nothing is known. A handler that wraps another, and keeps its names, passes this on.
+    fn outline(&self) -> Outline {
+        Outline::new()
+    }
+
     /// Puts `function` around every request, as middleware. It gets this handler as its third
-    /// argument, and sees the same modern requests from callers of every revision. It is
-    /// [a layer](Context::nest) of its own, so it can ask under any key.
+    /// argument, and sees the same modern requests from callers of every revision. It runs once for a call,
+    /// however many questions that asks, and can [ask](Context::ask) too.
     ///
     /// ```
     /// use mcp_transports::{Error, Handler, Method, Server};
@@ -106,6 +113,10 @@ macro_rules! forward {
 
             fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
                 (**self).attach(endpoint)
+            }
+
+            fn outline(&self) -> Outline {
+                (**self).outline()
             }
         }
     )*};

@@ -1,92 +1,42 @@
 //! Where one handler calls the next.
 //!
-//! Each handler that a request passes through is a *layer*, with its own view of the request, its own
-//! keys for questions, and its own request state.
+//! Each handler that a request passes through is a *layer*, with its own view of the request. A layer
+//! returns to the one around it once for a call, with a result that asks nothing.
 
-use std::hash::Hasher;
+use std::{collections::BTreeMap, sync::Arc};
 
-use fnv::FnvHasher;
-use futures::FutureExt;
-use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
-
-use super::{Context, Handler};
-use crate::wire::{Error, Member, Reply, Request};
+use super::{Context, Handler, ask::Replay};
+use crate::{
+    schema::retry,
+    wire::{Error, Member, Reply, Request},
+};
 
 #[derive(Clone, Default)]
 pub(super) struct Layer {
-    pub(super) id: LayerId,
-    pub(super) parent: LayerId,
-    /// Whether it is known to pass requests on, even if it has not yet done so.
-    pub(super) is_middleware: bool,
+    /// How many handlers have been entered on the way here.
+    depth: u8,
+    /// Whether its request has the state and the answers for questions that this layer has returned.
+    pub(super) has_own_state: bool,
     /// Absent while that is still the request that the caller sent.
     pub(super) request: Option<Request>,
+    /// Present within a stateless tool.
+    pub(super) replay: Option<Arc<Replay>>,
 }
 
-/// A layer's place in the stack, which is the same in every round and on every replica. It is stored
-/// in request state, so the way in which it is derived must never change.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct LayerId(pub(super) u64);
-
-impl LayerId {
-    fn with(self, part: &[u8]) -> Self {
-        let mut hasher = FnvHasher::with_key(!self.0);
-        hasher.write(part);
-        // It is in no text, and so marks the end.
-        hasher.write_u8(0xff);
-        Self(hasher.finish())
-    }
-}
-
-/// The layers that one run of the stack has entered, besides the endpoint's own handler.
-#[derive(Default)]
-pub(super) struct Entered(SmallVec<[Visit; 1]>);
-
-struct Visit {
-    parent: LayerId,
-    /// What its id is made from: its parent, its own name, and that of the tool.
-    stem: LayerId,
-    request: Option<Request>,
-}
-
-impl Entered {
-    /// Notes a visit. Calls of one tool with other arguments get other ids, so that an answer for one
-    /// is never taken for another. The arguments themselves are no part of an id, since middleware
-    /// may write them anew in each round.
-    fn visit(&mut self, visit: Visit, received: &Request) -> LayerId {
-        let stem = visit.stem;
-        let mut earlier = 0_u64;
-        for other in self.0.iter().filter(|other| other.stem == stem) {
-            if other.arguments(received) == visit.arguments(received) {
-                return LayerId(stem.0.wrapping_add(earlier));
-            }
-            earlier += 1;
-        }
-        self.0.push(visit);
-        LayerId(stem.0.wrapping_add(earlier))
-    }
-
-    /// Whether the layers form one chain, which ends in `layer`.
-    pub(super) fn end_in(&self, layer: LayerId) -> bool {
-        self.0.windows(2).all(|pair| pair[1].parent == pair[0].stem)
-            && self.0.last().map_or(LayerId::default(), |last| last.stem) == layer
-    }
-}
-
-impl Visit {
-    fn arguments<'a>(&'a self, received: &'a Request) -> Option<&'a str> {
-        self.request.as_ref().unwrap_or(received).member(Member::Arguments)
+impl Layer {
+    /// Whether no other handler lies between this one and the caller.
+    pub(super) fn is_outermost(&self) -> bool {
+        self.depth <= 1
     }
 }
 
 impl Context {
-    /// Runs `handler` as a layer of its own. It gets a context that shows `request`, and its keys for
-    /// [`Context::ask`] and [`Context::remember`], and any `requestState` that it returns, are kept
-    /// apart from those of the layers around it.
+    /// Runs `handler` as a layer of its own, with a context that shows `request`. If it returns an
+    /// `input_required` result within another layer, the client is asked here, and `handler` alone is called
+    /// again with the answers and its own `requestState`. `name` stands for it in errors.
     ///
     /// [`Handler::around`](crate::Handler::around), [`Server`](crate::Server) and
-    /// [`Relay`](crate::Relay) do this by themselves. Use it where a handler that you wrote calls
-    /// another that you wrote. `name` tells apart several that may be given the same request.
+    /// [`Relay`](crate::Relay) do this by themselves. Use it where a handler that you wrote calls another.
     ///
     /// ```
     /// use mcp_transports::{Context, Error, Handler, Reply, Request, async_trait};
@@ -105,33 +55,44 @@ impl Context {
     ///     }
     /// }
     /// ```
-    pub fn nest<F, Fut>(
+    pub fn nest<'a, F, Fut>(
         &self,
-        name: &str,
+        name: &'a str,
         request: Request,
         handler: F,
-    ) -> impl Future<Output = Result<Reply, Error>> + use<F, Fut>
+    ) -> impl Future<Output = Result<Reply, Error>> + use<'a, F, Fut>
     where
-        F: FnOnce(Request, Context) -> Fut,
+        F: FnOnce(Request, Context) -> Fut + Clone,
         Fut: Future<Output = Result<Reply, Error>>,
     {
-        self.run_layer(name, false, request, handler)
+        let cx = self.enter(request);
+        async move {
+            let running = handler.clone()(cx.given().clone(), cx.clone());
+            let outcome = cx.examine(running.await);
+            if !cx.may_be_questions(&outcome) {
+                return outcome;
+            }
+            // Rounds are rare, so their future is boxed to keep every call's small.
+            Box::pin(cx.answer_rounds(name, outcome, handler)).await
+        }
     }
 
-    pub(super) fn run_layer<F, Fut>(
+    /// Runs the endpoint's handler, whose layer is that of the call's own context. It gets the request that was
+    /// received, unless another is given `instead`.
+    pub(crate) async fn run_handler(
         &self,
-        name: &str,
-        is_middleware: bool,
-        request: Request,
-        handler: F,
-    ) -> impl Future<Output = Result<Reply, Error>> + use<F, Fut>
-    where
-        F: FnOnce(Request, Context) -> Fut,
-        Fut: Future<Output = Result<Reply, Error>>,
-    {
-        let (request, mut cx) = self.enter(name, request);
-        cx.layer.is_middleware = is_middleware;
-        handler(request, cx.clone()).map(move |outcome| cx.leave(outcome))
+        handler: &dyn Handler,
+        instead: Option<Request>,
+    ) -> Result<Reply, Error> {
+        let shown = instead.map(|request| Box::new(self.clone().showing(&request)));
+        let cx = shown.as_deref().unwrap_or(self);
+        let running = handler.call(cx.given().clone(), cx.clone());
+        let outcome = cx.examine(running.await);
+        if !cx.may_be_questions(&outcome) {
+            return cx.end_round(outcome);
+        }
+        let again = |request, cx| handler.call(request, cx);
+        cx.end_round(Box::pin(cx.answer_rounds("server", outcome, again)).await)
     }
 
     /// This context, for a handler that is given `request`.
@@ -142,48 +103,36 @@ impl Context {
         self
     }
 
-    /// Runs the endpoint's handler, whose layer is that of the call's own context.
-    pub(crate) async fn run_handler(
-        &self,
-        handler: &dyn Handler,
-        request: Option<Request>,
-    ) -> Result<Reply, Error> {
-        let given = request.as_ref().unwrap_or(self.received());
-        let own = self.with_state_of(self.layer.id, given).or(request);
-        let shown = own.map(|request| Box::new(self.clone().showing(&request)));
-        let cx = shown.as_deref().unwrap_or(self);
-        let running = handler.call(cx.given().clone(), cx.clone());
-        cx.leave(running.await)
+    /// This context, for handlers whose returned questions never go to the caller as they are.
+    pub(crate) fn never_outermost(mut self) -> Self {
+        self.layer.depth = self.layer.depth.max(2);
+        self
     }
 
     #[inline]
-    fn enter(&self, name: &str, request: Request) -> (Request, Self) {
+    fn enter(&self, mut request: Request) -> Self {
+        if self.layer.has_own_state
+            && request.member(Member::State) == self.given().member(Member::State)
+            && let Ok(bare) = retry::answered(&request, &BTreeMap::new(), None)
+        {
+            request = bare;
+        }
         let mut cx = self.clone().showing(&request);
-        let tool = request.name().unwrap_or_default();
-        cx.layer.parent = self.layer.id;
-        cx.layer.id = self.layer.id.with(name.as_bytes()).with(tool.as_bytes());
-        if !self.received().method().can_ask() {
-            return (request, cx);
-        }
-        let visit =
-            Visit { parent: self.layer.id, stem: cx.layer.id, request: cx.layer.request.clone() };
-        cx.layer.id = self.rounds().entered.lock().visit(visit, self.received());
-        match self.with_state_of(cx.layer.id, &request) {
-            Some(own) => (own.clone(), cx.showing(&own)),
-            None => (request, cx),
-        }
+        cx.layer.depth = cx.layer.depth.saturating_add(1);
+        cx.layer.has_own_state = false;
+        cx
     }
 
+    /// Reads what the endpoint must know of a reply, before middleware can make it anew.
     #[inline(always)]
-    fn leave(&self, mut outcome: Result<Reply, Error>) -> Result<Reply, Error> {
-        if let Ok(reply) = &mut outcome {
-            reply.examine(self.given().method())?;
-            if let Some(signature) = &reply.signature
-                && self.protocol_version().is_modern()
-            {
-                self.output().signature.get_or_init(|| signature.clone());
-            }
+    pub(super) fn examine(&self, outcome: Result<Reply, Error>) -> Result<Reply, Error> {
+        let mut reply = outcome?;
+        reply.examine(self.given().method())?;
+        if let Some(signature) = &reply.signature
+            && self.protocol_version().is_modern()
+        {
+            self.output().signature.get_or_init(|| signature.clone());
         }
-        self.settle_questions(outcome)
+        Ok(reply)
     }
 }

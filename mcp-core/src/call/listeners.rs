@@ -14,7 +14,7 @@ use crate::{
     schema::protocol::{
         JsonObject, ListCapability, ListenParams, ServerCapabilities, SubscriptionFilter,
     },
-    wire::{Change, Error, Method, Notification, Reply, Request, key, uri},
+    wire::{Change, Error, Method, Notification, Request, key, uri},
 };
 
 /// The most resources that one session or one `subscriptions/listen` may follow.
@@ -22,7 +22,7 @@ pub(crate) const MAX_SUBSCRIPTIONS: usize = 1000;
 /// The longest URI that is matched against templates or followed, in bytes.
 pub(crate) const MAX_URI: usize = 8 * 1024;
 /// How many of the URIs that a changed one is a part of are looked up.
-const MAX_PARENTS: usize = 128;
+pub(crate) const MAX_PARENTS: usize = 128;
 /// A listener that is this far behind gets each further change only once.
 const BACKLOG: usize = 64;
 /// One that is this far behind is told of the resource that it follows, and not of each part of that.
@@ -39,8 +39,8 @@ struct Wish {
 }
 
 impl Wish {
-    fn grant(&self, key: &Change) {
-        self.listener.push(self.spelled.as_deref().unwrap_or(key));
+    fn grant(&self, key: &Change, is_addressed: bool) {
+        self.listener.push(self.spelled.as_deref().unwrap_or(key), is_addressed);
     }
 }
 
@@ -52,17 +52,26 @@ fn normal(change: &Change) -> Change {
     }
 }
 
-#[derive(Default)]
+/// A change on its way to one listener.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Notice {
+    pub(crate) change: Change,
+    /// Whether it was announced to this listener's caller alone.
+    pub(crate) is_addressed: bool,
+}
+
 struct Listener {
+    /// The identity of its caller.
+    caller: Option<Box<str>>,
     unsent: Lock<Unsent>,
     wake: Notify,
 }
 
 #[derive(Default)]
 struct Unsent {
-    changes: VecDeque<Change>,
+    changes: VecDeque<Notice>,
     /// Those of them that came while the listener was behind.
-    late: BTreeSet<Change>,
+    late: BTreeSet<Notice>,
     bytes: usize,
 }
 
@@ -70,31 +79,34 @@ fn size(change: &Change) -> usize {
     size_of::<Change>() + if let Change::Resource(uri) = change { uri.len() } else { 0 }
 }
 
-struct Registration<'a> {
+/// One `subscriptions/listen`, which collects changes until it is dropped.
+pub(crate) struct Listening<'a> {
+    cx: &'a Context,
     listeners: &'a Listeners,
     listener: Arc<Listener>,
     wanted: Vec<Change>,
 }
 
 impl Listener {
-    fn push(&self, change: &Change) {
+    fn push(&self, change: &Change, is_addressed: bool) {
+        let notice = Notice { change: change.clone(), is_addressed };
         let mut unsent = self.unsent.lock();
         let is_repeat = unsent.changes.len() >= BACKLOG
-            && (unsent.changes.iter().take(BACKLOG).any(|it| it == change)
-                || !unsent.late.insert(change.clone()));
+            && (unsent.changes.iter().take(BACKLOG).any(|early| *early == notice)
+                || !unsent.late.insert(notice.clone()));
         if !is_repeat {
             unsent.bytes += size(change);
-            unsent.changes.push_back(change.clone());
+            unsent.changes.push_back(notice);
             self.wake.notify_one();
         }
     }
 
-    fn pop(&self) -> Option<Change> {
+    fn pop(&self) -> Option<Notice> {
         let mut unsent = self.unsent.lock();
-        let change = unsent.changes.pop_front()?;
-        unsent.late.remove(&change);
-        unsent.bytes -= size(&change);
-        Some(change)
+        let notice = unsent.changes.pop_front()?;
+        unsent.late.remove(&notice);
+        unsent.bytes -= size(&notice.change);
+        Some(notice)
     }
 
     fn has_room_for(&self, change: &Change) -> bool {
@@ -105,11 +117,22 @@ impl Listener {
 impl Listeners {
     /// Tells, once each, those who follow `change` or a resource that it is a part of.
     pub(crate) fn tell(&self, change: &Change) {
-        let (key, wishes, mut told) = (normal(change), self.0.lock(), BTreeSet::new());
-        let wanting = |key: Change| wishes.range((key.clone(), 0)..=(key, usize::MAX));
+        self.tell_to(change, None);
+    }
+
+    /// The same, or with a `caller` only those of them who have that identity.
+    pub(crate) fn tell_to(&self, change: &Change, caller: Option<&str>) {
+        let key = normal(change);
+        let is_addressed = caller.is_some();
+        let wishes = self.0.lock();
+        let wanting = |key: Change| {
+            let all = wishes.range((key.clone(), 0)..=(key, usize::MAX));
+            all.filter(|(_, wish)| !is_addressed || wish.listener.caller.as_deref() == caller)
+        };
+        let mut told = BTreeSet::new();
         for ((_, address), wish) in wanting(key.clone()) {
             told.insert(address);
-            wish.grant(&key);
+            wish.grant(&key, is_addressed);
         }
         let Change::Resource(uri) = &key else { return };
         for parent in uri::parents(uri).take(MAX_PARENTS) {
@@ -118,9 +141,9 @@ impl Listeners {
                     continue;
                 }
                 if wish.listener.has_room_for(change) {
-                    wish.listener.push(change)
+                    wish.listener.push(change, is_addressed)
                 } else {
-                    wish.grant(whole)
+                    wish.grant(whole, is_addressed)
                 }
             }
         }
@@ -128,55 +151,59 @@ impl Listeners {
 
     /// Tells each listener that all it follows has changed.
     pub(crate) fn tell_everything(&self) {
-        self.0.lock().iter().for_each(|((key, _), wish)| wish.grant(key));
+        for ((key, _), wish) in self.0.lock().iter() {
+            wish.grant(key, false);
+        }
     }
 
-    /// Serves a `subscriptions/listen` until the call is dropped.
-    ///
-    /// Every legacy session has one, so the future holds only what it needs while it waits.
-    pub(crate) fn serve<'a>(
+    /// This comes before the acknowledgement, since the client may act on that at once.
+    pub(crate) fn register<'a>(
         &'a self,
-        agreed: SubscriptionFilter,
+        agreed: &SubscriptionFilter,
         cx: &'a Context,
-    ) -> Result<impl Future<Output = Result<Reply, Error>> + 'a, Error> {
+    ) -> Listening<'a> {
         let uris = agreed.resource_subscriptions.iter().flatten().cloned().map(Change::Resource);
-        // Register before acknowledging: the client may act on the acknowledgement at once.
-        let registration = self.register(lists(&agreed).chain(uris).collect());
-        let ack = ListenParams::new(agreed).meta(tag(cx)?);
-        let acknowledging =
-            Box::pin(cx.notify(Notification::new(Method::LISTEN_ACKNOWLEDGED, &ack)?));
-        Ok(async move {
-            acknowledging.await?;
-            loop {
-                match registration.listener.pop() {
-                    Some(change) => {
-                        let sending = Box::pin(cx.notify(notification(change, cx)?));
-                        sending.await?;
-                    }
-                    None => registration.listener.wake.notified().await,
-                }
-            }
-        })
-    }
-
-    fn register(&self, wanted: Vec<Change>) -> Registration<'_> {
-        let registration = Registration { listeners: self, listener: Arc::default(), wanted };
-        let wish = |change: &Change| Wish {
-            listener: registration.listener.clone(),
+        let listener = Arc::new(Listener {
+            caller: cx.caller().map(|caller| caller.id().into()),
+            unsent: Lock::default(),
+            wake: Notify::new(),
+        });
+        let wanted = lists(agreed).chain(uris).collect();
+        let listening = Listening { cx, listeners: self, listener, wanted };
+        let wishes = listening.wanted.iter().map(|change| Wish {
+            listener: listening.listener.clone(),
             spelled: (normal(change) != *change).then(|| Box::new(change.clone())),
-        };
-        self.0.lock().extend(registration.keys().zip(registration.wanted.iter().map(wish)));
-        registration
+        });
+        self.0.lock().extend(listening.keys().zip(wishes));
+        listening
     }
 }
 
-impl Registration<'_> {
+impl Listening<'_> {
+    pub(crate) async fn acknowledge(&self, agreed: Box<SubscriptionFilter>) -> Result<(), Error> {
+        let params = ListenParams::new(*agreed).meta(tag(self.cx)?);
+        self.cx.notify(Notification::new(Method::LISTEN_ACKNOWLEDGED, &params)?).await
+    }
+
+    pub(crate) async fn next(&self) -> Notice {
+        loop {
+            match self.listener.pop() {
+                Some(notice) => return notice,
+                None => self.listener.wake.notified().await,
+            }
+        }
+    }
+
+    pub(crate) async fn send(&self, change: Change) -> Result<(), Error> {
+        self.cx.notify(notification(change, self.cx)?).await
+    }
+
     fn keys(&self) -> impl Iterator<Item = (Change, usize)> {
         self.wanted.iter().map(|change| (normal(change), Arc::as_ptr(&self.listener).addr()))
     }
 }
 
-impl Drop for Registration<'_> {
+impl Drop for Listening<'_> {
     fn drop(&mut self) {
         let mut listeners = self.listeners.0.lock();
         self.keys().for_each(|key| drop(listeners.remove(&key)));

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use async_trait::async_trait;
 
-use super::{Context, Handler};
+use super::{Context, Handler, Outline};
 use crate::{
     endpoint::Endpoint,
     wire::{Error, Notification, Reply, Request},
@@ -30,7 +30,8 @@ where
 {
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
         let function = |request, cx| (self.function)(request, cx, self.next.clone());
-        cx.run_layer("around", true, request, function).await
+        // If the function returns questions, the next handler must never see the state that comes with them.
+        cx.never_outermost().nest("around", request, function).await
     }
 
     async fn notify(&self, notification: Notification, cx: Context) {
@@ -39,6 +40,10 @@ where
 
     fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
         self.next.attach(endpoint)
+    }
+
+    fn outline(&self) -> Outline {
+        self.next.outline()
     }
 }
 
@@ -58,6 +63,10 @@ impl<H: Handler> Handler for Next<H> {
 
     fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
         self.0.attach(endpoint)
+    }
+
+    fn outline(&self) -> Outline {
+        self.0.outline()
     }
 }
 

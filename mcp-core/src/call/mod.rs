@@ -2,6 +2,7 @@
 
 pub mod ask;
 mod caller;
+mod cancel;
 mod context;
 mod envelope;
 mod handler;
@@ -10,19 +11,27 @@ pub(crate) mod listeners;
 mod middleware;
 mod origin;
 pub(crate) mod outbox;
+mod outline;
 mod output;
+mod reading;
 mod server;
 mod session;
+mod settings;
+mod supervised;
 
+pub(crate) use self::{
+    ask::Recipient,
+    origin::{Handshake, Negotiated, Origin, WeakSession},
+    server::{passed_to, routed_by},
+    settings::CallSettings,
+};
 pub use self::{
     caller::Caller,
     context::Context,
     envelope::Envelope,
     handler::Handler,
     middleware::Around,
+    outline::{Offer, OfferKind, Outline},
     session::{CallOptions, Session, SessionInfo},
-};
-pub(crate) use self::{
-    origin::{Handshake, Negotiated, Origin, WeakSession},
-    server::{passed_to, routed_by},
+    supervised::{Conduct, Supervised},
 };

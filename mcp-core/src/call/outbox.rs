@@ -29,6 +29,8 @@ pub(crate) enum End {
     Cancelled,
     /// This side gave up, and the peer must be told.
     Aborted,
+    /// The call has failed while its handler was running, and the peer is told why.
+    Failed,
 }
 
 /// Many senders, one reader.
@@ -148,6 +150,14 @@ impl Outbox {
         Poll::Ready(Ok(frame))
     }
 
+    /// Has the reader look at the call again, although there is no new frame.
+    pub(crate) fn wake_reader(&self) {
+        let reader = self.change().reader.take();
+        if let Some(reader) = reader {
+            reader.wake();
+        }
+    }
+
     /// Forgets the reader's waker, while the reader is awake.
     pub(crate) fn disarm(&self) {
         self.state.lock().reader = None;
@@ -178,7 +188,11 @@ impl Outbox {
         state.frames.is_empty()
     }
 
+    #[inline]
     pub(crate) fn end(&self) -> Option<End> {
+        if !self.is_used.load(Relaxed) {
+            return None;
+        }
         self.state.lock().end
     }
 

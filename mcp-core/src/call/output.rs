@@ -1,13 +1,13 @@
 //! What a call sends ahead of its response: progress, logs and other notifications.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use bytes::Bytes;
 
-use super::{
-    CallOptions, Context, Negotiated,
-    outbox::{End, Outbox},
-};
+use super::{CallOptions, Context, Negotiated, outbox::Outbox};
 use crate::{
     lock::Lock,
     schema::protocol::{JsonObject, LogLevel, LogMessage, Progress},
@@ -22,6 +22,8 @@ use crate::{
 pub(crate) struct Output {
     pub(crate) outbox: Outbox,
     last_progress: Lock<Option<f64>>,
+    /// Whether a request that has brought answers asks for progress, although the first did not.
+    is_progress_wanted_later: AtomicBool,
     /// That of the first server to reply, for a reply that middleware has made anew.
     pub(crate) signature: OnceLock<Arc<str>>,
 }
@@ -47,9 +49,15 @@ impl Context {
     /// Tells the caller how far the call has come, waiting while the caller is behind.
     ///
     /// Nothing is sent if the caller did not ask for progress, if the value has not grown, or once
-    /// the call has ended.
+    /// the call has ended. A tool whose call is [cancelled](Context::is_cancelled) is stopped here, so report
+    /// between pieces of work that can stand alone.
     #[doc(alias("notifications/progress", "progressToken"))]
     pub async fn progress(&self, progress: Progress) {
+        self.send_progress(progress).await;
+        self.stop_if_cancelled().await;
+    }
+
+    async fn send_progress(&self, progress: Progress) {
         let value = progress.progress;
         let Some(frame) = self.progress_frame(progress) else {
             // A loop whose only await is this one must still be open to cancellation.
@@ -70,11 +78,33 @@ impl Context {
     }
 
     fn progress_frame(&self, mut progress: Progress) -> Option<Bytes> {
-        let token = Id::from_json(self.received().member(Member::ProgressToken)?)
-            .filter(|_| progress.progress.is_finite())?;
+        let token = self.progress_token().filter(|_| progress.progress.is_finite())?;
         progress.total.take_if(|total| !total.is_finite());
         let params = serde_json::to_string(&progress.progress_token(token)).ok()?;
         Some(encode::call_of(None, &Method::PROGRESS, Some(&params)))
+    }
+
+    pub(crate) fn progress_token(&self) -> Option<Id> {
+        match self.received().member(Member::ProgressToken) {
+            Some(token) => Id::from_json(token),
+            // The request that passes the report on puts its own token there.
+            None => self.output().is_progress_wanted_later.load(Relaxed).then(|| Id::from(0)),
+        }
+    }
+
+    /// Has progress reported from now on, whether or not the call's own request has asked for it.
+    pub(crate) fn want_progress(&self) {
+        self.output().is_progress_wanted_later.store(true, Relaxed);
+    }
+
+    /// Sends what another call has sent as this call's own, with progress under this call's token.
+    pub async fn pass_on(&self, notification: Notification) {
+        if *notification.method() != Method::PROGRESS {
+            // One that is malformed, or comes after the end, must not cost the caller its result.
+            let _ = self.notify(notification).await;
+        } else if let Ok(progress) = notification.params() {
+            self.progress(progress).await;
+        }
     }
 
     /// Sends a notification that belongs to this call, ahead of its response. It fails once the
@@ -86,6 +116,11 @@ impl Context {
             if log_level.map_or(version.is_modern(), |least| level < least) {
                 return Ok(());
             }
+        }
+        if *notification.method() == Method::RESOURCE_UPDATED
+            && !self.is_permitted_to_hear(&notification)
+        {
+            return Ok(());
         }
         if *self.received().method() == Method::LISTEN && !self.protocol_version().is_modern() {
             notification = untagged(&notification)?;
@@ -108,13 +143,6 @@ impl Context {
             ));
         };
         session.request(request, options.within(self)).await
-    }
-
-    /// Whether the call was cancelled. Its future is dropped then, so only work that runs
-    /// elsewhere, as in `spawn_blocking`, needs to ask.
-    #[doc(alias("cancellation", "notifications/cancelled"))]
-    pub fn is_cancelled(&self) -> bool {
-        self.output().outbox.end().is_some_and(|end| end != End::Finished)
     }
 
     /// Waits until the call has ended: answered, failed or cancelled.

@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     endpoint::{
-        EndpointConfig,
+        Endpoint, EndpointConfig,
         unsent::{Held, Unsent},
     },
     wire::{Error, ErrorCode},
@@ -19,6 +19,7 @@ use crate::{
 pub(super) struct Admission {
     running: Semaphore,
     calls: Gauge,
+    answers: Gauge,
     listeners: Gauge,
     call_bytes: Gauge,
     /// Apart from the calls' bytes, because listeners last and would starve them.
@@ -31,8 +32,23 @@ pub(super) struct Admission {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Quota {
     Call,
+    /// A request that brings answers to a waiting call, which must get in however many calls wait.
+    Answer,
     /// A listener lasts, and so must not take a call's place.
     Listen,
+}
+
+/// What a call that has outlived its request counts for, until this is dropped.
+pub(super) struct Share {
+    pub(super) endpoint: Endpoint,
+    pub(super) quota: Quota,
+    pub(super) size: usize,
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.endpoint.0.admission.release(self.quota, self.size);
+    }
 }
 
 struct Gauge {
@@ -71,6 +87,7 @@ impl Admission {
         Self {
             running: Semaphore::new(config.max_calls),
             calls: Gauge::new(calls, "max_calls or max_queued_calls"),
+            answers: Gauge::new(calls, "max_calls or max_queued_calls"),
             listeners: Gauge::new(config.max_listeners, "max_listeners"),
             call_bytes: Gauge::new(config.max_call_bytes, "max_call_bytes"),
             listener_bytes: Gauge::new(config.max_call_bytes, "max_call_bytes"),
@@ -83,7 +100,7 @@ impl Admission {
         let (count, bytes) = self.gauges(quota);
         // A small call gets in whatever is unsent, so that callers who do not read cannot stop all others.
         if size > Held::PIECE
-            && quota == Quota::Call
+            && quota != Quota::Listen
             && !self.unsent.shrink_to(bytes.left().saturating_sub(size))
         {
             return Err(bytes.busy());
@@ -135,6 +152,7 @@ impl Admission {
     fn gauges(&self, quota: Quota) -> (&Gauge, &Gauge) {
         match quota {
             Quota::Call => (&self.calls, &self.call_bytes),
+            Quota::Answer => (&self.answers, &self.call_bytes),
             Quota::Listen => (&self.listeners, &self.listener_bytes),
         }
     }
@@ -148,6 +166,6 @@ impl Admission {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.calls.used.load(Relaxed) == 0
+        self.calls.used.load(Relaxed) == 0 && self.answers.used.load(Relaxed) == 0
     }
 }

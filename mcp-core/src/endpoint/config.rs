@@ -9,7 +9,7 @@ use crate::{
         observer::{Observers, OnClose, OnOpen},
         store::Store,
     },
-    wire::ProtocolVersion,
+    wire::{Error, ErrorKind, ProtocolVersion},
 };
 
 /// The settings of an [`Endpoint`](crate::Endpoint). Its limits count across all its sessions.
@@ -33,6 +33,7 @@ pub struct EndpointConfig {
     pub(super) protocols: Vec<ProtocolVersion>,
     pub(super) max_calls: usize,
     pub(super) max_queued_calls: usize,
+    pub(super) max_waiting_calls: usize,
     pub(super) max_call_bytes: usize,
     pub(super) max_listeners: usize,
     pub(super) max_depth: usize,
@@ -51,6 +52,7 @@ impl EndpointConfig {
             protocols: ProtocolVersion::ALL.to_vec(),
             max_calls: 10_000,
             max_queued_calls: 10_000,
+            max_waiting_calls: 10_000,
             max_call_bytes: 512 << 20,
             max_listeners: 200_000,
             max_depth: 128,
@@ -77,9 +79,17 @@ impl EndpointConfig {
         self
     }
 
-    /// How many more calls wait for their turn: 10,000 by default. Further ones are refused.
+    /// How many more calls wait, for their turn or for an answer: 10,000 by default. Further ones are refused.
     pub fn max_queued_calls(mut self, calls: usize) -> Self {
         self.max_queued_calls = calls;
+        self
+    }
+
+    /// How many calls can wait for a modern caller's answer, for which they need no connection: 10,000 by
+    /// default, with up to half of `max_call_bytes`. Beyond that, the oldest call of whichever identity has the
+    /// most is stopped, or the new call if that identity is its own.
+    pub fn max_waiting_calls(mut self, calls: usize) -> Self {
+        self.max_waiting_calls = calls;
         self
     }
 
@@ -99,13 +109,14 @@ impl EndpointConfig {
     }
 
     /// The keys for request state. The first seals and all open, so to rotate, put a new one first.
-    /// By default a random key is used, and state opens only in the process that sealed it.
+    /// The variable `MCP_STATE_KEY` takes their place if it is set. With neither, a random key is used, and state
+    /// opens only in the process that sealed it.
     pub fn state_keys(mut self, keys: impl IntoIterator<Item = StateKey>) -> Self {
         self.state_keys = keys.into_iter().collect();
         self
     }
 
-    /// Shares legacy sessions, their streams and all announced changes with the other replicas that use
+    /// Shares legacy sessions, their streams, answers and all announced changes with the other replicas that use
     /// `store`. It needs [`EndpointConfig::state_keys`] too, and a running tokio runtime.
     pub fn store(mut self, store: impl Store) -> Self {
         self.store = Some(Arc::new(store));
@@ -132,8 +143,8 @@ impl EndpointConfig {
         self
     }
 
-    /// How long running calls may take to finish after the end of input or a shutdown: 30 seconds
-    /// by default.
+    /// How long running calls may take to finish after the end of input or a shutdown, and how long a tool
+    /// that writes may take to [stop](crate::Context::is_cancelled) once it is cancelled: 30 seconds by default.
     pub fn grace_period(mut self, period: Duration) -> Self {
         self.grace_period = period;
         self
@@ -154,6 +165,17 @@ impl EndpointConfig {
     pub fn on_session_close(self, hook: impl Fn(&SessionInfo) + Send + Sync + 'static) -> Self {
         self.observer(OnClose(hook))
     }
+}
+
+/// The keys in `MCP_STATE_KEY`. They are no flag, which other users of the machine could read, and are never
+/// shown in an error.
+pub(super) fn state_keys_from_env() -> Result<Vec<StateKey>, Error> {
+    let list = std::env::var_os("MCP_STATE_KEY").unwrap_or_default();
+    let list = list.to_string_lossy();
+    let keys = list.split(',').filter(|key| !key.trim().is_empty()).map(str::parse);
+    keys.collect::<Result<_, Error>>().map_err(|error| {
+        Error::new(ErrorKind::Config, format!("Bad value for MCP_STATE_KEY: {error}"))
+    })
 }
 
 impl Default for EndpointConfig {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Endpoint,
     exchange::{Exchange, Peer},
-    observer, rounds, subscriptions,
+    observer, subscriptions,
 };
 use crate::{
     call::{Context, Envelope, Handshake, Negotiated},
@@ -89,7 +89,7 @@ fn start(peer: &Peer, cx: Context) -> Result<Exchange, Refusal> {
         }
         Method::RESOURCES_SUBSCRIBE => peer.start(cx, |cx| subscriptions::subscribe(cx, ours)),
         Method::SET_LOG_LEVEL => peer.start(cx, |cx| report_log_level(cx, ours)),
-        _ => peer.start(cx, |cx| rounds::call(cx, ours)),
+        _ => peer.start(cx, |cx| async move { ours.endpoint().call(&cx, None).await }),
     }
 }
 

@@ -6,9 +6,11 @@ pub mod exchange;
 mod legacy;
 mod modern;
 mod observer;
+mod parked;
 mod reshape;
-mod rounds;
+mod rules;
 mod secrets;
+mod shutdown;
 mod snapshot;
 pub mod store;
 mod subscriptions;
@@ -18,25 +20,29 @@ mod wire_log;
 
 use std::{
     borrow::Cow,
+    cell::LazyCell,
     fmt,
+    future::poll_fn,
+    pin::pin,
     sync::{Arc, OnceLock},
+    task::Poll,
     time::Duration,
 };
 
 use bytes::Bytes;
-use futures::future::{BoxFuture, join, join_all};
-use tokio_util::sync::CancellationToken;
 
 use self::{
     admission::{Admission, Quota},
     exchange::{Exchange, Held, Secrets, WireLog},
     observer::Observers,
+    parked::{ParkedCalls, Replicas},
+    rules::NamedRules,
+    shutdown::Shutdown,
     store::Store,
 };
 pub use self::{config::EndpointConfig, observer::Observer};
 use crate::{
-    call::{Context, Envelope, Handler, Negotiated, Origin, ask::Sealer},
-    lock::Lock,
+    call::{CallSettings, Context, Envelope, Handler, Negotiated, Offer, Origin, Outline},
     wire::{Error, ErrorKind, Id, Message, ProtocolVersion, Refusal, Reply, Request, encode},
 };
 
@@ -59,16 +65,16 @@ use crate::{
 pub struct Endpoint(Arc<Shared>);
 
 struct Shared {
-    handler: Box<dyn Handler>,
+    handler: Arc<dyn Handler>,
     config: EndpointConfig,
     is_client: bool,
     admission: Admission,
-    stopping: CancellationToken,
-    /// Set when the work of `on_shutdown` is over.
-    wound_down: CancellationToken,
-    delays: Arc<()>,
-    on_shutdown: Lock<Vec<BoxFuture<'static, ()>>>,
-    sealer: Arc<Sealer>,
+    calls: Arc<CallSettings>,
+    parked: ParkedCalls,
+    /// Set if there is a store.
+    replicas: OnceLock<Replicas>,
+    rules: NamedRules,
+    shutdown: Shutdown,
     polls: Arc<watchdog::Polls>,
     wire_log: OnceLock<WireLog>,
     secrets: OnceLock<Secrets>,
@@ -81,10 +87,13 @@ impl Endpoint {
     }
 
     /// A server's endpoint. It fails if [`Handler::attach`] does, or if a setting is wrong.
-    pub fn with_config(handler: impl Handler, config: EndpointConfig) -> Result<Self, Error> {
+    pub fn with_config(handler: impl Handler, mut config: EndpointConfig) -> Result<Self, Error> {
+        let keys = config::state_keys_from_env()?;
+        if !keys.is_empty() {
+            config.state_keys = keys;
+        }
         if config.store.is_some() && config.state_keys.is_empty() {
-            let message =
-                "Replicas that share a store need state_keys: 64 hex digits, the same on each";
+            let message = "Replicas that share a store need state_keys (MCP_STATE_KEY): 64 hex digits, the same on each";
             return Err(Error::new(ErrorKind::Config, message).with_setting("state_keys"));
         }
         if config.store.is_some() && tokio::runtime::Handle::try_current().is_err() {
@@ -98,6 +107,9 @@ impl Endpoint {
         }
         let endpoint = Self::build(handler, config, false);
         endpoint.0.handler.attach(&endpoint)?;
+        if let Some(store) = endpoint.store() {
+            endpoint.0.replicas.get_or_init(|| Replicas::join(&endpoint, store));
+        }
         Ok(endpoint)
     }
 
@@ -109,18 +121,17 @@ impl Endpoint {
     }
 
     fn build(handler: impl Handler, config: EndpointConfig, is_client: bool) -> Self {
-        let (admission, stopping) = (Admission::new(&config), CancellationToken::new());
-        let sealer = Arc::new(Sealer::new(config.state_keys.clone(), config.answer_timeout));
+        let keys = config.state_keys.clone();
         Self(Arc::new(Shared {
-            handler: Box::new(handler),
-            config,
+            handler: Arc::new(handler),
             is_client,
-            admission,
-            stopping,
-            wound_down: CancellationToken::new(),
-            delays: Arc::default(),
-            on_shutdown: Lock::default(),
-            sealer,
+            admission: Admission::new(&config),
+            calls: CallSettings::new(keys, config.answer_timeout, config.grace_period),
+            parked: ParkedCalls::new(&config),
+            replicas: OnceLock::new(),
+            rules: NamedRules::new(),
+            shutdown: Shutdown::default(),
+            config,
             polls: Arc::default(),
             wire_log: OnceLock::new(),
             secrets: OnceLock::new(),
@@ -158,16 +169,6 @@ impl Endpoint {
         self.0.config.store.as_ref()
     }
 
-    /// Makes [`Endpoint::shutdown`] wait for the value to be dropped, as it does for a call.
-    pub fn delay_shutdown(&self) -> impl Send + Sync + use<> {
-        self.0.delays.clone()
-    }
-
-    /// Has [`Endpoint::shutdown`] run `work`, for as long as the grace period lasts.
-    pub fn on_shutdown(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.0.on_shutdown.lock().push(Box::pin(work));
-    }
-
     /// See [`EndpointConfig::write_timeout`].
     pub fn write_timeout(&self) -> Duration {
         self.0.config.write_timeout
@@ -183,31 +184,23 @@ impl Endpoint {
         self.0.config.grace_period
     }
 
-    /// Stops gently: idle streams and duplex sessions end, and running calls get the grace period.
-    /// It returns when no call is left or that period is over.
-    pub async fn shutdown(&self) {
-        let is_first = !self.is_stopping();
-        self.0.stopping.cancel();
-        // Polled, so that finishing a call never has to signal anyone.
-        let drained = async {
-            while !self.0.admission.is_idle() || Arc::strong_count(&self.0.delays) > 1 {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-        };
-        // With the delay, a second caller waits for the work that the first has taken.
-        let (delay, work) =
-            (self.delay_shutdown(), std::mem::take(&mut *self.0.on_shutdown.lock()));
-        let work = async move {
-            let _wound_down = is_first.then(|| self.0.wound_down.clone().drop_guard());
-            join_all(work).await;
-            drop(delay);
-        };
-        let _ = tokio::time::timeout(self.0.config.grace_period, join(work, drained)).await;
+    /// See [`Handler::outline`].
+    pub fn outline(&self) -> Outline {
+        self.0.handler.outline()
     }
 
-    /// Whether [`Endpoint::shutdown`] has been called.
-    pub fn is_stopping(&self) -> bool {
-        self.0.stopping.is_cancelled()
+    /// Notes that each of these settings of a transport names an offer, as a rule for scopes does. It fails if
+    /// the handler is known to lack one. If that cannot be known, calls of that kind are refused until the
+    /// handler lists it.
+    pub fn require(
+        &self,
+        rules: impl IntoIterator<Item = (&'static str, Offer)>,
+    ) -> Result<(), Error> {
+        let outline = LazyCell::new(|| self.outline());
+        for (setting, offer) in rules {
+            self.0.rules.add(setting, offer, &outline)?;
+        }
+        Ok(())
     }
 
     /// Tells the observers that a transport has turned a message away.
@@ -266,18 +259,44 @@ impl Endpoint {
         negotiated: Negotiated,
         envelope: Envelope,
     ) -> Context {
-        Context::new(id, request, Origin { negotiated, envelope }, self.0.sealer.clone())
+        Context::new(id, request, Origin { negotiated, envelope }, self.0.calls.clone())
     }
 
     /// Runs the handler, once fewer than `max_calls` others are running. It gets the request that was
     /// received, unless another is given `instead`.
     async fn call(&self, cx: &Context, instead: Option<Request>) -> Result<Reply, Error> {
-        let _permit = self.0.admission.permit().await;
-        cx.run_handler(&*self.0.handler, instead).await
+        let mut permit = self.0.admission.permit().await;
+        if self.0.rules.has_doubts() {
+            Box::pin(self.0.rules.check(&*self.0.handler, cx.received(), cx)).await?;
+        }
+        let mut handler = pin!(cx.run_handler(&*self.0.handler, instead));
+        // Both conditions change only while the handler runs or has been woken, and so need no waker.
+        let when =
+            |is_waiting: bool| {
+                poll_fn(move |_| {
+                    if cx.awaits_answer() == is_waiting { Poll::Ready(()) } else { Poll::Pending }
+                })
+            };
+        loop {
+            tokio::select! {
+                biased;
+                outcome = &mut handler => return outcome,
+                () = when(true) => {}
+            }
+            // A user may take minutes, for which other calls can have this one's turn.
+            drop(permit);
+            tokio::select! {
+                biased;
+                () = when(false) => {}
+                outcome = &mut handler => return outcome,
+            }
+            permit = self.0.admission.permit().await;
+        }
     }
 
     /// Runs the handler for a `subscriptions/listen`, which takes no call's place.
     async fn listen(self, cx: Context) -> Result<Reply, Error> {
+        cx.outermost_handler().get_or_init(|| self.0.handler.clone());
         cx.run_handler(&*self.0.handler, None).await
     }
 
@@ -288,7 +307,7 @@ impl Endpoint {
         }
         let outcome = outcome.or_else(|error| reshape::failure(cx, error));
         if cx.protocol_version().is_modern() {
-            modern::respond(self, cx, cx.end_modern_round(outcome)?)
+            modern::respond(self, cx, outcome?)
         } else {
             Ok(encode::result(cx.request_id(), &[], reshape::result(cx, outcome?)?))
         }

@@ -1,5 +1,7 @@
 //! The rules of revision 2026-07-28: metadata on every request, and on every result.
 
+use std::future::ready;
+
 use bytes::Bytes;
 use http::Extensions;
 use serde::Serialize;
@@ -34,9 +36,17 @@ pub(super) fn accept(
     let ours = endpoint.clone();
     if *request.method() != Method::LISTEN {
         let cx = endpoint.context(Some(id), request, negotiated, envelope);
-        return Exchange::start(endpoint, cx, peer, Quota::Call, |cx| async move {
-            ours.call(&cx, None).await
-        });
+        return match endpoint.ticket_of(&cx) {
+            Ok(None) => Exchange::start(endpoint, cx, peer, Quota::Call, |cx| async move {
+                ours.call(&cx, None).await
+            }),
+            Ok(Some(ticket)) => {
+                Exchange::start(endpoint, cx, peer, Quota::Answer, |cx| ours.resume(cx, ticket))
+            }
+            Err(expired) => {
+                Exchange::start(endpoint, cx, peer, Quota::Call, |_| ready(Err(expired)))
+            }
+        };
     }
     // A listener lasts, and would keep the connection's buffer.
     let cx =
@@ -52,7 +62,8 @@ pub(super) fn accept(
                 .received()
                 .params()
                 .is_ok_and(|it: ListenParams| it.notifications.task_ids.is_some());
-            let end = if follows_tasks { &endpoint.0.wound_down } else { &endpoint.0.stopping };
+            let shutdown = &endpoint.0.shutdown;
+            let end = if follows_tasks { &shutdown.wound_down } else { &shutdown.stopping };
             let stopping = end.child_token().cancelled_owned();
             Exchange::start(endpoint, cx, None, Quota::Listen, |cx| listen(ours, cx, stopping))
         }

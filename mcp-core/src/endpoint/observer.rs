@@ -103,7 +103,7 @@ impl std::fmt::Debug for Observers {
 pub(super) fn failure(outcome: &Result<Reply, Error>) -> Option<&'static str> {
     match outcome {
         Ok(reply) => reply.is_tool_error.then_some("tool_error"),
-        Err(error) if error.kind() == ErrorKind::InputRequired => None,
+        Err(error) if error.kind() == ErrorKind::Cancelled => Some("cancelled"),
         Err(error) => Some(error.code().label()),
     }
 }

@@ -4,18 +4,14 @@
 
 use std::mem::take;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    call::{
-        Context,
-        ask::{Answer, Link},
-    },
+    call::Context,
     schema::{
         protocol::{
-            CallToolResult, Content, ElicitParams, EmbeddedResource, ResourceContents,
-            ResourceParams, Text,
+            CallToolResult, Content, EmbeddedResource, ResourceContents, ResourceParams, Text,
         },
         replies,
     },
@@ -24,10 +20,6 @@ use crate::{
         json::Members,
     },
 };
-
-/// How often a call may be refused for want of a visit to a page. A client that tries every two
-/// seconds gives the user ten minutes.
-const MAX_ATTEMPTS: usize = 300;
 
 pub(super) fn failure(cx: &Context, error: Error) -> Result<Reply, Error> {
     let version = cx.protocol_version();
@@ -49,45 +41,8 @@ pub(super) fn failure(cx: &Context, error: Error) -> Result<Reply, Error> {
         {
             Err(error.with_code(ErrorCode::INVALID_PARAMS))
         }
-        (_, LINKS_REQUIRED) if version.is_modern() => Err(ask_links(cx, &error)),
         _ => Err(error),
     }
-}
-
-/// How 2025-11-25 says that the user must first visit some pages. The modern revision forbids the code.
-const LINKS_REQUIRED: ErrorCode = ErrorCode::new(-32042);
-
-/// Ends the round with the links of that error, or else gives an error that a modern caller may be sent.
-fn ask_links(cx: &Context, error: &Error) -> Error {
-    #[derive(Deserialize)]
-    struct Data {
-        elicitations: Vec<ElicitParams>,
-    }
-    let refusal = || {
-        let refusal = Error::invalid_request(error.message());
-        error.data().into_iter().fold(refusal, Error::with_data)
-    };
-    let links = error.data().and_then(|data| data.parse::<Data>().ok()).map(|it| it.elicitations);
-    let links: Vec<_> = (links.into_iter().flatten())
-        .filter_map(|link| Some(Link::new(link.message, link.url?)))
-        .collect();
-    // An answer that is known is to the links of an earlier attempt.
-    for attempt in 0..MAX_ATTEMPTS {
-        let ask = |(index, link): (usize, &Link)| {
-            cx.ask(&format!("link {attempt}.{index}"), link.clone())
-        };
-        let answers: Vec<_> = links.iter().enumerate().map(ask).collect();
-        match answers.into_iter().find(|answer| !matches!(answer, Ok(Answer::Accepted(())))) {
-            None => {}
-            Some(Err(asking)) if asking.kind() == ErrorKind::InputRequired => return asking,
-            Some(Err(missing)) if missing.code() == ErrorCode::MISSING_CLIENT_CAPABILITY => {
-                let message = format!("{missing}: {error}");
-                return missing.reworded(message);
-            }
-            Some(_) => break,
-        }
-    }
-    refusal()
 }
 
 /// A modern result as a legacy caller can read it.

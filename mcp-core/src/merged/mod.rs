@@ -25,7 +25,9 @@ use self::{
 };
 use crate::{
     Change, Context, Endpoint, Error, ErrorKind, Handler, Method, Notification, Reply, Request,
-    exchange::Quoted, lock::Lock, protocol::Implementation,
+    exchange::{Offer, OfferKind, Outline, Quoted},
+    lock::Lock,
+    protocol::Implementation,
 };
 
 /// Stands between a part's name and that of its tool, prompt or task.
@@ -63,7 +65,7 @@ type Filter = dyn Fn(&Context, &str) -> bool + Send + Sync;
 pub struct Merged {
     info: Arc<Implementation>,
     list_timeout: Duration,
-    filter: Option<Arc<Filter>>,
+    filters: Vec<Arc<Filter>>,
     state: Arc<watch::Sender<State>>,
     /// Until they shut down, for the parts that are yet to come.
     endpoints: Arc<Lock<Vec<Endpoint>>>,
@@ -119,7 +121,7 @@ impl Merged {
         Self {
             info: Arc::new(Implementation::new(name, version)),
             list_timeout: Duration::from_secs(3),
-            filter: None,
+            filters: Vec::new(),
             state: Arc::default(),
             endpoints: Arc::default(),
         }
@@ -136,11 +138,12 @@ impl Merged {
     }
 
     /// Gives a caller only the parts whose names `allows` accepts. To that caller the others do not exist.
+    /// Several filters must all agree.
     pub fn filter(
         mut self,
         allows: impl Fn(&Context, &str) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.filter = Some(Arc::new(allows));
+        self.filters.push(Arc::new(allows));
         self
     }
 
@@ -188,7 +191,7 @@ impl Merged {
     }
 
     fn allows(&self, part: &Part, cx: &Context) -> bool {
-        self.filter.as_ref().is_none_or(|allows| allows(cx, &part.name))
+        self.filters.iter().all(|allows| allows(cx, &part.name))
     }
 
     /// The caller's parts, by name.
@@ -251,6 +254,20 @@ impl Handler for Merged {
         endpoint.on_shutdown(async move { endpoints.lock().retain(|it| !it.is_stopping()) });
         let parts = self.state.borrow().parts.clone();
         parts.values().try_for_each(|part| part.handler.attach(endpoint))
+    }
+
+    /// Parts come and go, so it is never complete.
+    fn outline(&self) -> Outline {
+        let parts = self.state.borrow().parts.clone();
+        let mut outline = Outline::new().with_server_name(&self.info.name);
+        for part in parts.values() {
+            let own = part.handler.outline();
+            outline = outline.with_offers(own.offers().map(|offer| match offer.kind() {
+                OfferKind::Resource => offer.clone(),
+                kind => Offer::new(kind, &part.prefixed(offer.name())),
+            }));
+        }
+        outline
     }
 }
 

@@ -7,7 +7,6 @@ use std::{
 };
 
 use serde_json::json;
-use tokio::time::timeout;
 
 use super::{
     Merged, Part,
@@ -15,8 +14,8 @@ use super::{
     members::{for_all, text_of, with, with_param},
 };
 use crate::{
-    Context, Error, ErrorCode, ErrorKind, RawJson, Reply, Request,
-    exchange::Quoted,
+    Context, Error, ErrorCode, RawJson, Reply, Request,
+    exchange::{Quoted, patiently},
     wire::{json::Members, uri},
 };
 
@@ -169,11 +168,11 @@ impl Merged {
         }
         // A result may link to a resource that is in no list.
         for part in parts.iter().filter(|it| !it.is_late.load(Relaxed) && !uri.starts_with(ALIAS)) {
-            match timeout(self.list_timeout.saturating_mul(3), part.call(request.clone(), cx)).await
-            {
-                Ok(Err(error)) if error.kind() != ErrorKind::InputRequired => {}
-                Ok(outcome) => return outcome,
-                Err(_) => part.is_late.store(true, Relaxed),
+            let limit = self.list_timeout.saturating_mul(3);
+            match patiently(limit, || cx.last_pause(), part.call(request.clone(), cx)).await {
+                Some(Err(_)) => {}
+                Some(outcome) => return outcome,
+                None => part.is_late.store(true, Relaxed),
             }
         }
         let missing = Error::invalid_params(format!("Resource {} not found", Quoted(&uri)));

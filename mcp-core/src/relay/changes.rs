@@ -174,6 +174,10 @@ impl Relay {
         };
         // A legacy session listens for as long as it lasts, which is no sign that it is in use.
         let _lease = cx.session().is_none().then_some(lease);
-        connection.followers.listeners.serve(agreed, cx)?.await
+        let listening = connection.followers.listeners.register(&agreed, cx);
+        listening.acknowledge(Box::new(agreed)).await?;
+        loop {
+            listening.send(listening.next().await.change).await?;
+        }
     }
 }

@@ -3,28 +3,30 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{
-    FutureExt,
+    FutureExt, StreamExt,
     future::{BoxFuture, OptionFuture},
+    stream::FuturesUnordered,
 };
 use tokio::time::{sleep, sleep_until};
 
 use super::{
     Relay,
+    connection::Connection,
     inbound::{Kind, Owner, Registration, nobody_to_ask},
     mailbox::{Mail, Mailbox, Message, Question},
-    parked,
     pool::Lease,
     tasks,
     translate::{self, Params},
     turns::Turn,
 };
 use crate::{
-    CallOptions, Context, Error, ErrorCode, Id, Method, Notification, Reply,
-    schema::waiting::{self, Waiting},
+    CallOptions, Context, Error, ErrorCode, Id, Method, Notification, Reply, schema::waiting,
 };
 
 /// How long a modern server may go on speaking of a call before it has seen the cancellation.
 const CANCELLING: Duration = Duration::from_secs(1);
+/// How many of a legacy server's questions one call puts to its caller at once.
+const MAX_OPEN_QUESTIONS: usize = 64;
 
 /// A call that is running upstream. Dropping it cancels that.
 pub(super) struct Forwarded {
@@ -34,23 +36,19 @@ pub(super) struct Forwarded {
     mail: Mail,
     registration: Option<Registration>,
     turn: Option<Turn>,
-    /// How many questions it has put to a modern caller.
-    pub(super) questions: u64,
     pub(super) lease: Lease,
-}
-
-enum Event {
-    Reply(Result<Reply, Error>),
-    Question(Question),
 }
 
 impl Forwarded {
     pub(super) async fn start(lease: Lease, params: Params, cx: &Context) -> Result<Self, Error> {
         let (connection, method) = (&lease.connection, params.method().clone());
         let (inbound, in_session) = (&connection.inbound, connection.inbound.session().is_some());
+        // A legacy server has issued no state, and would run the call anew.
         if !connection.is_modern() && params.has_state() {
             cx.check_state()?;
-            return Err(parked::gone());
+            return Err(Error::invalid_params(
+                "Invalid requestState: its call is no longer waiting; start the request again without it",
+            ));
         }
         let kind = match method {
             Method::LISTEN => Kind::Listener,
@@ -79,16 +77,14 @@ impl Forwarded {
         let options = CallOptions::new().with_timeout(Duration::MAX).with_extension(owner.clone());
         let client = connection.client.clone();
         let reply = Some(async move { client.send(&request, options).await }.boxed());
-        Ok(Self { reply, owner, mail, registration, turn, questions: 0, lease })
+        Ok(Self { reply, owner, mail, registration, turn, lease })
     }
 
-    /// Puts a question back, for a caller that has returned without its answer.
-    pub(super) fn ask_again(&self, question: Question) {
-        self.owner.mailbox.post(Message::Question(question));
-    }
-
-    /// Passes notifications to `cx` until something else comes.
-    async fn run(&mut self, params: &Params, cx: &Context) -> Result<Event, Error> {
+    /// Passes notifications and questions to `cx` until the server's outcome comes, and returns that.
+    async fn run(&mut self, params: &Params, cx: &Context) -> Result<Result<Reply, Error>, Error> {
+        // An empty set takes memory, and most calls have no question.
+        let mut asking: Option<FuturesUnordered<_>> = None;
+        let mut asked = 0_u64;
         loop {
             let turn_ends = OptionFuture::from(self.turn.as_ref().map(|it| sleep_until(it.ends)));
             tokio::select! {
@@ -96,9 +92,16 @@ impl Forwarded {
                 Some(()) = turn_ends => self.turn = None,
                 message = self.mail.next() => match message {
                     Message::Notification(notification) => self.notify(notification, params, cx).await?,
-                    Message::Question(question) => return Ok(Event::Question(question)),
+                    Message::Question(question) => {
+                        let open = asking.get_or_insert_default();
+                        if open.len() < MAX_OPEN_QUESTIONS {
+                            asked += 1;
+                            open.push(ask(asked, question, self.lease.connection.clone(), cx));
+                        }
+                    }
                     Message::Turn(turn) => _ = turn.send(()),
                 },
+                Some(Some(())) = OptionFuture::from(asking.as_mut().map(StreamExt::next)) => {}
                 Some(outcome) = OptionFuture::from(self.reply.as_mut()) => {
                     (self.reply, self.registration, self.turn) = (None, None, None);
                     for message in self.mail.rest().collect::<Vec<_>>() {
@@ -106,7 +109,7 @@ impl Forwarded {
                             self.notify(notification, params, cx).await?;
                         }
                     }
-                    return Ok(Event::Reply(outcome));
+                    return Ok(outcome);
                 }
             }
         }
@@ -154,6 +157,24 @@ impl Drop for Forwarded {
     }
 }
 
+/// Puts a legacy server's question to a modern caller, for as long as the server waits for the answer.
+async fn ask(number: u64, mut question: Question, connection: Arc<Connection>, cx: &Context) {
+    let key = number.to_string();
+    let is_for_roots = question.request.method == Method::ROOTS_LIST;
+    let outcome = tokio::select! {
+        biased;
+        () = question.answer.closed() => return,
+        outcome = cx.ask(&key, question.request.clone()) => outcome,
+    };
+    let reply = outcome.map_err(|_| nobody_to_ask()).and_then(|answer| {
+        if is_for_roots {
+            connection.inbound.roots.note_answer(&answer);
+        }
+        Reply::new(&answer)
+    });
+    let _ = question.answer.send(reply);
+}
+
 fn is_task(reply: &Reply, params: &Params, lease: &Lease) -> bool {
     *params.method() == Method::TOOLS_CALL
         && lease.connection.serves_tasks()
@@ -161,45 +182,29 @@ fn is_task(reply: &Reply, params: &Params, lease: &Lease) -> bool {
 }
 
 impl Relay {
-    /// Runs a call up to its reply, or to a question that a modern caller must first answer.
+    /// Runs a call to its end, and gives its reply as the caller is to have it.
     pub(super) async fn finish(
         &self,
         mut call: Forwarded,
         params: &Params,
         cx: &Context,
     ) -> Result<Reply, Error> {
-        loop {
-            match call.run(params, cx).await? {
-                Event::Reply(Ok(reply)) if matches!(call.owner.kind, Kind::Listener) => {
-                    return Reply::new(&translate::with_subscription_id(
-                        Some(reply.json().clone()),
-                        cx,
-                    )?);
-                }
-                Event::Reply(Ok(reply)) if is_task(&reply, params, &call.lease) => {
-                    let task = waiting::read(reply.json())?;
-                    self.shared.owners.note(&task.task_id, cx);
-                    call.lease.connection.hold_for(&task);
-                    if !tasks::stands_in(params.method(), &call.lease.connection, cx) {
-                        return Ok(reply.in_revision(call.lease.connection.revision()));
-                    }
-                    return Box::pin(self.await_task(Waiting::after(&task), task, &call.lease, cx))
-                        .await;
-                }
-                Event::Reply(Ok(reply)) => {
-                    let connection = &call.lease.connection;
-                    let reply = translate::result(reply, params.method(), connection, cx)?;
-                    return Ok(reply.in_revision(connection.revision()));
-                }
-                Event::Reply(Err(error)) => {
-                    return Err(self.failure(error, &call.lease.connection, cx));
-                }
-                Event::Question(question) if question.answer.is_closed() => {}
-                Event::Question(question) if cx.can_ask(&question.request) => {
-                    return Box::pin(self.park(call, question, cx)).await;
-                }
-                Event::Question(question) => drop(question.answer.send(Err(nobody_to_ask()))),
-            }
+        let outcome = call.run(params, cx).await?;
+        let connection = &call.lease.connection;
+        let reply = outcome.map_err(|error| self.failure(error, connection, cx))?;
+        if matches!(call.owner.kind, Kind::Listener) {
+            return Reply::new(&translate::with_subscription_id(Some(reply.json().clone()), cx)?);
         }
+        if !is_task(&reply, params, &call.lease) {
+            let reply = translate::result(reply, params.method(), connection, cx)?;
+            return Ok(reply.in_revision(connection.revision()));
+        }
+        let task = waiting::read(reply.json())?;
+        self.shared.owners.note(&task.task_id, cx);
+        connection.hold_for(&task);
+        if !tasks::stands_in(params.method(), connection, cx) {
+            return Ok(reply.in_revision(connection.revision()));
+        }
+        Box::pin(self.await_task(task, &call.lease, cx)).await
     }
 }

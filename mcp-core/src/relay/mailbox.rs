@@ -17,7 +17,7 @@ const OVERHEAD: usize = 256;
 
 pub(super) enum Message {
     Notification(Notification),
-    /// For a modern caller, who is asked by ending its request.
+    /// For a modern caller, who has no session to send it in.
     Question(Question),
     /// Tells a request for a legacy caller that all which came before it has been sent.
     Turn(oneshot::Sender<()>),

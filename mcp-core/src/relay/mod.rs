@@ -10,7 +10,6 @@ mod forward;
 mod inbound;
 mod mailbox;
 mod owners;
-mod parked;
 mod pool;
 mod roots;
 mod tasks;
@@ -32,13 +31,12 @@ use tracing::Span;
 use self::{
     forward::Forwarded,
     owners::Owners,
-    parked::ParkedCalls,
     pool::{Pools, Usage},
     translate::Params,
 };
 use crate::{
-    Client, ClientConfig, Context, Endpoint, Error, Handler, Method, Notification, Reply, Request,
-    exchange::Quoted, lock::Lock,
+    Client, ClientConfig, Context, Endpoint, Error, ErrorKind, Handler, Method, Notification,
+    Reply, Request, exchange::Quoted, lock::Lock,
 };
 
 type Connect = dyn Fn(ClientConfig) -> BoxFuture<'static, Result<Client, Error>> + Send + Sync;
@@ -95,7 +93,6 @@ pub struct Relay {
 #[derive(Default)]
 struct Shared {
     pools: Pools,
-    parked: ParkedCalls,
     owners: Owners,
     /// That of the endpoint in front.
     answer_timeout: OnceLock<Duration>,
@@ -173,13 +170,21 @@ impl Relay {
     /// Closes every connection, for all clones, and waits until that is done.
     pub async fn close(&self) {
         self.shared.closed.cancel();
-        self.shared.parked.clear();
         let _all = self.vacancies.acquire_many(self.max_connections).await;
         self.vacancies.close();
     }
 
     fn answer_timeout(&self) -> Duration {
         self.shared.answer_timeout.get().copied().unwrap_or(Duration::from_secs(600))
+    }
+
+    /// Waits for a caller's answer, unless the relay is closed first.
+    async fn unless_closed<T>(
+        &self,
+        asking: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let outcome = self.shared.closed.run_until_cancelled(asking).await;
+        outcome.unwrap_or_else(|| Err(Error::new(ErrorKind::Closed, "The relay is closed")))
     }
 
     async fn pass(&self, request: Request, cx: Context) -> Result<Reply, Error> {
@@ -193,14 +198,8 @@ impl Relay {
             }
         }
         let params = Params::of(&request)?;
-        if let Some(id) = tasks::resumed(&params) {
-            return Box::pin(self.resume_task(&id, &params, &cx)).await;
-        }
         if let Some(id) = request.task_id() {
             self.shared.owners.check(&id, &cx)?;
-        }
-        if let Some(call) = self.shared.parked.resume(&params) {
-            return self.finish(call, &params, &cx).await;
         }
         let lease = self.lease_for_call(&params, &cx).await?;
         let may_need_a_task = tasks::is_out_of_reach(params.method(), &lease.connection, &cx);

@@ -100,7 +100,7 @@ impl Relay {
         }
         let question =
             InputRequest::new(Method::ROOTS_LIST).params(RawJson::new(&JsonObject::new())?);
-        let roots = cx.ask("roots", question)?;
+        let roots = Box::pin(self.unless_closed(cx.ask("roots", question))).await?;
         need.roots = Some(roots.clone());
         let lease = self.lease(&need, cx).await?;
         Box::pin(give(&lease.connection, &roots)).await?;

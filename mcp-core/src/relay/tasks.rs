@@ -15,12 +15,9 @@ use super::{
 };
 use crate::{
     CallOptions, Context, Error, ErrorCode, ErrorKind, Method, Reply, Request,
-    protocol::{ClientCapabilities, InputRequiredResult, Task},
-    schema::waiting::{CANCEL_TIMEOUT, Waiting, unseen},
+    protocol::{ClientCapabilities, Task},
+    schema::waiting::{CANCEL_TIMEOUT, Waiting},
 };
-
-/// Begins the request state of a call whose task has asked. The task's id follows.
-const WAITING: &str = "mcp-relay-task:";
 
 /// Whether the relay takes a task in the place of this call's caller.
 pub(super) fn stands_in(method: &Method, connection: &Connection, cx: &Context) -> bool {
@@ -46,12 +43,6 @@ pub(super) fn are_required(refusal: &Error) -> bool {
         && data.is_some_and(|data| data.required_capabilities.has_tasks())
 }
 
-/// The task whose questions these params answer.
-pub(super) fn resumed(params: &Params) -> Option<String> {
-    let state = params.state().filter(|_| *params.method() == Method::TOOLS_CALL)?;
-    state.strip_prefix(WAITING).map(String::from)
-}
-
 impl Connection {
     /// Cancels a task that is still waited for. One that cannot be reached ends with its time to live.
     fn give_up(&self, id: &str) {
@@ -71,19 +62,13 @@ impl Connection {
 struct Unfinished {
     connection: Arc<Connection>,
     id: String,
-    /// The call, if it goes on while its caller is asked.
-    after: Option<Context>,
 }
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        let Some(call) = self.after.take() else { return self.connection.give_up(&self.id) };
-        let (connection, id) = (self.connection.clone(), self.id.clone());
-        runtime.spawn(async move {
-            call.ended().await;
-            connection.give_up(&id);
-        });
+        if tokio::runtime::Handle::try_current().is_ok() {
+            self.connection.give_up(&self.id);
+        }
     }
 }
 
@@ -104,35 +89,18 @@ impl Relay {
         self.finish(Forwarded::start(lease, params.clone(), cx).await?, params, cx).await
     }
 
-    pub(super) async fn resume_task(
-        &self,
-        id: &str,
-        params: &Params,
-        cx: &Context,
-    ) -> Result<Reply, Error> {
-        self.shared.owners.check(id, cx)?;
-        let own = self.lease_for_call(params, cx).await?;
-        let mut other = None;
-        if is_out_of_reach(params.method(), &own.connection, cx) {
-            other = Some(self.lease(&Need::modern(cx), cx).await?);
-        }
-        let mut waiting = Waiting::default();
-        waiting.answer(params.answers());
-        self.await_task(waiting, unseen(id), other.as_ref().unwrap_or(&own), cx).await
-    }
-
-    /// The task's result, or a result that asks its questions.
+    /// The task's result, once the caller has answered its questions.
     pub(super) async fn await_task(
         &self,
-        mut waiting: Waiting,
         task: Task,
         lease: &Lease,
         cx: &Context,
     ) -> Result<Reply, Error> {
+        let mut waiting = Waiting::after(&task);
         let (connection, id) = (&*lease.connection, task.task_id.clone());
         let (client, failure) = (&connection.client, |error| self.failure(error, connection, cx));
         connection.awaited.lock().insert(id.clone());
-        let mut unfinished = Unfinished { connection: lease.connection.clone(), id, after: None };
+        let unfinished = Unfinished { connection: lease.connection.clone(), id };
         let mut states = pin!(client.follow_task(task));
         while let Some(task) = states.next().await.transpose().map_err(failure)? {
             if let Some(progress) = waiting.progress(&task) {
@@ -152,19 +120,11 @@ impl Relay {
                 let request = Request::new(Method::TASKS_UPDATE, &params)?;
                 Ok(client.send(&request, CallOptions::new()).await?.json().clone())
             };
-            waiting.send_answers(&task, update).await.map_err(failure)?;
             let questions = waiting.questions(&task);
             if !questions.is_empty() {
-                // With something to remember, the id travels sealed, and so is bound to this caller and call.
-                cx.remember("sealed", async { Ok(()) }).await?;
-                if cx.protocol_version().is_modern() {
-                    connection.awaited.lock().remove(&unfinished.id);
-                } else {
-                    unfinished.after = Some(cx.clone());
-                }
-                let result = InputRequiredResult::new("input_required").input_requests(questions);
-                return Reply::new(&result.request_state(format!("{WAITING}{}", task.task_id)));
+                waiting.answer(self.unless_closed(cx.ask_all(questions)).await?);
             }
+            waiting.send_answers(&task, update).await.map_err(failure)?;
         }
         Err(Error::other("The task has ended with no outcome"))
     }

@@ -1,7 +1,5 @@
 //! The few things that must differ between the two sides. All else passes as it is.
 
-use std::collections::BTreeMap;
-
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{connection::Connection, tasks};
@@ -63,18 +61,6 @@ impl Params {
 
     pub(super) fn has_state(&self) -> bool {
         self.can_ask() && self.members.get("requestState").is_some_and(is_set)
-    }
-
-    pub(super) fn state(&self) -> Option<String> {
-        self.members.get("requestState")?.parse().ok()
-    }
-
-    pub(super) fn answer(&self, key: &str) -> Option<RawJson> {
-        members(self.members.get("inputResponses")).ok()?.remove(key)
-    }
-
-    pub(super) fn answers(&self) -> BTreeMap<String, RawJson> {
-        self.members.get("inputResponses").and_then(|it| it.parse().ok()).unwrap_or_default()
     }
 
     /// Leaves a listener only the tasks that it `may_follow`.

@@ -69,12 +69,17 @@ impl TextArguments {
         let accepted = derive::accepted::<T>();
         Ok(Self {
             fields: fields::<T>()?,
-            rules: Rules::derived(&accepted)?,
+            rules: Rules::derived(&accepted, &ArgumentType::of::<T>())?,
             takes_nothing: derive::is_unit(&accepted),
         })
     }
 
-    pub(crate) fn read<T: DeserializeOwned>(&self, mut values: JsonObject) -> Result<T, String> {
+    pub(crate) fn read<T: DeserializeOwned>(&self, values: JsonObject) -> Result<T, String> {
+        self.parse(self.converted(values)?)
+    }
+
+    /// The values in the types of their fields.
+    pub(crate) fn converted(&self, mut values: JsonObject) -> Result<JsonObject, String> {
         for Field { name, schema, required } in &self.fields {
             let Some(value) = values.get(name) else { continue };
             // Hosts send a box that was left empty as empty text.
@@ -85,6 +90,10 @@ impl TextArguments {
                 values.insert(name.clone(), json::parse(&json)?);
             }
         }
+        Ok(values)
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self, values: JsonObject) -> Result<T, String> {
         let text = if self.takes_nothing { Value::Null } else { values.into() }.to_string();
         json::parse(&self.rules.check(&text, &ArgumentType::of::<T>())?)
     }

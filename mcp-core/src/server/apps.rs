@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Server;
 use crate::{
+    Error,
     exchange::Quoted,
     protocol::{JsonObject, Resource, ResourceContents, Tool},
 };
@@ -14,7 +15,7 @@ const FORMAT: &str = "text/html;profile=mcp-app";
 impl Server {
     /// Serves `html` as the page of an MCP App, which [`Tool::ui`] links a tool to. The URI must start
     /// with `ui://`. Put what the page may load, and its other settings, under `ui` in the resource's `meta`.
-    /// A host without apps shows the tool's result as usual.
+    /// A host without apps shows the tool's result as usual. A link to a page that is not served stops start-up.
     ///
     /// ```
     /// use mcp_transports::{Server, protocol::{Resource, Tool}};
@@ -48,17 +49,16 @@ impl Server {
         })
     }
 
-    pub(super) fn check_page_of(&self, tool: &Tool) {
-        let shared = &self.0.shared;
-        if let Some(uri) = tool.meta.as_ref().and_then(|it| it.get("ui")?["resourceUri"].as_str())
-            && shared.resources.get(uri).is_none()
-            && !shared.templates.is_offered()
-        {
-            tracing::warn!(
-                "the tool {} links to {}, which is not served",
-                Quoted(&tool.name),
-                Quoted(uri)
-            );
+    pub(super) fn check_page_of(&self, tool: &Tool) -> Result<(), Error> {
+        match tool.ui_uri() {
+            Some(uri) if !self.has_resource(uri) => {
+                let reason = format!(
+                    "links to {}, which is not served; add it with Server::ui",
+                    Quoted(uri)
+                );
+                Err(self.0.shared.tools.mistake(&tool.name, reason))
+            }
+            _ => Ok(()),
         }
     }
 }

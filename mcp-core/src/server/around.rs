@@ -2,12 +2,15 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Either},
+};
 
-use super::{Server, Work, catalog::Entry, failures::settled, tools::Item};
+use super::{Server, Started, catalog::Entry, failures::settled, filters::Filtered, tools::Item};
 use crate::{
     Context, Error, ErrorKind, Request,
-    exchange::Quoted,
+    exchange::{Quoted, patiently},
     protocol::{CallToolResult, Tool},
     schema::replies,
 };
@@ -21,7 +24,9 @@ pub struct ToolCall {
     entry: Arc<Entry<Item>>,
     request: Request,
     cx: Context,
-    /// How many of the server's middleware lie within.
+    /// From the innermost.
+    middleware: Arc<[Arc<Middleware>]>,
+    /// How many of those lie within.
     within: usize,
 }
 
@@ -31,16 +36,18 @@ impl ToolCall {
         &self.entry.item.tool
     }
 
-    /// The request, whose arguments have not been checked yet.
+    /// The request. Its arguments have the types that the tool will read, so `"true"` is `true` where the schema
+    /// has a boolean, but they have not been checked yet.
     pub fn request(&self) -> &Request {
         &self.request
     }
 
     /// Runs the tool. Its failure is an `Err` with the cause as its source, unless it has returned a
-    /// result that says so. Pass an error on that you do not know, as it may end a round of questions.
+    /// result that says so. So is a panic, and a stop before its end, which is [`ErrorKind::Cancelled`].
     pub async fn run(&self) -> Result<CallToolResult, Error> {
         let run = |request, cx| async move {
-            Ok(self.server.start_within(self.within, &self.entry, &request, cx)?.await?)
+            let inner = Some((self.middleware.clone(), self.within));
+            Ok(self.server.start_within(inner, &self.entry, &request, cx)?.await?)
         };
         self.cx.nest("tool", self.request.clone(), run).await?.parse()
     }
@@ -49,6 +56,7 @@ impl ToolCall {
 impl Server {
     /// Puts `function` around every call of this server's tools. Unlike [`Handler::around`](crate::Handler::around)
     /// it has the state, the tool's definition and a typed outcome. One that is added later lies further out.
+    /// It runs once for a call, and to its end even if the call is cancelled.
     ///
     /// ```
     /// use mcp_transports::{Error, Server};
@@ -70,12 +78,16 @@ impl Server {
         F: Fn(Context, ToolCall) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<CallToolResult, Error>> + Send + 'static,
     {
-        self.settings().middleware.push(Arc::new(move |cx, call| function(cx, call).boxed()));
+        self.settings()
+            .guards
+            .0
+            .middleware
+            .add(Arc::new(move |cx, call| function(cx, call).boxed()));
         self
     }
 
-    /// Drops a tool that has been added when it has run for `time`, and tells the model so. The time
-    /// starts anew after each round of questions.
+    /// Gives up on a tool that has been added when it has run for `time`, and tells the model so. The tool is
+    /// stopped as [for a cancellation](Context::is_cancelled). The time starts anew after each answer to a question.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -92,36 +104,64 @@ impl Server {
         self.note(known)
     }
 
-    /// Starts a tool within the first `within` of this server's middleware.
-    pub(super) fn start_within(
+    /// Starts a tool within all of its middleware at this server.
+    #[inline]
+    pub(super) fn start_tool(
         &self,
-        within: usize,
         entry: &Arc<Entry<Item>>,
         request: &Request,
         cx: Context,
-    ) -> Result<Work, Error> {
-        let Some(within) = within.checked_sub(1) else {
-            return Ok(self.in_time(&entry.item.tool, entry.item.start(request, cx)?));
+    ) -> Result<Started, Error> {
+        let Some(middleware) = self.0.guards.0.middleware.with(&entry.item.guards().middleware)
+        else {
+            return self.start_within(None, entry, request, cx);
         };
-        let (server, entry) = (self.clone(), entry.clone());
-        let around = move |request, cx: Context| async move {
-            let middleware = server.0.middleware[within].clone();
-            replies::tool_result(
-                &middleware(cx.clone(), ToolCall { server, entry, request, cx, within }).await?,
-            )
-        };
-        Ok(cx.nest("around_tools", request.clone(), around).map(|outcome| Ok(outcome?)).boxed())
+        cx.finish_when_cancelled();
+        let count = middleware.len();
+        let request = entry.item.with_converted_arguments(request)?;
+        self.start_within(Some((middleware, count)), entry, &request, cx)
     }
 
-    fn in_time(&self, tool: &Tool, work: Work) -> Work {
-        let Some(&time) = self.0.timeouts.get(&tool.name) else { return work };
-        let message = format!(
-            "The tool {} was stopped after {time:?}, and may have run in part",
-            Quoted(&tool.name)
-        );
-        let too_late = Error::new(ErrorKind::Timeout, message);
-        let limited = async move { tokio::time::timeout(time, work).await };
-        limited.map(|outcome| outcome.map_err(|_| settled(too_late.clone(), too_late))?).boxed()
+    /// Starts a tool within the first so many of some middleware.
+    fn start_within(
+        &self,
+        inner: Option<(Arc<[Arc<Middleware>]>, usize)>,
+        entry: &Arc<Entry<Item>>,
+        request: &Request,
+        cx: Context,
+    ) -> Result<Started, Error> {
+        let Some((middleware, count @ 1..)) = inner else {
+            return self.start_in_time(&entry.item, request, cx);
+        };
+        let server = self.clone();
+        let entry = entry.clone();
+        let around = move |request, cx: Context| async move {
+            let within = count - 1;
+            let function = middleware[within].clone();
+            let call = ToolCall { server, entry, request, cx: cx.clone(), middleware, within };
+            replies::tool_result(&function(cx, call).await?)
+        };
+        let work = cx.nest("around_tools", request.clone(), around);
+        Ok(Either::Right(work.map(|outcome| Ok(outcome?)).boxed()))
+    }
+
+    fn start_in_time(&self, item: &Item, request: &Request, cx: Context) -> Result<Started, Error> {
+        let Some(&time) = self.0.timeouts.get(&item.tool.name) else {
+            return item.start(request, cx);
+        };
+        let tool = item.tool.clone();
+        let work = item.start(request, cx.clone())?;
+        Ok(Either::Right(Box::pin(async move {
+            if let Some(outcome) = patiently(time, || cx.last_pause(), work).await {
+                return outcome;
+            }
+            let message = format!(
+                "The tool {} was stopped after {time:?}, and may have run in part",
+                Quoted(&tool.name)
+            );
+            let too_late = Error::new(ErrorKind::Timeout, message);
+            Err(settled(too_late.clone(), too_late).into())
+        })))
     }
 }
 

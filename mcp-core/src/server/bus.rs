@@ -24,7 +24,7 @@ const BACKLOG: usize = 4096;
 const RETRY: Duration = Duration::from_millis(250);
 
 pub(super) struct Bus {
-    unsent: mpsc::Sender<Change>,
+    unsent: mpsc::Sender<(Change, Option<String>)>,
     overflowed: Arc<AtomicBool>,
     _tasks: JoinSet<()>,
 }
@@ -33,13 +33,17 @@ pub(super) struct Bus {
 struct Announcement {
     /// Its sender has told its own listeners already.
     from: u32,
-    /// `None` is everything.
+    /// For every listener. With neither this nor the next, everything may have changed.
     change: Option<Change>,
+    /// For the listeners of one identity. It is a member apart, so that a release which does not know it tells
+    /// nobody of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    addressed: Option<(String, Change)>,
 }
 
 impl Bus {
-    pub(super) fn send(&self, change: Change) {
-        if self.unsent.try_send(change).is_err() {
+    pub(super) fn send(&self, change: Change, to: Option<&str>) {
+        if self.unsent.try_send((change, to.map(String::from))).is_err() {
             self.overflowed.store(true, Relaxed);
         }
     }
@@ -62,6 +66,9 @@ impl Server {
                     (Some(Announcement { change: Some(change), .. }), Some(shared)) => {
                         shared.listeners.tell(&change)
                     }
+                    (Some(Announcement { addressed: Some((to, change)), .. }), Some(shared)) => {
+                        shared.listeners.tell_to(&change, Some(&to))
+                    }
                     (_, shared) => {
                         shared.iter().for_each(|shared| shared.listeners.tell_everything())
                     }
@@ -76,12 +83,17 @@ impl Server {
 async fn publish(
     store: Arc<dyn Store>,
     from: u32,
-    mut queue: mpsc::Receiver<Change>,
+    mut queue: mpsc::Receiver<(Change, Option<String>)>,
     overflowed: Arc<AtomicBool>,
 ) {
-    while let Some(change) = queue.recv().await {
-        let change = Some(change).filter(|_| !overflowed.swap(false, Relaxed));
-        let Ok(message) = store::encode(&Announcement { from, change }) else { continue };
+    while let Some((change, to)) = queue.recv().await {
+        let mut announcement = Announcement { from, change: None, addressed: None };
+        match to {
+            _ if overflowed.swap(false, Relaxed) => {}
+            Some(to) => announcement.addressed = Some((to, change)),
+            None => announcement.change = Some(change),
+        }
+        let Ok(message) = store::encode(&announcement) else { continue };
         while store.publish(TOPIC, &message).await.is_err() {
             tokio::time::sleep(RETRY).await;
         }

@@ -22,6 +22,8 @@ pub(super) struct Catalog<T> {
     pub(super) plural: &'static str,
     /// Whether anything was ever added. A capability is never taken back.
     offered: AtomicBool,
+    /// Whether the server has said that entries come later.
+    expects_more: AtomicBool,
     entries: Lock<Entries<T>>,
 }
 
@@ -63,7 +65,7 @@ impl<T> Catalog<T> {
     pub(super) fn new(noun: &'static str, plural: &'static str) -> Self {
         let entries =
             Lock::new(Entries { by_name: BTreeMap::new(), in_order: BTreeMap::new(), added: 0 });
-        Self { noun, plural, offered: AtomicBool::new(false), entries }
+        Self { noun, plural, offered: false.into(), expects_more: false.into(), entries }
     }
 
     pub(super) fn is_offered(&self) -> bool {
@@ -72,6 +74,15 @@ impl<T> Catalog<T> {
 
     pub(super) fn offer(&self) {
         self.offered.store(true, Relaxed);
+    }
+
+    pub(super) fn expect_more(&self) {
+        self.expects_more.store(true, Relaxed);
+        self.offer();
+    }
+
+    pub(super) fn expects_more(&self) -> bool {
+        self.expects_more.load(Relaxed)
     }
 
     pub(super) fn add(&self, listing: Listing, item: T) -> Result<Arc<Entry<T>>, Error> {

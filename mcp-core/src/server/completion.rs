@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::{FutureExt, future::ready};
+use futures::FutureExt;
 
 use super::{Server, Work, parts::Part};
 use crate::{
@@ -18,11 +18,14 @@ pub(super) type Key = (bool, String, String);
 pub(super) type Completer = dyn Fn(Context, CompleteParams) -> Work + Send + Sync;
 
 impl Server {
-    /// Suggests values, best first, for one argument of a prompt or a template that has been added.
+    /// Suggests values, best first, for one argument of a prompt or a template that has been added. A name
+    /// that is none of those, or none of its arguments, stops start-up.
     ///
     /// ```
     /// # use mcp_transports::{Server, protocol::Reference};
-    /// # let server = Server::new("s", "1").prompt("review", "", |_, ()| async { "" });
+    /// # #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// # struct Review { language: String }
+    /// # let server = Server::new("s", "1").prompt("review", "", |_, args: Review| async { args.language });
     /// let server = server.completion(Reference::prompt("review"), "language", |_, typed| async move {
     ///     let known = ["ruby", "rust", "zig"].map(String::from);
     ///     Ok(known.into_iter().filter(|it| it.starts_with(&typed.argument.value)).collect())
@@ -37,6 +40,9 @@ impl Server {
         let complete =
             move |cx, params| function(cx, params).map(|values| Ok(reply(values?)?)).boxed();
         let added = match self.key(&of, argument) {
+            Ok((is_prompt, name, _)) if !self.has_argument(is_prompt, &name, argument) => {
+                Err(format!("The completion of {argument:?} names no argument of {name:?}"))
+            }
             Ok(key) => match self.settings().completers.insert(key, Arc::new(complete)) {
                 Some(_) => Err(format!("The completion of {argument:?} is registered twice")),
                 None => Ok(()),
@@ -63,6 +69,38 @@ impl Server {
             }
         }
         Ok(())
+    }
+
+    fn has_argument(&self, is_prompt: bool, name: &str, argument: &str) -> bool {
+        let shared = &self.0.shared;
+        if !is_prompt {
+            return shared
+                .templates
+                .get(name)
+                .is_some_and(|entry| entry.item.template.has(argument));
+        }
+        shared.prompts.get(name).is_some_and(|entry| {
+            entry.item.prompt.arguments.iter().flatten().any(|listed| listed.name == argument)
+        })
+    }
+
+    /// Refuses a prompt or a template that is hidden from the caller, as one that does not exist.
+    async fn check_shown(&self, (is_prompt, name, _): &Key, cx: &Context) -> Result<(), BoxError> {
+        let shared = &self.0.shared;
+        if *is_prompt {
+            if let Some(entry) = shared.prompts.get(name)
+                && !self.is_shown(&entry.item, None, cx).await?
+            {
+                return Err(shared.prompts.unknown(name).into());
+            }
+            return Ok(());
+        }
+        let is_shown = match (shared.templates.get(name), shared.resources.get(name)) {
+            (Some(entry), _) => self.is_shown(&entry.item, None, cx).await?,
+            (None, Some(entry)) => self.is_shown(&entry.item, None, cx).await?,
+            (None, None) => true,
+        };
+        if is_shown { Ok(()) } else { Err(shared.templates.unknown(name).into()) }
     }
 
     fn key(&self, reference: &Reference, argument: &str) -> Result<Key, Error> {
@@ -95,10 +133,15 @@ impl Server {
         let may_be_computed =
             params.reference.kind == "ref/prompt" && !self.0.computed.prompts.is_empty();
         let key = if may_be_computed { key.unwrap_or_default() } else { key? };
-        Ok(match self.0.completers.get(&key) {
-            Some(complete) => complete(cx.clone(), params),
-            None => ready(Ok(reply(Vec::new())?)).boxed(),
-        })
+        let server = self.clone();
+        let cx = cx.clone();
+        Ok(Box::pin(async move {
+            server.check_shown(&key, &cx).await?;
+            match server.0.completers.get(&key) {
+                Some(complete) => complete(cx, params).await,
+                None => Ok(reply(Vec::new())?),
+            }
+        }))
     }
 }
 

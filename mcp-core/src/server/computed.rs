@@ -7,12 +7,13 @@ use futures::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 
 use super::{
-    Server, Work,
-    catalog::{Catalog, stale},
+    Server,
+    catalog::stale,
+    filters::{Filtered, Subject},
     parts::Part,
 };
 use crate::{
-    BoxError, Change, Context, Error, RawJson, Reply, Request,
+    BoxError, Change, Context, RawJson, Reply, Request,
     protocol::{
         GetPromptParams, GetPromptResult, ListParams, ListPromptsResult, ListResourcesResult,
         Prompt, Resource,
@@ -34,38 +35,69 @@ pub(super) struct Computed {
     getters: Vec<Getter>,
 }
 
+/// An entry of a list that can be computed.
+pub(super) trait Computable: Clone + Serialize + Send + Sync + 'static {
+    fn subject(entry: Arc<Self>) -> Subject;
+
+    /// Gives a part's entry the name that it has in the whole.
+    fn rename(&mut self, _part: &Part) {}
+}
+
+impl Computable for Resource {
+    fn subject(resource: Arc<Self>) -> Subject {
+        Subject::Resource(resource)
+    }
+}
+
+impl Computable for Prompt {
+    fn subject(prompt: Arc<Self>) -> Subject {
+        Subject::Prompt(prompt)
+    }
+
+    fn rename(&mut self, part: &Part) {
+        self.name = part.name(&self.name);
+    }
+}
+
+/// A part's source, as the whole has it.
+fn source_through<T: Computable>(source: &Source<T>, part: &Part) -> Source<T> {
+    let source = source.clone();
+    let part = part.clone();
+    Arc::new(move |cx, cursor| {
+        let cx = part.context(cx);
+        let page = source(cx.clone(), cursor);
+        let own = part.clone();
+        part.server.mapping(Box::pin(async move {
+            let (entries, next) = page.await?;
+            let mut entries = own.server.keep_allowed(entries, T::subject, &cx).await?;
+            for entry in &mut entries {
+                entry.rename(&own);
+            }
+            Ok((entries, next))
+        }))
+    })
+}
+
+/// What gets any of a part's computed prompts for the whole.
+fn getter_through(part: &Part) -> Getter {
+    let part = part.clone();
+    Arc::new(move |cx, mut params| {
+        let Some(name) = params.name.strip_prefix(&part.prefix) else {
+            return std::future::ready(Ok(None)).boxed();
+        };
+        params.name = name.into();
+        let cx = part.context(cx);
+        let server = part.server.clone();
+        part.server.mapping(Box::pin(async move { server.ask_getters(params, &cx).await }))
+    })
+}
+
 impl Computed {
     pub(super) fn take(&mut self, theirs: &Self, part: &Part) {
-        fn through<T: 'static>(
-            source: &Source<T>,
-            part: &Part,
-            rename: fn(&Part, &mut T),
-        ) -> Source<T> {
-            let (source, part) = (source.clone(), part.clone());
-            Arc::new(move |cx, cursor| {
-                let (page, part) = (source(part.context(cx), cursor), part.clone());
-                part.server.clone().mapping(
-                    page.map(move |page| {
-                        let mut page = page?;
-                        page.0.iter_mut().for_each(|entry| rename(&part, entry));
-                        Ok(page)
-                    })
-                    .boxed(),
-                )
-            })
-        }
-        self.resources.extend(theirs.resources.iter().map(|it| through(it, part, |_, _| ())));
-        let rename = |part: &Part, prompt: &mut Prompt| prompt.name = part.name(&prompt.name);
-        self.prompts.extend(theirs.prompts.iter().map(|it| through(it, part, rename)));
-        for get in &theirs.getters {
-            let (get, part) = (get.clone(), part.clone());
-            self.getters.push(Arc::new(move |cx, mut params| {
-                let Some(name) = params.name.strip_prefix(&part.prefix) else {
-                    return std::future::ready(Ok(None)).boxed();
-                };
-                params.name = name.into();
-                part.server.mapping(get(part.context(cx), params))
-            }));
+        self.resources.extend(theirs.resources.iter().map(|source| source_through(source, part)));
+        self.prompts.extend(theirs.prompts.iter().map(|source| source_through(source, part)));
+        if !theirs.getters.is_empty() {
+            self.getters.push(getter_through(part));
         }
     }
 }
@@ -73,7 +105,8 @@ impl Computed {
 impl Server {
     /// Lists resources that differ by caller or are too many to register, such as the rows of a table.
     /// `list` is given the `next_cursor` that it has returned before, or whatever a caller has made up. A
-    /// [template](Server::resource_template) reads them, and must check the caller itself.
+    /// [template](Server::resource_template) reads them, for any caller that [the filters](Server::filter_resources)
+    /// and its own function let through.
     ///
     /// ```
     /// use mcp_transports::{Server, protocol::{ListResourcesResult, Resource}};
@@ -130,35 +163,45 @@ impl Server {
         self.expecting(Change::Prompts)
     }
 
-    pub(super) fn get_computed_prompt(
+    pub(super) async fn get_computed_prompt(
         &self,
         request: &Request,
         cx: &Context,
-        unknown: Error,
-    ) -> Result<Work, Error> {
+    ) -> Result<Option<GetPromptResult>, BoxError> {
         if self.0.computed.getters.is_empty() {
-            return Err(unknown);
+            return Ok(None);
         }
-        cx.check_state()?;
-        let (server, cx, params) = (self.clone(), cx.clone(), request.params::<GetPromptParams>()?);
-        Ok(Box::pin(async move {
-            for get in &server.0.computed.getters {
-                if let Some(result) = get(cx.clone(), params.clone()).await? {
-                    return Ok(Reply::new(&result)?);
-                }
-            }
-            Err(unknown.into())
-        }))
+        self.ask_getters(request.params()?, cx).await
     }
 
-    /// One page. It goes on from source to source until one has more, since some hosts read one page only.
-    pub(super) async fn list_with<I, T: Serialize>(
+    async fn ask_getters(
         &self,
-        catalog: &Catalog<I>,
+        params: GetPromptParams,
+        cx: &Context,
+    ) -> Result<Option<GetPromptResult>, BoxError> {
+        if !self.allows(Subject::Prompt(Arc::new(Prompt::new(&params.name))), cx).await? {
+            return Ok(None);
+        }
+        for get in &self.0.computed.getters {
+            if let Some(result) = get(cx.clone(), params.clone()).await? {
+                return Ok(Some(result));
+            }
+        }
+        Ok(None)
+    }
+
+    /// One page, and whether the list can differ by caller. It goes on from source to source until one has more,
+    /// since some hosts read one page only.
+    pub(super) async fn list_with<I: Filtered, T: Computable>(
+        &self,
         sources: &[Source<T>],
         request: &Request,
         cx: &Context,
-    ) -> Result<Reply, BoxError> {
+    ) -> Result<(Reply, bool), BoxError> {
+        if sources.is_empty() {
+            return self.list::<I>(request, cx).await;
+        }
+        let catalog = I::catalog(&self.0.shared);
         let marked = format!("{}@", catalog.plural);
         let cursor = request
             .params::<ListParams>()?
@@ -171,21 +214,20 @@ impl Server {
                     (Vec::new(), source.ok_or_else(stale)?, Some(cursor.to_owned()))
                 }
                 None => {
-                    let registered = catalog.list(request, self.0.page_size, |_| true)?;
-                    if sources.is_empty() {
-                        return Ok(registered);
-                    }
+                    let (registered, _) = self.list::<I>(request, cx).await?;
                     let page: Members = registered.parse()?;
                     match page.get(catalog.plural).filter(|_| page.get("nextCursor").is_none()) {
                         Some(last) => (last.parse::<Vec<RawJson>>()?, 0, None),
-                        None => return Ok(registered),
+                        None => return Ok((registered, true)),
                     }
                 }
             };
         let mut page = Members::default();
         for (number, source) in sources.iter().enumerate().skip(first) {
             let (more, next) = source(cx.clone(), cursor.take()).await?;
-            more.iter().try_for_each(|entry| RawJson::new(entry).map(|it| entries.push(it)))?;
+            for entry in self.keep_allowed(more, T::subject, cx).await? {
+                entries.push(RawJson::new(&entry)?);
+            }
             if let Some(next) = next {
                 page.set(
                     "nextCursor",
@@ -197,6 +239,6 @@ impl Server {
             }
         }
         page.set(catalog.plural, RawJson::new(&entries)?);
-        Ok(Reply::new(&page)?)
+        Ok((Reply::new(&page)?, true))
     }
 }

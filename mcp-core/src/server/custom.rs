@@ -6,13 +6,15 @@ use futures::FutureExt;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Server, Work, parts::Part};
-use crate::{BoxError, Context, Error, ErrorKind, Method, RawJson, Reply, Request};
+use crate::{
+    BoxError, Context, Error, ErrorKind, Method, RawJson, Reply, Request, exchange::Conduct,
+};
 
 pub(super) type Function = dyn Fn(Context, &Request) -> Result<Work, Error> + Send + Sync;
 
 impl Server {
     /// Answers a method of your own, such as `acme/reindex`. The params are parsed into `P`, and
-    /// the result must serialize to an object, or be `()`.
+    /// the result must serialize to an object, or be `()`. A cancellation stops it as it does a tool that writes.
     pub fn method<P, R, F, Fut>(mut self, name: &str, function: F) -> Self
     where
         P: DeserializeOwned,
@@ -72,11 +74,15 @@ where
     if Method::from(name).standard_name().is_some() && !is_extension {
         return mistake("belongs to the protocol; change it with Handler::around");
     }
-    let start = move |cx, request: &Request| {
+    let start = move |cx: Context, request: &Request| {
         // `()` stands for no params, and serde reads it from null alone.
         let unit = || serde_json::from_str("null").ok().filter(|_| size_of::<P>() == 0);
         let params = request.params().or_else(|error| unit().ok_or(error))?;
-        Ok(function(cx, params).map(|result| Ok(reply(RawJson::new(&result?)?)?)).boxed())
+        // Like a tool, it may write.
+        let supervised = cx.supervise(Conduct::default(), |cx| {
+            Ok(function(cx, params).map(|result| Ok(reply(RawJson::new(&result?)?)?)).boxed())
+        });
+        Ok(supervised?.boxed())
     };
     match table.insert(name.to_owned(), Arc::new(start)) {
         Some(_) => mistake("is registered twice"),

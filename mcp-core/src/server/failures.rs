@@ -24,7 +24,8 @@ pub(super) fn settled(shown: Error, cause: Error) -> Error {
 
 /// Whether it is a function's own failure, which for a tool becomes a result that the model reads.
 pub(super) fn is_failure(error: &Error) -> bool {
-    !matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Arguments | ErrorKind::InputRequired)
+    use ErrorKind::{Arguments, Cancelled, InputRequired, Protocol};
+    !matches!(error.kind(), Protocol | Arguments | InputRequired | Cancelled)
 }
 
 impl Server {
@@ -32,7 +33,8 @@ impl Server {
     /// the error's text. Either way the log gets the error with all of its causes.
     ///
     /// `map` is not given refusals, such as [`Error::invalid_params`], and may return one. The errors of a
-    /// [part](Server::merge) that has a `map` of its own go to that alone.
+    /// [part](Server::merge) that has a `map` of its own go to that alone. A second `map` is given what the
+    /// first returns.
     ///
     /// ```
     /// use mcp_transports::{Error, Server};
@@ -43,7 +45,11 @@ impl Server {
     /// });
     /// ```
     pub fn map_errors(mut self, map: impl Fn(Error) -> Error + Send + Sync + 'static) -> Self {
-        self.settings().mapper = Some(Arc::new(map));
+        let mapper = &mut self.settings().mapper;
+        *mapper = Some(match mapper.take() {
+            Some(earlier) => Arc::new(move |error| map(earlier(error))),
+            None => Arc::new(map),
+        });
         self
     }
 

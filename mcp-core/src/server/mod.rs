@@ -10,8 +10,10 @@ mod computed;
 mod custom;
 mod failures;
 mod filters;
+mod outline;
 mod output;
 mod parts;
+mod paths;
 mod prompts;
 mod resources;
 mod route;
@@ -21,16 +23,18 @@ mod tools;
 
 use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, Either};
 
 pub use self::{
     around::ToolCall,
     output::{Json, PromptOutput, ResourceOutput, ToolOutput},
+    template::UriPattern,
 };
-use self::{catalog::Catalog, filters::OwnFilters};
+use self::{catalog::Catalog, filters::OwnGuards};
 use crate::{
     BoxError, Change, Error, Reply, Request,
     call::listeners::Listeners,
+    exchange::Supervised,
     lock::Lock,
     protocol::{CacheScope, Implementation, JsonObject, ServerCapabilities},
     schema::replies::Signature,
@@ -65,6 +69,8 @@ pub struct Server(Arc<Settings>);
 
 /// A registered function at work.
 type Work = BoxFuture<'static, Result<Reply, BoxError>>;
+/// The same, or a tool with nothing around it, which needs no second box.
+type Started = Either<Supervised, Work>;
 
 #[derive(Clone)]
 struct Settings {
@@ -75,8 +81,7 @@ struct Settings {
     state: state::State,
     page_size: usize,
     cache: Option<(Duration, CacheScope)>,
-    filters: OwnFilters,
-    middleware: Vec<Arc<around::Middleware>>,
+    guards: OwnGuards,
     timeouts: BTreeMap<String, Duration>,
     mapper: Option<Arc<failures::Mapper>>,
     computed: computed::Computed,
@@ -122,8 +127,7 @@ impl Server {
             state: Default::default(),
             page_size: 1000,
             cache: None,
-            filters: OwnFilters::default(),
-            middleware: Vec::new(),
+            guards: OwnGuards::default(),
             timeouts: BTreeMap::new(),
             mapper: None,
             computed: Default::default(),
@@ -166,12 +170,13 @@ impl Server {
     }
 
     /// Declares the capability for the list that `change` belongs to although it is empty so far.
-    /// Clients look at capabilities once, so a list that is filled only later needs this.
+    /// Clients look at capabilities once, so a list that is filled only later needs this. So does a setting
+    /// that names an entry which is added later, such as a rule for its scopes.
     pub fn expecting(self, change: Change) -> Self {
         match change {
-            Change::Tools => self.0.shared.tools.offer(),
-            Change::Prompts => self.0.shared.prompts.offer(),
-            _ => self.0.shared.resources.offer(),
+            Change::Tools => self.0.shared.tools.expect_more(),
+            Change::Prompts => self.0.shared.prompts.expect_more(),
+            _ => self.0.shared.resources.expect_more(),
         }
         self
     }
@@ -184,10 +189,15 @@ impl Server {
 
     fn settings(&mut self) -> &mut Settings {
         let settings = Arc::make_mut(&mut self.0);
-        if settings.filters.0.is_forked() {
-            settings.filters = settings.filters.clone();
+        if settings.guards.0.is_forked() {
+            settings.guards = settings.guards.clone();
         }
         settings
+    }
+
+    /// Has what is added next refer to this clone's filters and middleware, and to no other's.
+    fn own_guards(&mut self) {
+        self.settings();
     }
 
     /// Keeps the error of a registration for `Handler::attach`, so that the builder can chain.

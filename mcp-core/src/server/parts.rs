@@ -8,9 +8,12 @@ use std::sync::{Arc, Weak};
 use super::{
     Server, Settings, Shared,
     catalog::{Catalog, Entry, Listing},
-    filters::Filters,
+    filters::Guards,
 };
-use crate::{Change, Context, Error, ErrorKind, RawJson, call::passed_to, wire::json::Members};
+use crate::{
+    Change, Context, Error, ErrorKind, RawJson, call::passed_to, exchange::OfferKind,
+    wire::json::Members,
+};
 
 /// Stands between a prefix and a name. One underscore would not tell where a prefix ends.
 const SEPARATOR: &str = "__";
@@ -22,7 +25,7 @@ pub(super) struct Link {
     /// The part as it was merged. The whole keeps it alive.
     part: Weak<Settings>,
     prefix: String,
-    filters: Arc<Filters>,
+    guards: Arc<Guards>,
 }
 
 /// A part, as a whole sees it.
@@ -32,7 +35,7 @@ pub(super) struct Part {
     /// With its separator, or empty.
     pub(super) prefix: String,
     /// Those of the clone of the whole that has merged it.
-    pub(super) filters: Arc<Filters>,
+    pub(super) guards: Arc<Guards>,
 }
 
 impl Part {
@@ -46,7 +49,8 @@ impl Part {
 }
 
 /// A tool, a prompt, a resource or a template.
-pub(super) trait Kind: Sized {
+pub(super) trait Kind: Sized + Send + Sync + 'static {
+    const KIND: OfferKind;
     const CHANGE: Change;
     /// URIs mean the same everywhere, and so take no prefix.
     const HAS_PREFIX: bool;
@@ -85,7 +89,7 @@ impl Server {
     }
 
     fn take_in(mut self, prefix: String, server: Server) -> Self {
-        let part = Part { server, prefix, filters: self.settings().filters.0.clone() };
+        let part = Part { server, prefix, guards: self.settings().guards.0.clone() };
         let name = part.server.0.info.name.clone();
         let outcome = self.copy_settings(&part).and_then(|()| self.0.shared.link(part));
         self.note(outcome.map_err(|error| {
@@ -130,15 +134,18 @@ impl Shared {
             if theirs.is_offered() {
                 T::catalog(whole).offer();
             }
+            if theirs.expects_more() {
+                T::catalog(whole).expect_more();
+            }
             theirs.after(0).try_for_each(|entry| whole.adopt(entry, part.clone()))
         }
         copy::<super::tools::Item>(self, &part)?;
         copy::<super::prompts::Item>(self, &part)?;
         copy::<super::resources::Item>(self, &part)?;
         copy::<super::resources::TemplateItem>(self, &part)?;
-        let Part { server, prefix, filters } = part;
+        let Part { server, prefix, guards } = part;
         let link =
-            Link { whole: Arc::downgrade(self), part: Arc::downgrade(&server.0), prefix, filters };
+            Link { whole: Arc::downgrade(self), part: Arc::downgrade(&server.0), prefix, guards };
         server.0.shared.links.lock().push(link);
         self.parts.lock().push(server);
         Ok(())
@@ -148,8 +155,8 @@ impl Shared {
     pub(super) fn wholes(&self) -> Vec<(Arc<Self>, Part)> {
         let mut links = self.links.lock();
         links.retain(|link| link.whole.strong_count() > 0);
-        let follow = |Link { whole, part, prefix, filters }| {
-            Some((whole.upgrade()?, Part { server: Server(part.upgrade()?), prefix, filters }))
+        let follow = |Link { whole, part, prefix, guards }| {
+            Some((whole.upgrade()?, Part { server: Server(part.upgrade()?), prefix, guards }))
         };
         links.iter().cloned().filter_map(follow).collect()
     }
@@ -157,7 +164,7 @@ impl Shared {
     /// Adds an entry here and to every whole, or nowhere.
     pub(super) fn add<T: Kind>(&self, listing: Listing, item: T) -> Result<(), Error> {
         self.insert(listing, item)?;
-        self.announce(T::CHANGE);
+        self.announce(T::CHANGE, None);
         Ok(())
     }
 
@@ -186,7 +193,7 @@ impl Shared {
     pub(super) fn remove<T: Kind>(&self, name: &str) -> bool {
         let Some(entry) = T::catalog(self).get(name) else { return false };
         self.withdraw::<T>(&entry.listing);
-        self.announce(T::CHANGE);
+        self.announce(T::CHANGE, None);
         true
     }
 

@@ -9,13 +9,14 @@ use serde::de::DeserializeOwned;
 use super::{
     PromptOutput, Server, Shared, Work,
     catalog::{Catalog, Entry, Listing},
+    filters::{Filtered, Guards, Subject},
     output::IntoResult,
     parts::{Kind, Part},
     required_name,
 };
 use crate::{
     Change, Context, Error, Reply, Request,
-    exchange::Quoted,
+    exchange::{OfferKind, Quoted},
     protocol::{JsonObject, Prompt, PromptArgument},
     schema::{Field, TextArguments},
     wire::json,
@@ -23,9 +24,15 @@ use crate::{
 
 type Start = dyn Fn(Context, JsonObject) -> Result<Work, String> + Send + Sync;
 
-pub(super) struct Item(Box<Start>);
+pub(super) struct Item {
+    pub(super) prompt: Arc<Prompt>,
+    guards: Arc<Guards>,
+    part: Option<(Part, Arc<Entry<Item>>)>,
+    start: Box<Start>,
+}
 
 impl Kind for Item {
+    const KIND: OfferKind = OfferKind::Prompt;
     const CHANGE: Change = Change::Prompts;
     const HAS_PREFIX: bool = true;
 
@@ -34,9 +41,30 @@ impl Kind for Item {
     }
 
     fn through(entry: Arc<Entry<Self>>, part: Part) -> Self {
-        Self(Box::new(move |cx, arguments| {
-            Ok(part.server.mapping(entry.item.0(part.context(cx), arguments)?))
-        }))
+        let mut prompt = Prompt::clone(&entry.item.prompt);
+        prompt.name = part.name(&prompt.name);
+        Self {
+            prompt: Arc::new(prompt),
+            guards: part.guards.clone(),
+            part: Some((part.clone(), entry.clone())),
+            start: Box::new(move |cx, arguments| {
+                Ok(part.server.mapping((entry.item.start)(part.context(cx), arguments)?))
+            }),
+        }
+    }
+}
+
+impl Filtered for Item {
+    fn guards(&self) -> &Guards {
+        &self.guards
+    }
+
+    fn in_part(&self) -> Option<(&Part, &Self)> {
+        self.part.as_ref().map(|(part, entry)| (part, &entry.item))
+    }
+
+    fn subject(&self, _: Option<&str>) -> Subject {
+        Subject::Prompt(self.prompt.clone())
     }
 }
 
@@ -67,12 +95,13 @@ impl Server {
     }
 
     /// Adds a prompt that also has a title, icons or metadata.
-    pub fn prompt_with<A, F, Fut>(self, prompt: Prompt, function: F) -> Self
+    pub fn prompt_with<A, F, Fut>(mut self, prompt: Prompt, function: F) -> Self
     where
         A: DeserializeOwned + JsonSchema,
         F: Fn(Context, A) -> Fut + Send + Sync + 'static,
         Fut: Future<Output: PromptOutput> + Send + 'static,
     {
+        self.own_guards();
         let added = self.add_prompt(prompt, function);
         self.note(added)
     }
@@ -100,7 +129,10 @@ impl Server {
             let work = function(cx, reader.read(arguments)?);
             Ok(work.map(|output| Ok(Reply::new(&output.into_result()?)?)).boxed())
         };
-        self.0.shared.add(Listing::new(&prompt.name, &prompt)?, Item(Box::new(start)))
+        let listing = Listing::new(&prompt.name, &prompt)?;
+        let guards = self.0.guards.0.clone();
+        let item = Item { prompt: Arc::new(prompt), guards, part: None, start: Box::new(start) };
+        self.0.shared.add(listing, item)
     }
 
     /// Removes a prompt, tells listeners, and says whether it was there.
@@ -109,19 +141,28 @@ impl Server {
     }
 
     pub(super) fn get_prompt(&self, request: &Request, cx: &Context) -> Result<Work, Error> {
-        let (prompts, name) = (&self.0.shared.prompts, required_name(request, "name")?);
-        let Some(entry) = prompts.get(&name) else {
-            return self.get_computed_prompt(request, cx, prompts.unknown(&name));
-        };
+        let name = required_name(request, "name")?.into_owned();
         cx.check_state()?;
-        json::parse(request.arguments()?)
-            .and_then(|arguments| entry.item.0(cx.clone(), arguments))
-            .map_err(|reason| {
-                Error::invalid_params(format!(
-                    "Invalid arguments for the prompt {}: {reason}",
-                    Quoted(&name)
-                ))
-            })
+        let server = self.clone();
+        let request = request.clone();
+        let cx = cx.clone();
+        Ok(Box::pin(async move {
+            let prompts = &server.0.shared.prompts;
+            let Some(entry) = prompts.get(&name) else {
+                let computed = server.get_computed_prompt(&request, &cx).await?;
+                return Ok(Reply::new(&computed.ok_or_else(|| prompts.unknown(&name))?)?);
+            };
+            if !server.is_shown(&entry.item, None, &cx).await? {
+                return Err(prompts.unknown(&name).into());
+            }
+            let started = json::parse(request.arguments()?)
+                .and_then(|arguments| (entry.item.start)(cx, arguments));
+            let work = started.map_err(|reason| {
+                let name = Quoted(&name);
+                Error::invalid_params(format!("Invalid arguments for the prompt {name}: {reason}"))
+            })?;
+            work.await
+        }))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Registering and reading resources.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use futures::FutureExt;
 use schemars::JsonSchema;
@@ -9,15 +9,17 @@ use serde::de::DeserializeOwned;
 use super::{
     ResourceOutput, Server, Shared, Work,
     catalog::{Catalog, Entry, Listing},
+    changes::Unserved,
+    filters::{Filtered, Guards, Subject},
     output::{Found, IntoResult},
     parts::{Kind, Part},
-    required_name,
+    paths, required_name,
     template::Template,
 };
 use crate::{
-    Change, Context, Error, Reply, Request,
+    BoxError, Change, Context, Error, Reply, Request,
     call::listeners::MAX_URI,
-    exchange::Quoted,
+    exchange::{OfferKind, Quoted},
     protocol::{JsonObject, Resource, ResourceParams, ResourceTemplate},
     schema::TextArguments,
     wire::uri,
@@ -26,14 +28,24 @@ use crate::{
 type Read = dyn Fn(Context, &str) -> Work + Send + Sync;
 type Start = dyn Fn(Context, &str, JsonObject) -> Result<Work, String> + Send + Sync;
 
-pub(super) struct Item(Box<Read>);
+pub(super) struct Item {
+    resource: Arc<Resource>,
+    guards: Arc<Guards>,
+    part: Option<(Part, Arc<Entry<Item>>)>,
+    read: Box<Read>,
+}
 
 pub(super) struct TemplateItem {
-    template: Arc<Template>,
+    pub(super) template: Arc<Template>,
+    /// What filters see of it, with its text for a URI.
+    as_resource: Arc<Resource>,
+    guards: Arc<Guards>,
+    part: Option<(Part, Arc<Entry<TemplateItem>>)>,
     start: Box<Start>,
 }
 
 impl Kind for Item {
+    const KIND: OfferKind = OfferKind::Resource;
     const CHANGE: Change = Change::Resources;
     const HAS_PREFIX: bool = false;
 
@@ -42,7 +54,14 @@ impl Kind for Item {
     }
 
     fn through(entry: Arc<Entry<Self>>, part: Part) -> Self {
-        Self(Box::new(move |cx, uri| part.server.mapping(entry.item.0(part.context(cx), uri))))
+        Self {
+            resource: entry.item.resource.clone(),
+            guards: part.guards.clone(),
+            part: Some((part.clone(), entry.clone())),
+            read: Box::new(move |cx, uri| {
+                part.server.mapping((entry.item.read)(part.context(cx), uri))
+            }),
+        }
     }
 
     fn note(shared: &Shared, listed: &str, is_added: bool) {
@@ -56,6 +75,7 @@ impl Kind for Item {
 }
 
 impl Kind for TemplateItem {
+    const KIND: OfferKind = OfferKind::Resource;
     const CHANGE: Change = Change::Resources;
     const HAS_PREFIX: bool = false;
 
@@ -64,12 +84,58 @@ impl Kind for TemplateItem {
     }
 
     fn through(entry: Arc<Entry<Self>>, part: Part) -> Self {
-        let template = entry.item.template.clone();
-        let start = move |cx, uri: &str, variables| {
-            Ok(part.server.mapping((entry.item.start)(part.context(cx), uri, variables)?))
-        };
-        Self { template, start: Box::new(start) }
+        Self {
+            template: entry.item.template.clone(),
+            as_resource: entry.item.as_resource.clone(),
+            guards: part.guards.clone(),
+            part: Some((part.clone(), entry.clone())),
+            start: Box::new(move |cx, uri, variables| {
+                Ok(part.server.mapping((entry.item.start)(part.context(cx), uri, variables)?))
+            }),
+        }
     }
+}
+
+impl Filtered for Item {
+    fn guards(&self) -> &Guards {
+        &self.guards
+    }
+
+    fn in_part(&self) -> Option<(&Part, &Self)> {
+        self.part.as_ref().map(|(part, entry)| (part, &entry.item))
+    }
+
+    fn subject(&self, _: Option<&str>) -> Subject {
+        Subject::Resource(self.resource.clone())
+    }
+}
+
+impl Filtered for TemplateItem {
+    fn guards(&self) -> &Guards {
+        &self.guards
+    }
+
+    fn in_part(&self) -> Option<(&Part, &Self)> {
+        self.part.as_ref().map(|(part, entry)| (part, &entry.item))
+    }
+
+    fn subject(&self, uri: Option<&str>) -> Subject {
+        let mut resource = self.as_resource.clone();
+        if let Some(uri) = uri {
+            Arc::make_mut(&mut resource).uri = uri.into();
+        }
+        Subject::Resource(resource)
+    }
+}
+
+fn as_resource(template: ResourceTemplate) -> Resource {
+    let mut resource = Resource::new(template.uri_template, template.name);
+    resource.title = template.title;
+    resource.description = template.description;
+    resource.mime_type = template.mime_type;
+    resource.annotations = template.annotations;
+    resource.meta = template.meta;
+    resource
 }
 
 impl Server {
@@ -82,11 +148,12 @@ impl Server {
     /// let server = Server::new("shop", "1.0.0").resource(terms, |_| async { "No refunds." });
     /// ```
     #[doc(alias = "resources/read")]
-    pub fn resource<F, Fut>(self, resource: Resource, function: F) -> Self
+    pub fn resource<F, Fut>(mut self, resource: Resource, function: F) -> Self
     where
         F: Fn(Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output: ResourceOutput> + Send + 'static,
     {
+        self.own_guards();
         let added = self.add_resource(resource, function);
         self.note(added)
     }
@@ -103,8 +170,11 @@ impl Server {
     /// | `{name:2}` | up to that many characters |
     ///
     /// A field that is a `Vec` takes the items of `a,b`, of `{/path*}`, or of a repeated parameter.
-    /// Values are percent-decoded, so any of them can hold `/` or `..`: check one before it becomes
-    /// part of a path. Fixed URIs are tried first, and then templates in their order.
+    /// Fixed URIs are tried first, and then templates in their order.
+    ///
+    /// Values are percent-decoded. One that would lead out of a folder on any platform is refused: it has a `..`
+    /// segment or a NUL, or starts with `/`, `\` or a drive. A field that is no path, or that you check yourself,
+    /// takes those too with `#[schemars(extend("x-any-path" = true))]`.
     ///
     /// ```
     /// use mcp_transports::{Server, protocol::ResourceTemplate};
@@ -120,12 +190,13 @@ impl Server {
     /// });
     /// ```
     #[doc(alias("RFC 6570", "URI template"))]
-    pub fn resource_template<P, F, Fut>(self, template: ResourceTemplate, function: F) -> Self
+    pub fn resource_template<P, F, Fut>(mut self, template: ResourceTemplate, function: F) -> Self
     where
         P: DeserializeOwned + JsonSchema,
         F: Fn(Context, P) -> Fut + Send + Sync + 'static,
         Fut: Future<Output: ResourceOutput> + Send + 'static,
     {
+        self.own_guards();
         let added = self.add_resource_template(template, function);
         self.note(added)
     }
@@ -138,7 +209,10 @@ impl Server {
     {
         let format = resource.mime_type.clone();
         let start = move |cx, uri: &str| read(function(cx), uri, format.clone());
-        self.0.shared.add(Listing::new(&resource.uri, &resource)?, Item(Box::new(start)))
+        let listing = Listing::new(&resource.uri, &resource)?;
+        let guards = self.0.guards.0.clone();
+        let item = Item { resource: Arc::new(resource), guards, part: None, read: Box::new(start) };
+        self.0.shared.add(listing, item)
     }
 
     /// Adds a resource template while the server runs, and tells listeners.
@@ -165,9 +239,17 @@ impl Server {
         }
         let format = listing.mime_type.clone();
         let start = move |cx, uri: &str, variables| {
-            Ok(read(function(cx, reader.read(variables)?), uri, format.clone()))
+            let values = reader.converted(variables)?;
+            paths::check(&values, &reader.fields)?;
+            Ok(read(function(cx, reader.parse(values)?), uri, format.clone()))
         };
-        let item = TemplateItem { template: Arc::new(template), start: Box::new(start) };
+        let item = TemplateItem {
+            template: Arc::new(template),
+            as_resource: Arc::new(as_resource(listing.clone())),
+            guards: self.0.guards.0.clone(),
+            part: None,
+            start: Box::new(start),
+        };
         self.0.shared.add(Listing::new(text, &listing)?, item)
     }
 
@@ -178,27 +260,64 @@ impl Server {
     }
 
     pub(super) fn read_resource(&self, request: &Request, cx: &Context) -> Result<Work, Error> {
-        let uri = required_name(request, "uri")?;
+        let uri = required_name(request, "uri")?.into_owned();
         cx.check_state()?;
-        if let Some(entry) = self.0.shared.resources.get(&uri) {
-            return Ok(entry.item.0(cx.clone(), &uri));
+        let server = self.clone();
+        let cx = cx.clone();
+        Ok(Box::pin(async move { server.start_reading(&uri, cx).await?.await }))
+    }
+
+    /// A URI that a filter hides is not found, although a later template may match it too.
+    async fn start_reading(&self, uri: &str, cx: Context) -> Result<Work, BoxError> {
+        let listed = self.0.shared.resources.get(uri);
+        if listed.is_none() && uri.len() > MAX_URI {
+            return Err(Error::invalid_params(format!("The URI is over {MAX_URI} bytes")).into());
         }
-        if uri.len() > MAX_URI {
-            return Err(Error::invalid_params(format!("The URI is over {MAX_URI} bytes")));
+        if let Some(entry) = listed.or_else(|| self.listed_as(&uri::normal(uri))) {
+            if !self.is_shown(&entry.item, None, &cx).await? {
+                return Err(not_found(uri, None).into());
+            }
+            return Ok((entry.item.read)(cx, uri));
         }
-        let normal = uri::normal(&uri);
-        if let Some(entry) = self.listed_as(&normal) {
-            return Ok(entry.item.0(cx.clone(), &uri));
-        }
+        let normal = uri::normal(uri);
+        let spellings = uri::plain_spellings(&normal);
         let mut first_reason = None;
         for entry in self.0.shared.templates.after(0) {
             let Some(variables) = entry.item.template.capture(&normal) else { continue };
-            match (entry.item.start)(cx.clone(), &uri, variables) {
+            for spelling in &spellings {
+                if !self.is_shown(&entry.item, Some(spelling), &cx).await? {
+                    return Err(not_found(uri, None).into());
+                }
+            }
+            match (entry.item.start)(cx.clone(), uri, variables) {
                 Ok(work) => return Ok(work),
                 Err(reason) => _ = first_reason.get_or_insert(reason),
             }
         }
-        Err(not_found(&uri, first_reason))
+        if first_reason.is_none() {
+            self.note_unserved(spellings, &cx).await?;
+        }
+        Err(not_found(uri, first_reason).into())
+    }
+
+    /// Tells a listener's trial read that no resource has its URI, unless the filters would hide one that had.
+    async fn note_unserved(&self, spellings: Vec<String>, cx: &Context) -> Result<(), BoxError> {
+        let Some(unserved) = cx.extension::<Arc<Unserved>>() else { return Ok(()) };
+        for spelling in spellings {
+            if !self.allows(Subject::Resource(Arc::new(Resource::new(spelling, ""))), cx).await? {
+                return Ok(());
+            }
+        }
+        unserved.0.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Whether a resource or a template has this URI.
+    pub(super) fn has_resource(&self, uri: &str) -> bool {
+        let normal = uri::normal(uri);
+        let mut templates = self.0.shared.templates.after(0);
+        self.listed_as(&normal).is_some()
+            || templates.any(|entry| entry.item.template.capture(&normal).is_some())
     }
 
     /// The resource whose URI is another spelling of `normal`.

@@ -1,13 +1,14 @@
 //! From a method to what answers it.
 
 use async_trait::async_trait;
+use futures::future::Either;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Server, Work, failures::is_failure};
+use super::{Server, Started, Work, failures::is_failure, prompts, resources, tools};
 use crate::{
     BoxError, Context, Endpoint, Error, ErrorKind, Handler, Method, Notification, Reply, Request,
     call::routed_by,
-    exchange::Quoted,
+    exchange::{Outline, Quoted},
     protocol::{
         CacheScope, CallToolResult, DiscoverResult, JsonObject, ListCapability, ServerCapabilities,
     },
@@ -40,16 +41,22 @@ impl Handler for Server {
             Ok(request) => cx.nest(&self.0.info.name, request, run).await,
             Err(error) => Err(error),
         };
-        if let Err(error) = outcome {
+        if let Err(error) = outcome
+            && error.kind() != ErrorKind::Cancelled
+        {
             tracing::warn!("{method:?} failed: {}", Quoted(&error.to_string()));
         }
     }
 
     fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
         self.check()?;
-        self.check_tools();
+        self.check_tools()?;
         endpoint.store().inspect(|store| self.share_changes(store));
         Ok(())
+    }
+
+    fn outline(&self) -> Outline {
+        self.make_outline()
     }
 }
 
@@ -101,10 +108,17 @@ impl Server {
         }
     }
 
-    fn start(&self, request: &Request, cx: Context) -> Result<Work, Error> {
-        let (has, method) = (self.offered(), request.method());
+    fn start(&self, request: &Request, cx: Context) -> Result<Started, Error> {
+        if *request.method() == Method::TOOLS_CALL && self.0.shared.tools.is_offered() {
+            return self.call_tool(request, cx);
+        }
+        self.start_other(request, cx).map(Either::Right)
+    }
+
+    fn start_other(&self, request: &Request, cx: Context) -> Result<Work, Error> {
+        let has = self.offered();
+        let method = request.method();
         match *method {
-            Method::TOOLS_CALL if has.tools => self.call_tool(request, cx),
             Method::PROMPTS_GET if has.prompts => self.get_prompt(request, &cx),
             Method::RESOURCES_READ if has.resources => self.read_resource(request, &cx),
             Method::COMPLETE if has.prompts || has.resources => self.complete(request, &cx),
@@ -121,20 +135,19 @@ impl Server {
 
     /// Answers the methods that say what the server has.
     async fn describe(&self, request: &Request, cx: &Context) -> Result<Reply, BoxError> {
-        let (has, shared, computed) = (self.offered(), &self.0.shared, &self.0.computed);
+        let has = self.offered();
+        let computed = &self.0.computed;
         let (reply, is_personal) = match *request.method() {
             Method::DISCOVER => (self.discover()?, false),
-            Method::TOOLS_LIST if has.tools => self.list_tools(request, cx).await?,
+            Method::TOOLS_LIST if has.tools => self.list::<tools::Item>(request, cx).await?,
             Method::PROMPTS_LIST if has.prompts => {
-                let page = self.list_with(&shared.prompts, &computed.prompts, request, cx);
-                (page.await?, !computed.prompts.is_empty())
+                self.list_with::<prompts::Item, _>(&computed.prompts, request, cx).await?
             }
             Method::RESOURCES_LIST if has.resources => {
-                let page = self.list_with(&shared.resources, &computed.resources, request, cx);
-                (page.await?, !computed.resources.is_empty())
+                self.list_with::<resources::Item, _>(&computed.resources, request, cx).await?
             }
             Method::RESOURCE_TEMPLATES_LIST if has.resources => {
-                (shared.templates.list(request, self.0.page_size, |_| true)?, false)
+                self.list::<resources::TemplateItem>(request, cx).await?
             }
             _ => return Err(Error::method_not_found(request.method()).into()),
         };

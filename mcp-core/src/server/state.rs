@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use super::{Server, ToolOutput};
-use crate::{Context, Error, protocol::Tool};
+use crate::{Context, Error, ErrorKind, protocol::Tool};
 
 #[derive(Clone, Default)]
 pub(super) struct State {
@@ -40,7 +40,7 @@ impl State {
 
 impl Server {
     /// Shares `value` with all handlers, which get it by its type from
-    /// [`Context::state`](crate::Context::state).
+    /// [`Context::state`](crate::Context::state). A second value of one type stops start-up.
     ///
     /// ```
     /// use std::sync::atomic::{AtomicU64, Ordering};
@@ -53,7 +53,15 @@ impl Server {
     /// let server = Server::new("tickets", "1.0.0").state(AtomicU64::new(1)).tool("next", "Draw a number", next);
     /// ```
     pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
-        let (state, value) = (&mut self.settings().state, Arc::new(value));
+        if self.state_of::<T>().is_some() {
+            let message = format!(
+                "The server is given state of type {} twice; wrap one of the two in a type of its own",
+                type_name::<T>()
+            );
+            return self.note(Err(Error::new(ErrorKind::Config, message)));
+        }
+        let state = &mut self.settings().state;
+        let value = Arc::new(value);
         state.missing.remove(&TypeId::of::<T>());
         state.values.insert(TypeId::of::<Handle<T>>(), Arc::new(Handle(value.clone())));
         state.values.insert(TypeId::of::<T>(), value);

@@ -2,47 +2,43 @@
 
 use std::{
     borrow::Cow,
-    collections::BTreeSet,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
+use futures::{FutureExt, future::Either};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{
-    Server, Shared, ToolOutput, Work,
+    Server, Shared, Started, ToolOutput, Work,
     catalog::{Catalog, Entry, Listing},
     failures::settled,
-    filters::{Filters, Pending},
+    filters::{Filtered, Guards, Pending, Subject},
     output::{IntoResult, Returned},
     parts::{Kind, Part},
     required_name,
 };
 use crate::{
-    BoxError, Change, Context, Error, ErrorKind, Reply, Request,
-    exchange::Quoted,
+    Change, Context, Error, ErrorKind, RawJson, Reply, Request,
+    exchange::{Conduct, OfferKind, Quoted},
     protocol::Tool,
     schema::{
-        Expected, Mirrors, Rules,
-        convert::converted,
-        derive, mistyped, replies,
-        rules::{self, ArgumentType},
+        Expected, Mirrors, Rules, convert::converted, derive, mistyped, replies,
+        rules::ArgumentType,
     },
-    wire::json,
+    wire::json::{self, Members},
 };
-
-/// How many tools the async filters of one list look at at once.
-const FILTERED_AT_ONCE: usize = 16;
 
 /// Parses the arguments and starts the function.
 type Start = dyn Fn(&Own, Context, &str) -> Result<Work, Error> + Send + Sync;
 
 pub(super) struct Item {
     pub(super) tool: Arc<Tool>,
-    /// Those of the clone that added it.
-    pub(super) filters: Arc<Filters>,
+    guards: Arc<Guards>,
     home: Home,
 }
 
@@ -56,6 +52,7 @@ struct Own {
     rules: Rules,
     mirrors: Mirrors,
     output: Option<Arc<Output>>,
+    is_stateless: AtomicBool,
     start: Box<Start>,
 }
 
@@ -66,6 +63,7 @@ struct Output {
 }
 
 impl Kind for Item {
+    const KIND: OfferKind = OfferKind::Tool;
     const CHANGE: Change = Change::Tools;
     const HAS_PREFIX: bool = true;
 
@@ -76,7 +74,24 @@ impl Kind for Item {
     fn through(entry: Arc<Entry<Self>>, part: Part) -> Self {
         let mut tool = Tool::clone(&entry.item.tool);
         tool.name = part.name(&tool.name);
-        Self { tool: Arc::new(tool), filters: part.filters.clone(), home: Home::Part(part, entry) }
+        Self { tool: Arc::new(tool), guards: part.guards.clone(), home: Home::Part(part, entry) }
+    }
+}
+
+impl Filtered for Item {
+    fn guards(&self) -> &Guards {
+        &self.guards
+    }
+
+    fn in_part(&self) -> Option<(&Part, &Self)> {
+        match &self.home {
+            Home::Here(_) => None,
+            Home::Part(part, entry) => Some((part, &entry.item)),
+        }
+    }
+
+    fn subject(&self, _: Option<&str>) -> Subject {
+        Subject::Tool(self.tool.clone())
     }
 }
 
@@ -89,6 +104,9 @@ impl Server {
     ///
     /// A name with more than 128 characters, or others than ASCII letters, digits, `_`, `-` and `.`, gets
     /// a warning in the log, since hosts may refuse it.
+    ///
+    /// Mark a tool that changes nothing [as read-only](Server::tool_with), and it is dropped at once when its call
+    /// is cancelled. Any other is [left to finish its writes](Context::is_cancelled).
     ///
     /// A name that is taken, or arguments that are no struct, stop start-up. Wrong arguments never
     /// reach the function.
@@ -134,8 +152,7 @@ impl Server {
         F: Fn(Context, A) -> Fut + Send + Sync + 'static, // async fn(Context, OneStructOfArguments)
         Fut: Future<Output: ToolOutput> + Send + 'static, // a tool is an `async fn`
     {
-        // So that the tool refers to this clone's filters, and to no other's.
-        self.settings();
+        self.own_guards();
         let added = self.add_tool(tool, function);
         self.note(added)
     }
@@ -164,7 +181,7 @@ impl Server {
                 .map(move |it| Ok(reply(it.into_result()?, output.as_deref())?))
                 .boxed())
         };
-        self.register_tool(tool, derived, Box::new(start))
+        self.register_tool(tool, derived, &ArgumentType::of::<A>(), Box::new(start))
     }
 
     /// The part of a registration that needs no type parameter, and so is compiled once.
@@ -172,13 +189,14 @@ impl Server {
         &self,
         mut tool: Tool,
         derived: Value,
+        kind: &ArgumentType,
         start: Box<Start>,
     ) -> Result<(), Error> {
         let (tools, name) = (&self.0.shared.tools, tool.name.clone());
         let mistake = |reason| tools.mistake(&name, reason);
         let (rules, schema) = match tool.input_schema.take() {
             Some(given) => (Rules::given(&given), derive::rooted(given)),
-            None => (Rules::derived(&derived), derive::advertised(derived)),
+            None => (Rules::derived(&derived, kind), derive::advertised(derived)),
         };
         let (schema, rules) = (schema.map_err(mistake)?, rules.map_err(mistake)?);
         let mirrors = Mirrors::of(&schema).map_err(mistake)?;
@@ -188,12 +206,43 @@ impl Server {
             Arc::new(Output { tool: tool.clone(), expected: Expected::new(schema, true) })
         });
         let listing = Listing { is_plain, ..Listing::new(&name, &*tool)? };
-        let home = Home::Here(Box::new(Own { tool: tool.clone(), rules, mirrors, output, start }));
-        let item = Item { tool, filters: self.0.filters.0.clone(), home };
+        let own =
+            Own { tool: tool.clone(), rules, mirrors, output, is_stateless: false.into(), start };
+        let item = Item { tool, guards: self.0.guards.0.clone(), home: Home::Here(Box::new(own)) };
         if self.0.shared.is_attached.load(Relaxed) {
-            self.warn_of(&item);
+            self.check_tool(&item.tool)?;
         }
         self.0.shared.add(listing, item)
+    }
+
+    /// Has a tool that has been added keep nothing on the server while a modern caller answers its
+    /// [questions](Context::ask). It is for serverless hosting, and for replicas with no store.
+    ///
+    /// The tool **runs again from its start** for each round, as does the middleware around it, and `ask` gives
+    /// it the answers so far. So ask first and act afterwards, or put earlier work in [`Context::remember`]. An
+    /// answer counts only for the question that was shown: one that has changed is asked again. A key that is
+    /// used twice fails the call. With no record on the server, a caller can repeat a round until its state expires.
+    ///
+    /// For a legacy caller, in a task, and after middleware has asked, the tool waits as any other does.
+    ///
+    /// ```
+    /// use mcp_transports::{Context, Error, Server, ask::Roots};
+    ///
+    /// async fn count(cx: Context, (): ()) -> Result<String, Error> {
+    ///     Ok(cx.ask("roots", Roots).await?.len().to_string())
+    /// }
+    ///
+    /// let server = Server::new("folders", "1").tool("count", "Count the folders", count).stateless("count");
+    /// ```
+    #[doc(alias("serverless", "Lambda"))]
+    pub fn stateless(self, tool: &str) -> Self {
+        let tools = &self.0.shared.tools;
+        let Some(entry) = tools.get(tool) else {
+            let mistake = tools.mistake(tool, "must be added before it is declared stateless");
+            return self.note(Err(mistake));
+        };
+        entry.item.own().is_stateless.store(true, Relaxed);
+        self
     }
 
     /// Removes a tool, tells listeners, and says whether it was there. Calls that run go on.
@@ -201,78 +250,44 @@ impl Server {
         self.0.shared.remove::<Item>(name)
     }
 
-    /// One page, and whether the list can differ by caller. A filtered tool that is added meanwhile is left out.
-    pub(super) async fn list_tools(
-        &self,
-        request: &Request,
-        cx: &Context,
-    ) -> Result<(Reply, bool), BoxError> {
-        let (tools, size) = (&self.0.shared.tools, self.0.page_size);
-        if !self.has_filters() {
-            return Ok((tools.list(request, size, |it| !self.filters(&it.item))?, false));
-        }
-        let decide = |entry: Arc<Entry<Item>>| async move {
-            let mut pending = Pending::default();
-            let is_shown = self.shows(&entry.item, cx, &mut pending) && pending.agree().await?;
-            Ok::<_, BoxError>(is_shown.then_some(entry.position))
-        };
-        // Beside its own tools a page needs that of its cursor, and one more to know that it is not the last.
-        let start = tools.start(request)?.map_or(0, |entry| entry.position - 1);
-        let deciding: Vec<_> = tools.after(start).map(decide).collect();
-        let decided = stream::iter(deciding).buffered(FILTERED_AT_ONCE).try_filter_map(future::ok);
-        let shown: BTreeSet<_> = decided.take(size.saturating_add(2)).try_collect().await?;
-        Ok((tools.list(request, size, |it| shown.contains(&it.position))?, true))
-    }
-
-    fn has_filters(&self) -> bool {
-        self.0.shared.tools.any(|item| self.filters(item))
-    }
-
-    pub(super) fn call_tool(&self, request: &Request, cx: Context) -> Result<Work, Error> {
-        let (tools, name, mut pending) =
-            (&self.0.shared.tools, required_name(request, "name")?, Pending::default());
-        let entry = tools.get(&name).filter(|entry| self.shows(&entry.item, &cx, &mut pending));
+    pub(super) fn call_tool(&self, request: &Request, cx: Context) -> Result<Started, Error> {
+        let tools = &self.0.shared.tools;
+        let name = required_name(request, "name")?;
+        let mut pending = Pending::default();
+        let entry =
+            tools.get(&name).filter(|entry| self.shows(&entry.item, None, &cx, &mut pending));
         let entry = entry.ok_or_else(|| tools.unknown(&name))?;
         if pending.is_empty() {
-            return self.start_within(self.0.middleware.len(), &entry, request, cx);
+            return self.start_tool(&entry, request, cx);
         }
-        let (server, request) = (self.clone(), request.clone());
-        Ok(Box::pin(async move {
+        let server = self.clone();
+        let request = request.clone();
+        Ok(Either::Right(Box::pin(async move {
             if !pending.agree().await? {
                 return Err(server.0.shared.tools.unknown(&entry.listing.name).into());
             }
-            server.start_within(server.0.middleware.len(), &entry, &request, cx)?.await
-        }))
+            server.start_tool(&entry, &request, cx)?.await
+        })))
     }
 
-    /// Logs what is doubtful about the tools. Until now the program may have had no log.
-    pub(super) fn check_tools(&self) {
-        if !self.0.shared.is_attached.swap(true, Relaxed) {
-            self.0.shared.tools.after(0).for_each(|entry| self.warn_of(&entry.item));
+    /// Checks what can be checked only once the server is whole. Until now the program may have had no log.
+    pub(super) fn check_tools(&self) -> Result<(), Error> {
+        if !self.0.shared.is_attached.load(Relaxed) {
+            for entry in self.0.shared.tools.after(0) {
+                self.check_tool(&entry.item.tool)?;
+            }
+            self.0.shared.is_attached.store(true, Relaxed);
         }
+        Ok(())
     }
 
-    fn warn_of(&self, item: &Item) {
-        check_name(&item.tool.name);
-        self.check_page_of(&item.tool);
-        if let Some(format) = item.own().rules.unchecked {
-            tracing::warn!(
-                "the tool {} has the format {format}, {}",
-                Quoted(&item.tool.name),
-                rules::NEEDS_FEATURE
-            );
-        }
+    fn check_tool(&self, tool: &Tool) -> Result<(), Error> {
+        check_name(&tool.name);
+        self.check_page_of(tool)
     }
 }
 
 impl Item {
-    pub(super) fn in_part(&self) -> Option<(&Part, &Self)> {
-        match &self.home {
-            Home::Here(_) => None,
-            Home::Part(part, entry) => Some((part, &entry.item)),
-        }
-    }
-
     fn own(&self) -> &Own {
         match &self.home {
             Home::Here(own) => own,
@@ -280,23 +295,39 @@ impl Item {
         }
     }
 
-    pub(super) fn start(&self, request: &Request, cx: Context) -> Result<Work, Error> {
+    pub(super) fn start(&self, request: &Request, cx: Context) -> Result<Started, Error> {
         match &self.home {
-            Home::Here(own) => (own.start)(own, cx, request.arguments()?),
-            Home::Part(part @ Part { server, .. }, entry) => {
-                let work = server.start_within(
-                    server.0.middleware.len(),
-                    entry,
-                    request,
-                    part.context(cx),
-                );
-                Ok(server.mapping(work?))
+            Home::Here(own) => {
+                let start = |cx| (own.start)(own, cx, request.arguments()?);
+                cx.supervise(own.conduct(), start).map(Either::Left)
+            }
+            Home::Part(part, entry) => {
+                let work = part.server.start_tool(entry, request, part.context(cx))?;
+                Ok(Either::Right(part.server.mapping(work.boxed())))
             }
         }
+    }
+
+    /// `request` with its arguments in the schema's types, so that middleware judges what the tool will get.
+    pub(super) fn with_converted_arguments(&self, request: &Request) -> Result<Request, Error> {
+        let schema_and_arguments = self.tool.input_schema.as_ref().zip(request.arguments().ok());
+        let Some(arguments) =
+            schema_and_arguments.and_then(|(schema, given)| converted(schema, given))
+        else {
+            return Ok(request.clone());
+        };
+        let mut params: Members = request.params()?;
+        params.set("arguments", RawJson::new(&RawValue::from_string(arguments)?)?);
+        Request::new(request.method().clone(), &params)
     }
 }
 
 impl Own {
+    fn conduct(&self) -> Conduct {
+        let hint = self.tool.annotations.as_ref().and_then(|hints| hints.read_only_hint);
+        Conduct::default().read_only(hint == Some(true)).stateless(self.is_stateless.load(Relaxed))
+    }
+
     fn check<'a>(
         &self,
         arguments: &'a str,

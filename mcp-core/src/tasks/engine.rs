@@ -27,14 +27,11 @@ pub(super) struct Engine {
     pub(super) settings: Settings,
     pub(super) watchers: Arc<Watchers>,
     ledger: Arc<Ledger>,
-    records: Records,
+    /// With no store, all records. With one, a copy of each that has ended here, in case the store loses it.
+    records: Lock<HashMap<TaskId, Record>>,
+    replicas: Option<Replicas>,
     is_draining: AtomicBool,
     is_stopped: AtomicBool,
-}
-
-enum Records {
-    Here(Lock<HashMap<TaskId, Record>>),
-    Shared(Replicas),
 }
 
 pub(super) fn stopped() -> Error {
@@ -49,20 +46,15 @@ impl Engine {
             settings,
             watchers: Arc::default(),
             ledger: Ledger::new(settings),
-            records: match store {
-                Some(store) => Records::Shared(Replicas::join(store.clone(), engine.clone())),
-                None => Records::Here(Lock::default()),
-            },
+            records: Lock::default(),
+            replicas: store.map(|store| Replicas::join(store.clone(), engine.clone())),
             is_draining: false.into(),
             is_stopped: false.into(),
         })
     }
 
     pub(super) fn replicas(&self) -> Option<&Replicas> {
-        match &self.records {
-            Records::Here(_) => None,
-            Records::Shared(replicas) => Some(replicas),
-        }
+        self.replicas.as_ref()
     }
 
     pub(super) fn admit(&self, cx: &Context, bytes: usize) -> Result<Share, Error> {
@@ -80,26 +72,54 @@ impl Engine {
 
     /// Once it returns, every replica finds the task.
     pub(super) async fn create(&self, id: TaskId, record: &Record) -> Result<(), Error> {
-        match &self.records {
-            Records::Here(records) => drop(records.lock().insert(id, record.clone())),
-            Records::Shared(replicas) => Box::pin(replicas.create(id, record)).await?,
+        if let Some(replicas) = self.replicas() {
+            Box::pin(replicas.create(id, record)).await?;
+        }
+        if self.replicas.is_none() || record.state.is_final() {
+            self.keep(id, record.clone());
         }
         Ok(())
     }
 
+    /// Keeps a record in this process until it is forgotten.
+    pub(super) fn keep(&self, id: TaskId, record: Record) {
+        self.records.lock().insert(id, record);
+    }
+
+    /// Writes again what the store has lost of a task, if that task is this replica's.
+    pub(super) async fn restore(&self, id: TaskId) -> Result<(), Error> {
+        let Some(replicas) = self.replicas() else { return Ok(()) };
+        let ended = self.records.lock().get(&id).cloned();
+        if let Some(record) = ended {
+            replicas.put(id, None, &record).await?;
+        } else if self.watchers.runs(id) {
+            self.watchers.tell_runner(id);
+            replicas.renew().await?;
+        }
+        Ok(())
+    }
+
+    /// [`Engine::read`], for a caller that is about to be told that its task is unknown. A store that is full may
+    /// have evicted the record, and then the replica that has the task writes it again.
+    pub(super) async fn find(&self, id: TaskId, cx: &Context) -> Result<Option<Record>, Error> {
+        let record = self.read(id, cx).await?;
+        let (None, Some(replicas)) = (&record, self.replicas()) else { return Ok(record) };
+        self.restore(id).await?;
+        Box::pin(replicas.recover_record(id)).await?;
+        self.read(id, cx).await
+    }
+
     /// Forgets a task whose time is over. A store does that by itself.
     pub(super) fn forget(&self, id: TaskId) {
-        if let Records::Here(records) = &self.records {
-            records.lock().remove(&id);
-        }
+        self.records.lock().remove(&id);
     }
 
     /// The caller's task with this id. One whose runner is gone is failed first.
     pub(super) async fn read(&self, id: TaskId, cx: &Context) -> Result<Option<Record>, Error> {
         self.expire();
-        let record = match &self.records {
-            Records::Here(records) => records.lock().get(&id).cloned(),
-            Records::Shared(replicas) => Box::pin(replicas.load(id)).await?,
+        let record = match self.replicas() {
+            None => self.records.lock().get(&id).cloned(),
+            Some(replicas) => Box::pin(replicas.load(id)).await?,
         };
         let Some(record) = record.filter(|record| record.is_of(cx)) else { return Ok(None) };
         let is_abandoned = match self.replicas() {
@@ -136,12 +156,12 @@ impl Engine {
             }
             Ok(has_changed)
         };
-        let edited = match &self.records {
-            Records::Here(records) => match records.lock().get_mut(&id) {
+        let edited = match self.replicas() {
+            None => match self.records.lock().get_mut(&id) {
                 Some(record) => Some((change(record)?, record.clone())),
                 None => None,
             },
-            Records::Shared(replicas) => replicas.edit(id, lost, change).await?,
+            Some(replicas) => replicas.edit(id, lost, change).await?,
         };
         let Some((has_changed, record)) = edited else { return Ok(None) };
         // A caller's request is told of even if it changes nothing: it may repeat one that was not.
@@ -178,8 +198,8 @@ impl Engine {
         self.watchers.tell_everyone();
     }
 
-    /// Gives running tasks the grace period, as running calls have it.
-    pub(super) async fn drain(self: Arc<Self>, grace_period: Duration) {
+    /// Gives running tasks the grace period, as running calls have it, unless `cancelling` ends that early.
+    pub(super) async fn drain(self: Arc<Self>, grace_period: Duration, cancelling: impl Future) {
         let finished = async || {
             while self.watchers.runs_any() {
                 sleep(Duration::from_millis(10)).await;
@@ -187,7 +207,10 @@ impl Engine {
         };
         self.is_draining.store(true, SeqCst);
         self.watchers.tell_everyone();
-        let _ = timeout(grace_period - LAST_WRITES.min(grace_period / 2), finished()).await;
+        tokio::select! {
+            _ = timeout(grace_period - LAST_WRITES.min(grace_period / 2), finished()) => {}
+            _ = cancelling => {}
+        }
         self.stop();
         finished().await;
     }

@@ -12,7 +12,7 @@ use super::{
     Rule, Tasks,
     ledger::{KEPT, Share},
     methods,
-    record::{Answers, Record, State, TaskId, brief},
+    record::{Record, State, TaskId, brief},
     tool::takes_tasks,
 };
 use crate::{
@@ -120,38 +120,29 @@ impl Tasks {
         request: Request,
         cx: Context,
     ) -> Result<Reply, Error> {
-        let submit = async |request: Request, cx: Context| {
-            let tool = request.name().unwrap_or_default().into_owned();
-            let share = takes_tasks(&cx).then(|| self.engine().admit(&cx, KEPT)).transpose()?;
-            let mut other_reply = None;
-            let submitting = async {
-                let reply =
-                    cx.nest("next", request, |request, cx| self.next.call(request, cx)).await?;
-                match reply.parse::<CallToolResult>() {
-                    Ok(result) if !result.failed() => Ok(result.text()),
-                    _ => {
-                        other_reply = Some(reply);
-                        Err("No job was submitted".into())
-                    }
-                }
-            };
-            // A later round of questions must not submit it again.
-            let job: String = match cx.remember("job", submitting).await {
-                Ok(job) => job,
-                Err(error) => return other_reply.ok_or(error),
-            };
-            let mut awaited = Awaited(Some((jobs.clone(), job.clone(), cx.clone())));
+        let tool = request.name().unwrap_or_default().into_owned();
+        let share = takes_tasks(&cx).then(|| self.engine().admit(&cx, KEPT)).transpose()?;
+        let reply = cx.nest("next", request, |request, cx| self.next.call(request, cx)).await?;
+        let job = match reply.parse::<CallToolResult>() {
+            Ok(result) if !result.failed() => result.text(),
+            _ => return Ok(reply),
+        };
+        let mut awaited = Awaited(Some((jobs.clone(), job.clone(), cx.clone())));
+        let following = async {
             // The job is under way, so if no task can be made, the call waits for it.
-            let outcome = match self.make_for_job(share, &tool, &job, &cx).await {
+            match self.make_for_job(share, &tool, &job, &cx).await {
                 Some(reply) => Ok(reply),
                 None => self.wait(&**jobs, &job, &mut awaited, &cx).await,
-            };
-            if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::InputRequired) {
-                awaited.0 = None;
             }
-            outcome
         };
-        cx.nest("tasks", request, submit).await
+        // The tool writes, so this call is not dropped when it is cancelled.
+        let reply = tokio::select! {
+            biased;
+            () = cx.ended() => return Err(Error::new(ErrorKind::Cancelled, "The call was cancelled")),
+            outcome = following => outcome?,
+        };
+        awaited.0 = None;
+        Ok(reply)
     }
 
     async fn make_for_job(
@@ -189,12 +180,7 @@ impl Tasks {
                 Ok(JobStatus::Working(Some(progress))) => cx.progress(progress).await,
                 Ok(JobStatus::InputRequired(mut questions)) => {
                     questions.retain(|key, _| answered.insert(key.clone()));
-                    // All are asked before the first ends the round.
-                    let ask = |(key, question): (String, InputRequest)| {
-                        cx.ask(&key, question).map(|answer| (key, answer))
-                    };
-                    let asked: Vec<_> = questions.into_iter().map(ask).collect();
-                    let answers: Answers = asked.into_iter().collect::<Result<_, _>>()?;
+                    let answers = cx.ask_all(questions).await?;
                     if !answers.is_empty() {
                         jobs.answer(job, answers, cx).await?;
                     }

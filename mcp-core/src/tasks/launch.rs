@@ -1,11 +1,15 @@
 //! A call up to the moment at which it becomes a task, or ends as a plain one.
 
-use std::{pin::pin, sync::Arc};
+use std::{
+    future::{pending, poll_fn},
+    pin::pin,
+    sync::Arc,
+    task::Poll,
+};
 
-use futures::{FutureExt, future::OptionFuture};
+use futures::FutureExt;
 use http::Extensions;
 use serde_json::value::RawValue;
-use tokio::time::sleep;
 
 use super::{
     Rule, Tasks,
@@ -16,7 +20,7 @@ use super::{
 };
 use crate::{
     Context, Error, ErrorCode, Method, RawJson, Reply, Request,
-    exchange::Step,
+    exchange::{Detached, Step, patiently},
     protocol::{Progress, Task},
     wire::{allowance, json::Members, key},
 };
@@ -43,6 +47,52 @@ fn plain(request: &Request, cx: &Context) -> Result<(Request, usize), Error> {
     Ok((Request::new(Method::TOOLS_CALL, &params)?, given.len() + headers.sum::<usize>()))
 }
 
+/// Runs a call as a plain one, and says whether it has ended. Otherwise `rule` wants it to become a task now.
+async fn run_plainly(
+    call: &mut Detached,
+    rule: Option<&Rule>,
+    slot: &Slot,
+    progress: &mut Option<Progress>,
+    cx: &Context,
+) -> bool {
+    let mut wanted = pin!(wanted_as_task(rule, slot, cx).fuse());
+    let mut is_wanted = false;
+    loop {
+        // The user may be looking at its question, which must not be asked again through the task.
+        let step = poll_fn(|task| {
+            let step = pin!(call.step()).poll(task).map(Some);
+            if step.is_pending() {
+                is_wanted |= wanted.as_mut().poll(task).is_ready();
+            }
+            if step.is_pending() && is_wanted && !call.is_asking() {
+                Poll::Ready(None)
+            } else {
+                step
+            }
+        });
+        match step.await {
+            None => return false,
+            Some(Step::Notified(sent)) => {
+                *progress = runner::progress(&sent).or(progress.take());
+                cx.pass_on(sent).await;
+            }
+            Some(Step::Asked) => {}
+            Some(_) => return true,
+        }
+    }
+}
+
+/// Resolves when the tool asks to become a task, or has worked for as long as its rule allows.
+async fn wanted_as_task(rule: Option<&Rule>, slot: &Slot, cx: &Context) {
+    match rule {
+        None => pending().await,
+        Some(Rule::After(time)) => {
+            patiently(*time, || cx.last_pause(), slot.wake.notified()).await;
+        }
+        Some(_) => slot.wake.notified().await,
+    }
+}
+
 impl Tasks {
     pub(super) async fn launch(
         &self,
@@ -55,10 +105,12 @@ impl Tasks {
         let mut share = matches!(rule, Rule::Always).then(admit).transpose()?;
         let (slot, mut extensions) = (Arc::<Slot>::default(), Extensions::new());
         extensions.insert(slot.clone());
-        let (mut call, mut progress) = (cx.detach(self.next.clone(), request, extensions), None);
+        let mut call = cx.detach(self.next.clone(), request, extensions);
+        let mut progress = None;
 
         // A tool that is unknown, hidden or given wrong arguments fails here, and is no task.
         if share.is_some() {
+            call.take_questions();
             match call.step().now_or_never() {
                 Some(Step::Failed) => return call.into_reply(),
                 Some(Step::Notified(sent)) => progress = runner::progress(&sent),
@@ -68,49 +120,29 @@ impl Tasks {
                 cx.progress(report).await;
             }
         }
-        let time = if let Rule::After(time) = rule { Some(sleep(*time)) } else { None };
-        let mut time = pin!(OptionFuture::from(time));
-        loop {
-            let is_undecided = !slot.decision.initialized();
-            if share.is_none() {
-                let step = tokio::select! {
-                    biased;
-                    step = call.step() => Some(step),
-                    () = slot.wake.notified(), if is_undecided => None,
-                    Some(()) = &mut time, if is_undecided => None,
-                };
-                match step {
-                    Some(Step::Notified(sent)) => {
-                        // The only failure is that the call has ended.
-                        let Some(report) = runner::progress(&sent) else {
-                            let _ = cx.notify(sent).await;
-                            continue;
-                        };
-                        progress = Some(report.clone());
-                        cx.progress(report).await;
-                        continue;
-                    }
-                    Some(_) => return call.into_reply(),
-                    None => {}
-                }
-            }
-            let making = async |share| self.make(share, &slot, progress.as_ref(), &cx).await;
-            let made = match share.take().map_or_else(admit, Ok) {
-                Ok(share) => making(share).await,
-                Err(error) => Err(error),
-            };
-            // The tool has begun, so its caller must not be told that it can safely call again.
-            let refusal = |error| Error::protocol(ErrorCode::INTERNAL_ERROR, format!("{error}"));
-            let (decision, made) = match made {
-                Ok(made) => (Ok(made.as_ref().map(|(runner, _)| runner.id)), made),
-                Err(error) => (Err(refusal(error)), None),
-            };
-            let _ = slot.decision.set(decision);
-            if let Some((runner, reply)) = made {
+        if share.is_none() && run_plainly(&mut call, Some(rule), &slot, &mut progress, &cx).await {
+            return call.into_reply();
+        }
+
+        call.take_questions();
+        let made = match share.take().map_or_else(admit, Ok) {
+            Ok(share) => self.make(share, &slot, progress.as_ref(), &cx).await,
+            Err(error) => Err(error),
+        };
+        let decision = match made {
+            Ok(Some((runner, reply))) => {
+                let _ = slot.decision.set(Ok(Some(runner.id)));
                 runner.spawn(call);
                 return Ok(reply);
             }
-        }
+            Ok(None) => Ok(None),
+            // The tool has begun, so its caller must not be told that it can safely call again.
+            Err(error) => Err(Error::protocol(ErrorCode::INTERNAL_ERROR, error.to_string())),
+        };
+        let _ = slot.decision.set(decision);
+        call.give_questions_to(&cx);
+        run_plainly(&mut call, None, &slot, &mut progress, &cx).await;
+        call.into_reply()
     }
 
     /// Makes the task and the reply that names it, unless the server is stopping.

@@ -24,7 +24,7 @@ impl Tasks {
             return Err(Error::invalid_params("Invalid params: taskId must be a string"));
         };
         let found = match TaskId::parse(&text) {
-            Some(id) => self.engine().read(id, &cx).await?.map(|record| (id, record)),
+            Some(id) => self.engine().find(id, &cx).await?.map(|record| (id, record)),
             None => None,
         };
         let Some((id, record)) = found else {
@@ -81,9 +81,9 @@ fn accept(state: &mut State, answers: &Answers) -> Result<bool, Error> {
     }
     for (key, answer) in &wanted {
         let checked = match asking.questions[*key].method {
-            Method::ELICIT => Link::new("", "").read(answer).map(drop),
-            Method::ROOTS_LIST => Roots.read(answer).map(drop),
-            Method::CREATE_MESSAGE => CreateMessageParams::prompt("", 0).read(answer).map(drop),
+            Method::ELICIT => Link::read(answer).map(drop),
+            Method::ROOTS_LIST => Roots::read(answer).map(drop),
+            Method::CREATE_MESSAGE => CreateMessageParams::read(answer).map(drop),
             _ => Ok(()),
         };
         checked.map_err(|reason| {

@@ -43,7 +43,7 @@ mod watchers;
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Arc, OnceLock, atomic::AtomicBool},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -52,7 +52,7 @@ pub use self::{
     jobs::{JobStatus, Jobs},
     tool::{require, start},
 };
-use crate::Handler;
+use crate::{Handler, exchange::NamedRules};
 
 /// A task that is kept longer would not fit every clock.
 const MAX_TIME_TO_LIVE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -61,6 +61,9 @@ const MAX_TIME_TO_LIVE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 ///
 /// Put it outermost. Middleware inside it runs within the task, and sees the tool's own result.
 /// Middleware around it sees the task's id in place of that, and the `tasks/` methods.
+///
+/// A rule that names no tool stops start-up. Where the tools are not known by then, as behind a relay, no tool
+/// can be called while the list lacks that name.
 ///
 /// Its limits hold for each process. When one is reached, a call that has not begun is refused with
 /// [`ErrorCode::OVERLOADED`](crate::ErrorCode::OVERLOADED), [`start`] fails, and a call whose
@@ -80,8 +83,9 @@ pub struct Tasks {
     rules: BTreeMap<String, Rule>,
     settings: Settings,
     engine: OnceLock<Arc<Engine>>,
-    /// Whether the names in `rules` have been compared with a list of tools.
-    has_checked_names: AtomicBool,
+    names: NamedRules,
+    /// A tool that was given a second rule.
+    named_twice: Option<String>,
 }
 
 /// When a tool's call becomes a task.
@@ -90,6 +94,17 @@ enum Rule {
     After(Duration),
     OnDemand,
     Elsewhere(Arc<dyn Jobs>),
+}
+
+impl Rule {
+    fn setting(&self) -> &'static str {
+        match self {
+            Self::Always => "Tasks::always",
+            Self::After(_) => "Tasks::after",
+            Self::OnDemand => "Tasks::on_demand",
+            Self::Elsewhere(_) => "Tasks::elsewhere",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -111,8 +126,14 @@ impl Tasks {
             max_running_per_caller: 1000,
             max_bytes: 512 << 20,
         };
-        let (rules, engine, has_checked_names) = Default::default();
-        Self { next: Arc::new(handler), rules, settings, engine, has_checked_names }
+        Self {
+            next: Arc::new(handler),
+            rules: BTreeMap::new(),
+            settings,
+            engine: OnceLock::new(),
+            names: NamedRules::new(),
+            named_twice: None,
+        }
     }
 
     /// Makes every call of `tool` a task, unless it fails at once, as for wrong arguments.
@@ -137,7 +158,10 @@ impl Tasks {
     }
 
     fn rule(mut self, tool: impl Into<String>, rule: Rule) -> Self {
-        self.rules.insert(tool.into(), rule);
+        let tool = tool.into();
+        if self.rules.insert(tool.clone(), rule).is_some() {
+            self.named_twice = Some(tool);
+        }
         self
     }
 

@@ -101,6 +101,17 @@ impl State {
         outcome.and_then(complete).map_or_else(|error| Self::failed(&error), Self::Completed)
     }
 
+    /// Becomes `next`, and keeps any answer that has come meanwhile for one of its questions.
+    pub(super) fn move_on_to(&mut self, next: Self) {
+        let earlier = std::mem::replace(self, next);
+        let (Self::Asking(earlier), Self::Asking(asking)) = (earlier, self) else { return };
+        for (key, answer) in earlier.answers {
+            if asking.questions.remove(&key).is_some() {
+                asking.answers.insert(key, answer);
+            }
+        }
+    }
+
     /// Whether nothing can change it any more.
     pub(super) fn is_final(&self) -> bool {
         !matches!(self, Self::Working | Self::Asking(_))

@@ -1,6 +1,8 @@
 //! Tasks in a store: their records, the bus that tells of changes, and the lease of each replica.
 //!
 //! A replica renews one lease for all that it runs. Whoever reads a task whose runner has none fails it.
+//! A store that is full may evict either key, so before anyone acts on a missing one, the replicas are asked
+//! to write it again.
 
 use std::{
     sync::{Arc, Weak},
@@ -33,6 +35,9 @@ const RENEWAL: Duration = Duration::from_secs(2);
 const MAX_EDITS: usize = 128;
 /// How often an edit starts again because another came first.
 const MAX_RACES: usize = 32;
+/// How often, and at which interval, a key that was asked for again is looked for.
+const RECOVERY_LOOKS: usize = 10;
+const RECOVERY_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Replicas {
     store: Arc<dyn Store>,
@@ -53,6 +58,8 @@ pub(super) enum Audience {
     Runner,
     /// The runner's replica only checks that it still has the task.
     Nobody,
+    /// The replica that has the task, which writes its record and its lease again if they are missing.
+    Keeper,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,13 +107,18 @@ impl Replicas {
         self.store.load(key, extend).await.inspect_err(|_| self.unsteady())
     }
 
-    async fn put(&self, id: TaskId, old: Option<&[u8]>, record: &Record) -> Result<bool, Error> {
+    pub(super) async fn put(
+        &self,
+        id: TaskId,
+        old: Option<&[u8]>,
+        record: &Record,
+    ) -> Result<bool, Error> {
         let (key, new) = (record_key(id), store::encode(record)?);
         self.store.swap(&key, old, &new, record.time_left()).await.inspect_err(|_| self.unsteady())
     }
 
     /// Says whether there was a lease to renew.
-    async fn renew(&self) -> Result<bool, Error> {
+    pub(super) async fn renew(&self) -> Result<bool, Error> {
         let (key, began) = (lease_key(self.id), Instant::now());
         let was_there = self.get(&key, Some(LEASE)).await?.is_some();
         if !was_there {
@@ -162,9 +174,26 @@ impl Replicas {
         }
     }
 
+    /// Asks the replica that has a task to write its keys again, and says whether `key` has come back.
+    async fn recover(&self, id: TaskId, key: &str) -> Result<bool, Error> {
+        self.tell(id, 0, Audience::Keeper).await?;
+        for _ in 0..RECOVERY_LOOKS {
+            if self.get(key, None).await?.is_some() {
+                return Ok(true);
+            }
+            sleep(RECOVERY_INTERVAL).await;
+        }
+        Ok(false)
+    }
+
+    pub(super) async fn recover_record(&self, id: TaskId) -> Result<(), Error> {
+        self.recover(id, &record_key(id)).await.map(drop)
+    }
+
     /// Whether the replica that runs a task is gone. One that is not is reminded of it, if need be.
     pub(super) async fn has_lost_runner(&self, id: TaskId, record: &Record) -> Result<bool, Error> {
-        if self.get(&lease_key(record.runner), None).await?.is_none() {
+        let lease = lease_key(record.runner);
+        if self.get(&lease, None).await?.is_none() && !self.recover(id, &lease).await? {
             // While the store was away, nobody could renew a lease.
             return Ok(self.steady_since.lock().elapsed() >= LEASE);
         }
@@ -202,6 +231,10 @@ async fn hear(engine: Weak<Engine>, message: Option<Bytes>) {
     };
     let Ok(Signal { from, task, runner, audience }) = store::decode(&message) else { return };
     let Some(id) = TaskId::parse(&task).filter(|_| from != replicas.id) else { return };
+    if audience == Audience::Keeper {
+        // If it fails, the next poll asks again.
+        return drop(engine.restore(id).await);
+    }
     engine.tell(id, audience);
     if runner == replicas.id && !engine.watchers.runs(id) {
         // The next poll brings another signal.

@@ -1,14 +1,12 @@
 //! Which requests concern tasks. All others pass at the cost of a lookup.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use futures::future::BoxFuture;
 
 use super::{Engine, Rule, Tasks, tool::takes_tasks};
 use crate::{
-    Context, Endpoint, Error, Handler, Method, Notification, Reply, Request,
-    exchange::Quoted,
-    protocol::{DiscoverResult, ListParams, ListToolsResult, Task},
+    Context, Endpoint, Error, ErrorKind, Handler, Method, Notification, Reply, Request,
+    exchange::{Offer, OfferKind, Outline, Quoted},
+    protocol::{DiscoverResult, Task},
 };
 
 // What `async_trait` expands to, but passing the inner future on, which spares each call a second box.
@@ -23,19 +21,16 @@ impl Handler for Tasks {
     {
         let is_modern = cx.protocol_version().is_modern();
         match *request.method() {
-            Method::TOOLS_CALL => match request.name().and_then(|it| self.rules.get(&*it)) {
-                Some(Rule::Elsewhere(jobs)) => Box::pin(self.submit(jobs, request, cx)),
-                Some(rule) if takes_tasks(&cx) => Box::pin(self.launch(rule, request, cx)),
-                _ => self.next.call(request, cx),
-            },
+            Method::TOOLS_CALL if self.names.has_doubts() => Box::pin(async move {
+                self.names.check(&*self.next, &request, &cx).await?;
+                self.call_tool(request, cx).await
+            }),
+            Method::TOOLS_CALL => self.call_tool(request, cx),
             Method::TASKS_GET | Method::TASKS_UPDATE | Method::TASKS_CANCEL if is_modern => {
                 Box::pin(self.serve(request, cx))
             }
             Method::LISTEN if is_modern => self.listen(request, cx),
             Method::DISCOVER if is_modern => Box::pin(self.discover(request, cx)),
-            Method::TOOLS_LIST if !self.has_checked_names.swap(true, Relaxed) => {
-                Box::pin(self.check_names(request, cx))
-            }
             _ => self.next.call(request, cx),
         }
     }
@@ -49,13 +44,26 @@ impl Handler for Tasks {
 
     fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
         self.next.attach(endpoint)?;
+        self.check_names()?;
         let engine = self.engine.get_or_init(|| Engine::new(self.settings, endpoint.store()));
-        endpoint.on_shutdown(engine.clone().drain(endpoint.grace_period()));
+        endpoint.on_shutdown(engine.clone().drain(endpoint.grace_period(), endpoint.cancelling()));
         Ok(())
+    }
+
+    fn outline(&self) -> Outline {
+        self.next.outline()
     }
 }
 
 impl Tasks {
+    fn call_tool(&self, request: Request, cx: Context) -> BoxFuture<'_, Result<Reply, Error>> {
+        match request.name().and_then(|name| self.rules.get(&*name)) {
+            Some(Rule::Elsewhere(jobs)) => Box::pin(self.submit(jobs, request, cx)),
+            Some(rule) if takes_tasks(&cx) => Box::pin(self.launch(rule, request, cx)),
+            _ => self.next.call(request, cx),
+        }
+    }
+
     async fn discover(&self, request: Request, cx: Context) -> Result<Reply, Error> {
         let mut result: DiscoverResult = self.next.call(request, cx).await?.parse()?;
         let extensions = result.capabilities.extensions.get_or_insert_default();
@@ -63,20 +71,15 @@ impl Tasks {
         Reply::new(&result)
     }
 
-    /// A handler tells its tools only to a caller, so a misspelt name cannot be found at start-up.
-    async fn check_names(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        let is_first_page = request.params().is_ok_and(|it: ListParams| it.cursor.is_none());
-        let reply = self.next.call(request, cx).await?;
-        if let Ok(ListToolsResult { tools, next_cursor: None, .. }) = reply.parse()
-            && is_first_page
-        {
-            for name in self.rules.keys().filter(|name| tools.iter().all(|it| it.name != **name)) {
-                tracing::warn!(
-                    "Tasks names the tool {}, which does not exist or is hidden from this caller",
-                    Quoted(name)
-                );
-            }
+    fn check_names(&self) -> Result<(), Error> {
+        if let Some(tool) = &self.named_twice {
+            let message = format!("Tasks has two rules for the tool {}", Quoted(tool));
+            return Err(Error::new(ErrorKind::Config, message));
         }
-        Ok(reply)
+        let outline = self.next.outline();
+        for (tool, rule) in &self.rules {
+            self.names.add(rule.setting(), Offer::new(OfferKind::Tool, tool), &outline)?;
+        }
+        Ok(())
     }
 }

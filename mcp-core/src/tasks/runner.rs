@@ -8,7 +8,7 @@ use tracing::Instrument;
 use super::{
     engine::{Engine, stopped},
     ledger::{KEPT, Share},
-    record::{Answers, Questions, Record, State, TaskId, brief},
+    record::{Record, State, TaskId, brief},
     replicas::Audience,
     tool::Slot,
     watchers::Running,
@@ -17,7 +17,6 @@ use crate::{
     Error, Method, Notification, Reply,
     exchange::{Detached, Step},
     protocol::Progress,
-    schema::retry::Polling,
 };
 
 /// Progress is written at most this often.
@@ -76,16 +75,20 @@ impl Runner {
     }
 
     /// Most tasks only wait, so whatever else they do is boxed, to keep their futures small.
-    pub(super) fn spawn(mut self: Box<Self>, call: Detached) {
+    pub(super) fn spawn(mut self: Box<Self>, mut call: Detached) {
         let running = async move {
-            let outcome = self.drive(call).await;
+            let outcome = self.drive(&mut call).await;
+            // A tool that is still writing keeps the task's share of the limits.
+            let stopped = call.cancel();
             Box::pin(self.finish(outcome)).await;
+            stopped.await;
         };
         tokio::spawn(running.in_current_span());
     }
 
-    async fn drive(&mut self, mut call: Detached) -> Result<Reply, Error> {
-        let mut polling = Polling::default();
+    async fn drive(&mut self, call: &mut Detached) -> Result<Reply, Error> {
+        // It may have asked before it became a task.
+        self.note_questions(call);
         loop {
             let step = tokio::select! {
                 biased;
@@ -93,7 +96,7 @@ impl Runner {
                 step = call.step() => Some(step),
             };
             match step {
-                None => drop(Box::pin(self.update()).await?),
+                None => Box::pin(self.update(call)).await?,
                 Some(Step::Notified(sent)) => {
                     // A task has no way to send anything else.
                     if let Some(progress) = progress(&sent) {
@@ -102,10 +105,31 @@ impl Runner {
                     }
                 }
                 Some(Step::Asked) => {
-                    let answers = Box::pin(self.ask(call.questions()?, &mut polling)).await?;
-                    call.answer(answers);
+                    if self.note_questions(call) {
+                        Box::pin(self.update(call)).await?;
+                    }
                 }
-                Some(_) => return call.into_reply(),
+                Some(_) => return call.take_reply(),
+            }
+        }
+    }
+
+    /// Has the record show the questions that the call waits at, and says whether those begin a new round.
+    fn note_questions(&mut self, call: &Detached) -> bool {
+        let questions = call.questions();
+        match &self.wanted.state {
+            State::Working if questions.is_empty() => false,
+            State::Asking(asking) if asking.questions.keys().eq(questions.keys()) => false,
+            _ if questions.is_empty() => {
+                self.wanted.state = State::Working;
+                self.update_within(PROGRESS_INTERVAL);
+                false
+            }
+            _ => {
+                self.rounds += 1;
+                self.wanted.state = State::asking(self.rounds, questions);
+                self.update_within(Duration::ZERO);
+                true
             }
         }
     }
@@ -119,16 +143,15 @@ impl Runner {
         self.due = self.due.min(Instant::now() + time);
     }
 
-    /// Brings the record up to date, and returns the answers that it has, once those are complete. It
-    /// fails if the call is to stop.
-    async fn update(&mut self) -> Result<Option<Answers>, Error> {
+    /// Brings the record up to date, and gives the call the answers that it has. It fails if the call is to stop.
+    async fn update(&mut self, call: &mut Detached) -> Result<(), Error> {
         if self.engine.is_stopped() || Instant::now() >= self.expires {
             return Err(stopped());
         }
         self.due = self.expires;
         let Ok(Some(record)) = self.write().await else {
             self.update_within(RETRY);
-            return Ok(None);
+            return Ok(());
         };
         if record.state.is_final() {
             return Err(stopped());
@@ -137,7 +160,21 @@ impl Runner {
         if !self.share.resize(self.held + size) {
             return Err(no_room("the task's questions and answers", size));
         }
-        Ok(record.state.answers().cloned())
+        let State::Asking(asking) = record.state else { return Ok(()) };
+        // No other replica can take the answer.
+        if !asking.questions.is_empty()
+            && self.engine.is_draining()
+            && self.engine.replicas().is_none()
+        {
+            return Err(stopped());
+        }
+        if asking.questions.is_empty() {
+            // The call keeps what it is given.
+            self.held += size;
+        }
+        call.answer(asking.answers);
+        self.note_questions(call);
+        Ok(())
     }
 
     async fn write(&self) -> Result<Option<Record>, Error> {
@@ -149,39 +186,13 @@ impl Runner {
                 _ => false,
             };
             if !is_in_state {
-                record.state = wanted.state.clone();
+                record.state.move_on_to(wanted.state.clone());
             }
             let has_changed = !is_in_state || record.progress != wanted.progress;
             record.progress.clone_from(&wanted.progress);
             Ok(has_changed)
         };
         self.engine.edit(self.id, Some(wanted), Audience::Listeners, change).await
-    }
-
-    async fn ask(&mut self, questions: Questions, polling: &mut Polling) -> Result<Answers, Error> {
-        if questions.is_empty() {
-            polling.pause(Duration::MAX).await;
-            return Ok(Answers::new());
-        }
-        // A key may be used only once in a task's life, and a handler may use one again.
-        self.rounds += 1;
-        let suffix = if self.rounds == 1 { String::new() } else { format!("@{}", self.rounds) };
-        let questions = questions.into_iter().map(|(key, question)| (key + &suffix, question));
-        self.wanted.state = State::asking(self.rounds, questions.collect());
-        let answers = loop {
-            if let Some(answers) = self.update().await? {
-                break answers;
-            }
-            // No other replica can take the answer.
-            if self.engine.is_draining() && self.engine.replicas().is_none() {
-                return Err(stopped());
-            }
-            self.alarm().await;
-        };
-        (self.wanted.state, self.held) = (State::Working, self.share.bytes());
-        self.update_within(PROGRESS_INTERVAL);
-        let own_key = |key: String| key.strip_suffix(&suffix).unwrap_or(&key).to_owned();
-        Ok(answers.into_iter().map(|(key, answer)| (own_key(key), answer)).collect())
     }
 
     /// Writes the outcome, unless the record has one already.
@@ -197,8 +208,11 @@ impl Runner {
             let _ = self.share.resize(overhead + self.wanted.state.size());
         }
         while Instant::now() < self.expires {
-            if self.write().await.is_ok() || self.engine.is_stopped() {
-                return;
+            match self.write().await {
+                Ok(Some(record)) => return self.engine.keep(self.id, record),
+                Ok(None) => return,
+                Err(_) if self.engine.is_stopped() => return,
+                Err(_) => {}
             }
             self.due = Instant::now() + RETRY;
             self.alarm().await;

@@ -20,8 +20,8 @@ pub(super) struct Slot {
 /// Makes this call a task from here on, and returns the task's id. For a caller without the extension,
 /// and while the server is stopping, it returns `None`, and the call goes on as a plain one.
 ///
-/// Questions before it are asked by ending the request, and those after it through the task. It can
-/// be called again, as it is in each round.
+/// Questions before it are asked in the call, and those after it through the task. A second call of it
+/// returns the same.
 ///
 /// It fails if a limit of [`Tasks`](super::Tasks) is reached or the store is away, and if that does not
 /// name the tool. A tool that ignores the error goes on as a plain call.

@@ -1,12 +1,12 @@
 //! A context with no call behind it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use http::Extensions;
 
 use crate::{
     Caller, Context, Method, ProtocolVersion, Request, Server,
-    call::{Envelope, Negotiated, Origin, ask::Sealer, routed_by},
+    call::{CallSettings, Envelope, Negotiated, Origin, routed_by},
 };
 
 /// A context for calling a tool's function directly, with the state of `server`, as `caller` if there is
@@ -33,9 +33,9 @@ pub fn context(server: &Server, caller: Option<Caller>) -> Context {
     let (negotiated, envelope) =
         (Negotiated::bare(ProtocolVersion::V2026_07_28), Envelope::new().extensions(extensions));
     let request = Request::new(Method::TOOLS_CALL, &()).expect("it has no params to be wrong");
-    let sealer = Arc::new(Sealer::new(Vec::new(), Duration::ZERO));
+    let settings = CallSettings::new(Vec::new(), Duration::ZERO, Duration::ZERO);
     routed_by(
-        Context::new(Some(1.into()), request, Origin { negotiated, envelope }, sealer),
+        Context::new(Some(1.into()), request, Origin { negotiated, envelope }, settings),
         server,
     )
 }

@@ -69,8 +69,10 @@ pub enum ErrorKind {
     Peer,
     /// A tool's arguments are wrong. The caller is told in the form that its revision prescribes.
     Arguments,
-    /// [`Context::ask`](crate::Context::ask) has ended the round. Pass this error on.
+    /// A [stateless](crate::Server::stateless) tool has ended its round with questions. Pass this error on.
     InputRequired,
+    /// A tool was stopped before its end, since nobody waits for it any more.
+    Cancelled,
     /// A setting or a registration is wrong.
     Config,
     /// The connection or the call has ended.

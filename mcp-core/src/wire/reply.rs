@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::{
-    Error, ErrorKind, Method, ProtocolVersion, RawJson, allowance,
+    Error, Method, ProtocolVersion, RawJson, allowance,
     json::{self, Members},
 };
 
@@ -121,16 +121,8 @@ impl Reply {
     }
 
     /// Parses the result.
-    ///
-    /// If the next handler has returned questions where a `T` was expected, the error is
-    /// [`ErrorKind::InputRequired`], and passing it on has them asked.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        self.json.parse().map_err(|error| match self.shape {
-            Shape::InputRequired => {
-                Error::new(ErrorKind::InputRequired, "The client must first answer")
-            }
-            _ => error,
-        })
+        self.json.parse()
     }
 
     /// The result's `resultType`. One that has none is complete.

@@ -132,11 +132,6 @@ impl Request {
         self.0.head.get(member, &self.0.text)
     }
 
-    /// Whether it has a `requestState` or answers.
-    pub(crate) fn is_retry(&self) -> bool {
-        self.0.head.has(Member::State) || self.0.head.has(Member::Answers)
-    }
-
     /// The text of a tool's or a prompt's arguments, which is a JSON object: `{}` if there are none.
     /// The error is fit to send to the caller.
     pub fn arguments(&self) -> Result<&str, Error> {

@@ -40,3 +40,29 @@ pub(crate) fn parents(uri: &str) -> impl Iterator<Item = &str> {
     let ends = marks.flat_map(|(at, mark)| [Some(at), (mark == "/").then_some(at + 1)]).flatten();
     ends.filter(move |end| (start + 1..uri.len()).contains(end)).map(|end| &uri[..end])
 }
+
+/// The ways in which a rule that is written in plain text must take a [normal] URI. The first is decoded but for
+/// the signs that part a URI. Where it differs, the second is what a function makes of it that takes its
+/// variables for a path: wholly decoded, and with no empty or `.` segments.
+pub(crate) fn plain_spellings(normal: &str) -> Vec<String> {
+    let mut kept = normal.replace("%25", "%2525");
+    for sign in b"/?#" {
+        let escape = percent_encode_byte(*sign);
+        kept = kept.replace(escape, &escape.replace('%', "%25"));
+    }
+    let first = percent_decode_str(&kept).decode_utf8_lossy().into_owned();
+
+    let decoded = percent_decode_str(normal).decode_utf8_lossy().replace('\\', "/");
+    let start = decoded.find("://").map_or(0, |scheme| scheme + 3);
+    let (scheme, rest) = decoded.split_at(start);
+    let last = rest.matches('/').count();
+    let is_kept = |(index, segment): &(usize, &str)| match *segment {
+        "" => *index == 0 || *index == last,
+        other => other != ".",
+    };
+    let segments: Vec<_> =
+        rest.split('/').enumerate().filter(is_kept).map(|(_, segment)| segment).collect();
+    let second = scheme.to_owned() + &segments.join("/");
+
+    if second == first { vec![first] } else { vec![first, second] }
+}

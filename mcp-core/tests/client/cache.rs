@@ -108,7 +108,8 @@ async fn a_change_drops_what_it_is_about_though_nobody_follows_changes() {
     server.misses(&client).await;
     server.0.announce(Change::Resource("a:1".into()));
     assert_eq!(changes.next().await, Some(Change::Resource("a:1".into())));
-    assert_eq!(server.misses(&client).await, 1);
+    // One is the server's own read, which has shown that this caller may hear of it.
+    assert_eq!(server.misses(&client).await, 1 + 1);
 }
 
 #[tokio::test]

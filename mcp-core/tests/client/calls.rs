@@ -107,10 +107,10 @@ async fn logs_of_the_chosen_level_reach_the_callback() {
 #[tokio::test(start_paused = true)]
 async fn one_set_of_callbacks_answers_both_eras_and_their_time_does_not_count() {
     async fn interview(cx: Context, (): ()) -> Result<String, Error> {
-        let form = cx.ask("form", Form::<Text>::new("typed"))?.accepted().unwrap().text;
-        let link = cx.ask("link", Link::new("Sign in", "https://login.example"))?.accepted();
-        let sampled = cx.ask("model", CreateMessageParams::prompt("Hi", 10))?.content.text();
-        Ok(format!("{form} {link:?} {sampled} {}", cx.ask("roots", Roots)?[0].uri))
+        let form = cx.ask("form", Form::<Text>::new("typed")).await?.accepted().unwrap().text;
+        let link = cx.ask("link", Link::new("Sign in", "https://login.example")).await?.accepted();
+        let sampled = cx.ask("model", CreateMessageParams::prompt("Hi", 10)).await?.content.text();
+        Ok(format!("{form} {link:?} {sampled} {}", cx.ask("roots", Roots).await?[0].uri))
     }
     for revision in ERAS {
         let config = typing(pinned(revision), Duration::from_secs(300))
@@ -130,7 +130,9 @@ async fn one_set_of_callbacks_answers_both_eras_and_their_time_does_not_count() 
 #[tokio::test]
 async fn a_server_that_never_stops_asking_meets_the_cap() {
     async fn nag(cx: Context, (): ()) -> Result<(), Error> {
-        (0..).try_for_each(|round| cx.ask(&format!("q{round}"), Form::<Text>::new("?")).map(drop))
+        loop {
+            cx.ask("q", Form::<Text>::new("?")).await?;
+        }
     }
     for revision in ERAS {
         let config = typing(pinned(revision), Duration::ZERO).max_rounds(3);

@@ -95,7 +95,7 @@ async fn a_timeout_and_a_deadline_hold_while_a_new_connection_hangs() {
 async fn meta_and_trace_context_reach_the_tool_in_its_last_round() {
     const PARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
     let server = Server::new("s", "1").tool("meta", "", async |cx: Context, ()| {
-        cx.ask("q", Form::<Text>::new("?"))?;
+        cx.ask("q", Form::<Text>::new("?")).await?;
         let keys = ["example.com/chat", "traceparent", "baggage", "cookie"];
         Ok::<_, Error>(json!(keys.map(|key| cx.meta::<Value>(key))).to_string())
     });
@@ -123,9 +123,9 @@ struct Chat(&'static str);
 #[tokio::test]
 async fn each_kind_of_question_comes_with_its_call() {
     let server = Server::new("s", "1").tool("all", "", async |cx: Context, ()| {
-        let form = cx.ask("form", Form::<Text>::new("?"))?.accepted().unwrap().text;
-        let sampled = cx.ask("sample", CreateMessageParams::new(vec![], 1u32))?.model;
-        Ok::<_, Error>(format!("{form} {sampled} {}", cx.ask("roots", Roots)?[0].uri))
+        let form = cx.ask("form", Form::<Text>::new("?")).await?.accepted().unwrap().text;
+        let sampled = cx.ask("sample", CreateMessageParams::new(vec![], 1u32)).await?.model;
+        Ok::<_, Error>(format!("{form} {sampled} {}", cx.ask("roots", Roots).await?[0].uri))
     });
     let whose = |call: Option<mcp_core::CallInfo>| {
         let call = call.unwrap();

@@ -66,7 +66,9 @@ async fn the_user_has_minutes_on_a_page_and_is_shown_its_link_once() {
         let done = Instant::now() + Duration::from_secs(takes);
         let server = sample::server().around(move |request, cx, next| async move {
             if *request.method() == Method::TOOLS_CALL {
-                cx.ask("pay", Link::new("Pay", "https://pay.example"))?;
+                if request.params::<Value>()?["requestState"].is_null() {
+                    cx.ask("pay", Link::new("Pay", "https://pay.example")).await?;
+                }
                 if Instant::now() < done {
                     return Reply::new(
                         &json!({"resultType": "input_required", "requestState": "not yet"}),

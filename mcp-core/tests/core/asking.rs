@@ -24,8 +24,8 @@ fn answer(question: &Value) -> Value {
     }
 }
 
-fn form(cx: &Context, key: &str) -> Result<String, Error> {
-    Ok(cx.ask(key, Form::<Text>::new(key))?.accepted().unwrap().text)
+async fn form(cx: &Context, key: &str) -> Result<String, Error> {
+    Ok(cx.ask(key, Form::<Text>::new(key)).await?.accepted().unwrap().text)
 }
 
 async fn outcome(handler: impl Handler, revision: &str, request: Value) -> Value {
@@ -34,7 +34,7 @@ async fn outcome(handler: impl Handler, revision: &str, request: Value) -> Value
 }
 
 #[tokio::test]
-async fn a_handler_runs_the_same_rounds_in_both_eras() {
+async fn a_handler_runs_once_in_both_eras() {
     for revision in ["2025-06-18", LEGACY, MODERN] {
         let (entries, effects) = (Arc::new(AtomicU32::new(0)), Arc::new(AtomicU32::new(0)));
         let server = Server::new("s", "1").state((entries.clone(), effects.clone())).tool(
@@ -45,16 +45,16 @@ async fn a_handler_runs_the_same_rounds_in_both_eras() {
                 entries.fetch_add(1, SeqCst);
                 let ticket =
                     cx.remember("ticket", async { Ok(effects.fetch_add(1, SeqCst) + 100) }).await?;
-                let (first, model, roots) = (
+                let (first, model, roots) = tokio::try_join!(
                     form(&cx, "a"),
                     cx.ask("model", CreateMessageParams::prompt("?", 9)),
                     cx.ask("roots", Roots),
-                );
-                let (first, model, roots) = (first?, model?.content.text(), roots?);
+                )?;
+                let model = model.content.text();
                 Ok::<_, Error>(format!(
                     "{ticket} {first} {model} {} {}",
                     roots[0].uri,
-                    form(&cx, "b")?
+                    form(&cx, "b").await?
                 ))
             },
         );
@@ -62,22 +62,26 @@ async fn a_handler_runs_the_same_rounds_in_both_eras() {
             text(&outcome(server, revision, call(1, "t", json!({}))).await),
             "100 A hi file:///work B"
         );
-        assert_eq!((entries.load(SeqCst), effects.load(SeqCst)), (3, 1), "{revision}");
+        assert_eq!((entries.load(SeqCst), effects.load(SeqCst)), (1, 1), "{revision}");
     }
 }
 
 #[tokio::test]
-async fn the_round_ends_whatever_the_error_is_wrapped_in() {
+async fn tools_prompts_and_resources_ask_and_no_other_method_does() {
     use anyhow::Context as _;
     let server = Server::new("s", "1")
-        .tool("anyhow", "", |cx, ()| async move { form(&cx, "a").context("while asking") })
+        .tool("anyhow", "", |cx, ()| async move { form(&cx, "a").await.context("while asking") })
         .tool("string", "", |cx, ()| async move {
-            form(&cx, "a").map_err(|error| format!("oh: {error}"))
+            form(&cx, "a").await.map_err(|error| format!("oh: {error}"))
         })
-        .tool("reworded", "", |cx, ()| async move { form(&cx, "a").or(Err("something else")) })
-        .prompt("p", "", |cx, ()| async move { form(&cx, "a") })
-        .resource(Resource::new("a:b", "b"), |cx| async move { form(&cx, "a") })
-        .method("x/y", |cx, ()| async move { Ok(Text { text: form(&cx, "a")? }) });
+        .tool(
+            "reworded",
+            "",
+            |cx, ()| async move { form(&cx, "a").await.or(Err("something else")) },
+        )
+        .prompt("p", "", |cx, ()| async move { form(&cx, "a").await })
+        .resource(Resource::new("a:b", "b"), |cx| async move { form(&cx, "a").await })
+        .method("x/y", |cx, ()| async move { Ok(Text { text: form(&cx, "a").await? }) });
     for revision in [LEGACY, MODERN] {
         let run = |request| outcome(server.clone(), revision, request);
         assert_eq!(text(&run(call(1, "anyhow", json!({}))).await), "A");
@@ -103,11 +107,11 @@ async fn the_round_ends_whatever_the_error_is_wrapped_in() {
 async fn a_client_that_cannot_be_asked_fails_at_once_with_the_reason() {
     let server = sample::server()
         .tool("link", "", |cx, ()| async move {
-            cx.ask("k", Link::new("Pay", "https://pay.example")).map(drop)
+            cx.ask("k", Link::new("Pay", "https://pay.example")).await.map(drop)
         })
-        .tool("roots", "", |cx, ()| async move { cx.ask("k", Roots).map(drop) })
+        .tool("roots", "", |cx, ()| async move { cx.ask("k", Roots).await.map(drop) })
         .tool("agent", "", |cx, ()| async move {
-            cx.ask("k", CreateMessageParams::prompt("?", 9).tools([Tool::new("t")])).map(drop)
+            cx.ask("k", CreateMessageParams::prompt("?", 9).tools([Tool::new("t")])).await.map(drop)
         })
         .tool("careful", "", |cx, ()| async move { cx.can_ask(&Roots).to_string() });
     for revision in [LEGACY, MODERN] {
@@ -203,8 +207,19 @@ async fn a_hand_written_input_required_result_works_in_both_eras() {
 
 #[tokio::test]
 async fn a_handler_that_never_stops_asking_is_stopped() {
-    let server = Server::new("s", "1").tool("t", "", |cx, ()| async move {
-        (0..).try_for_each(|n: u32| form(&cx, &n.to_string()).map(drop))
+    let server = Server::new("s", "1")
+        .tool("t", "", |cx, ()| async move { while form(&cx, "again").await.is_ok() {} });
+    assert_error(
+        &outcome(server, LEGACY, call(1, "t", json!({}))).await,
+        -32603,
+        "10000 questions",
+    );
+
+    let returning = sample::server().around(|request, cx, next| async move {
+        match request.name() {
+            Some(_) => Reply::new(&json!({"resultType": "input_required", "inputRequests": {"k": {"method": "roots/list"}}})),
+            None => next.call(request, cx).await,
+        }
     });
-    assert_error(&outcome(server, LEGACY, call(1, "t", json!({}))).await, -32603, "64 rounds");
+    assert_error(&outcome(returning, LEGACY, echo(1, "")).await, -32603, "64 rounds");
 }

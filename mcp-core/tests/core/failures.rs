@@ -61,7 +61,7 @@ async fn one_function_decides_what_callers_see_of_each_failure() {
         .tool("deep", "", move |_, ()| async move { Err::<(), _>(missing()).context("secret") })
         .tool("refused", "", |_, ()| async { Err::<(), _>(refusal()) })
         .tool("asks", "", |cx: Context, ()| async move {
-            cx.ask("q", Form::<Text>::new("?")).map(drop).context("secret")
+            cx.ask("q", Form::<Text>::new("?")).await.map(drop).context("secret")
         })
         .prompt("p", "", |_, ()| async { Err::<String, _>("secret") })
         .merge(part)
@@ -110,7 +110,8 @@ async fn tool_middleware_has_the_state_the_definition_the_outcome_and_keys_of_it
             Ok(CallToolResult::new([format!("{}, {about}, {text}", cx.state::<&str>()?).into()]))
         })
         .around_tools(|cx, call| async move {
-            let own = cx.ask("question", Form::<Text>::new("outer"))?.accepted().unwrap().text;
+            let own =
+                cx.ask("question", Form::<Text>::new("outer")).await?.accepted().unwrap().text;
             Ok(CallToolResult::new([format!("{own}: {}", call.run().await?.text()).into()]))
         });
     for revision in [LEGACY, MODERN] {

@@ -8,7 +8,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 async fn asking<T: DeserializeOwned + JsonSchema + 'static>(revision: &str) -> Wire {
     let server = Server::new("s", "1").tool("t", "", |cx, ()| async move {
-        Ok::<_, Error>(cx.ask("k", Form::<T>::new("?"))?.accepted().map_or("no", |_| "yes"))
+        Ok::<_, Error>(cx.ask("k", Form::<T>::new("?")).await?.accepted().map_or("no", |_| "yes"))
     });
     Wire::to(server).await.speaking_with(revision, all_capabilities()).await
 }

@@ -1,4 +1,4 @@
-//! Sealed request state.
+//! The sealed request state of a stateless tool.
 
 use std::time::Duration;
 
@@ -6,11 +6,14 @@ use mcp_core::{Endpoint, EndpointConfig, Error, Server, ask::Form};
 use mcp_test_support::{sample::Text, *};
 
 fn server() -> Server {
-    sample::server().tool("two", "", |cx, _: Value| async move {
-        let secret = cx.remember("secret", async { Ok("swordfish".to_owned()) }).await?;
-        let ask = |key| cx.ask(key, Form::<Text>::new("?")).map(|it| it.accepted().unwrap().text);
-        Ok::<_, Error>(format!("{secret} {} {}", ask("a")?, ask("b")?))
-    })
+    sample::server()
+        .tool("two", "", |cx, _: Value| async move {
+            let secret = cx.remember("secret", async { Ok("swordfish".to_owned()) }).await?;
+            let a = cx.ask("a", Form::<Text>::new("?")).await?.accepted().unwrap().text;
+            let b = cx.ask("b", Form::<Text>::new("?")).await?.accepted().unwrap().text;
+            Ok::<_, Error>(format!("{secret} {a} {b}"))
+        })
+        .stateless("two")
 }
 
 async fn with(config: EndpointConfig) -> Wire {

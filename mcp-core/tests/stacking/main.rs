@@ -37,8 +37,8 @@ impl User {
     }
 }
 
-fn form(cx: &Context, key: &str, message: &str) -> Result<String, Error> {
-    Ok(cx.ask(key, Form::<Text>::new(message))?.accepted().unwrap().text)
+async fn form(cx: &Context, key: &str, message: &str) -> Result<String, Error> {
+    Ok(cx.ask(key, Form::<Text>::new(message)).await?.accepted().unwrap().text)
 }
 
 /// Puts middleware that asks before each tool around `inner`.
@@ -48,7 +48,7 @@ fn asking(inner: impl Handler, key: &'static str, message: &str) -> impl Handler
         let message = message.clone();
         async move {
             if *request.method() == Method::TOOLS_CALL {
-                assert_eq!(form(&cx, key, &message)?, message.to_uppercase());
+                assert_eq!(form(&cx, key, &message).await?, message.to_uppercase());
             }
             next.call(request, cx).await
         }

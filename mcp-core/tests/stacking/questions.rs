@@ -16,7 +16,7 @@ async fn run(handler: impl Handler, way: (&str, Via)) -> (Vec<String>, String) {
 }
 
 fn sure() -> Server {
-    Server::new("s", "1").tool("t", "", |cx, ()| async move { form(&cx, "key", "Sure?") })
+    Server::new("s", "1").tool("t", "", |cx, ()| async move { form(&cx, "key", "Sure?").await })
 }
 
 #[tokio::test]
@@ -56,7 +56,7 @@ async fn layers_remember_their_own_values_under_one_key() {
         let server = Server::new("s", "1").state(runs.clone()).tool("t", "", |cx, ()| async move {
             let runs = cx.state::<Arc<AtomicU32>>()?;
             let own = cx.remember("value", async { Ok(runs.fetch_add(1, SeqCst)) }).await?;
-            Ok::<_, Error>(format!("{own} {}", form(&cx, "key", "Sure?")?))
+            Ok::<_, Error>(format!("{own} {}", form(&cx, "key", "Sure?").await?))
         });
         let handler = server.around(|request, cx, next| async move {
             if *request.method() == Method::TOOLS_CALL {
@@ -70,16 +70,19 @@ async fn layers_remember_their_own_values_under_one_key() {
 }
 
 #[tokio::test]
-async fn a_question_is_asked_whatever_became_of_its_error() {
-    type Wrap = fn(Error) -> anyhow::Error;
+async fn a_stateless_tools_question_is_asked_whatever_middleware_makes_of_its_error() {
+    type Wrap = fn(Error) -> Error;
     let wrappings: [Wrap; 3] = [
-        |error| Error::other("Could not confirm").with_source(error).into(),
-        |error| Err::<(), _>(error).context("while confirming").unwrap_err(),
-        |_| anyhow::anyhow!("No confirmation"),
+        |error| Error::other("Could not confirm").with_source(error),
+        |error| {
+            mcp_core::BoxError::from(Err::<(), _>(error).context("confirming").unwrap_err()).into()
+        },
+        |_| Error::other("No confirmation"),
     ];
     for (way, wrap) in WAYS.into_iter().flat_map(|way| wrappings.map(|wrap| (way, wrap))) {
-        let server = Server::new("s", "1")
-            .tool("t", "", move |cx, ()| async move { form(&cx, "key", "Sure?").map_err(wrap) });
+        let server = sure()
+            .stateless("t")
+            .around_tools(move |_, call| async move { call.run().await.map_err(wrap) });
         let handler = server.around(|request, cx, next| async move {
             next.call(request, cx).await.map_err(|_| Error::other("Something went wrong"))
         });
@@ -88,12 +91,18 @@ async fn a_question_is_asked_whatever_became_of_its_error() {
 }
 
 #[tokio::test]
-async fn a_tool_that_does_without_the_answer_asks_nothing() {
+async fn a_tool_that_has_a_default_for_hosts_without_forms_still_asks_those_with_them() {
+    let server = Server::new("s", "1").tool("t", "", |cx, ()| async move {
+        form(&cx, "key", "Sure?").await.unwrap_or_else(|_| "a default".into())
+    });
     for way in WAYS {
-        let server = Server::new("s", "1").tool("t", "", |cx, ()| async move {
-            form(&cx, "key", "Sure?").unwrap_or_else(|_| "a default".into())
-        });
-        assert_eq!(run(server, way).await, (vec![], "a default".into()), "{way:?}");
+        assert_eq!(
+            run(server.clone(), way).await,
+            (vec!["Sure?".into()], "SURE?".into()),
+            "{way:?}"
+        );
+        let without_forms = client_of(server.clone(), way, ClientConfig::new()).await;
+        assert_eq!(without_forms.call_tool("t", ()).await.unwrap().text(), "a default", "{way:?}");
     }
 }
 
@@ -118,17 +127,20 @@ async fn one_answer_does_not_confirm_two_calls_of_a_tool() {
 }
 
 #[tokio::test]
-async fn a_call_whose_answers_are_used_up_is_not_run_again_in_every_round() {
-    let twice = relay(sure(), LEGACY).around(|request, cx, next| async move {
-        if *request.method() == Method::TOOLS_CALL {
-            next.call(request.clone(), cx.clone())
-                .await?
-                .parse::<mcp_core::protocol::CallToolResult>()?;
-        }
-        next.call(request, cx).await
-    });
-    let user = User::default();
-    let client = client_of(twice, (MODERN, Via::Memory), user.config()).await;
-    assert_fails(client.call_tool("t", ()).await, mcp_core::ErrorKind::Peer, &["good only once"]);
-    assert_eq!(user.saw(), ["Sure?"]);
+async fn middleware_that_passes_a_call_on_twice_has_it_asked_twice() {
+    for (way, served) in WAYS.into_iter().flat_map(|way| [(way, LEGACY), (way, MODERN)]) {
+        let twice = relay(sure(), served).around(|request, cx, next| async move {
+            if *request.method() == Method::TOOLS_CALL {
+                next.call(request.clone(), cx.clone())
+                    .await?
+                    .parse::<mcp_core::protocol::CallToolResult>()?;
+            }
+            next.call(request, cx).await
+        });
+        assert_eq!(
+            run(twice, way).await,
+            (vec!["Sure?".into(); 2], "SURE?".into()),
+            "{way:?} to {served}"
+        );
+    }
 }

@@ -1,6 +1,6 @@
 //! Random stacks of layers that ask and rewrite.
 
-use mcp_core::{ErrorKind, Server};
+use mcp_core::Server;
 use proptest::prelude::*;
 
 use crate::*;
@@ -52,11 +52,10 @@ impl Layer {
     async fn before(self, request: Request, cx: &Context, depth: usize) -> Result<Request, Error> {
         let mut params: Value = request.params()?;
         match self {
-            Self::Asks { key, wraps_error } => match form(cx, key, &format!("layer {depth}")) {
+            Self::Asks { key, wraps_error } => match form(cx, key, &format!("layer {depth}")).await
+            {
                 Ok(answer) => assert_eq!(answer, format!("LAYER {depth}")),
-                Err(error) if wraps_error && error.kind() == ErrorKind::InputRequired => {
-                    return Err(Error::other("Not allowed yet"));
-                }
+                Err(_) if wraps_error => return Err(Error::other("Not allowed")),
                 Err(error) => return Err(error),
             },
             Self::Remembers => assert_eq!(cx.remember("key", async { Ok(depth) }).await?, depth),
@@ -75,7 +74,11 @@ impl Layer {
 
 async fn check(layers: Vec<Layer>, has_own_state: bool, way: (&str, Via)) {
     let server = Server::new("s", "1").tool("t", "", |cx, ()| async move {
-        Ok::<_, Error>(format!("{} {:?}", form(&cx, "key", "tool")?, cx.meta::<usize>("x/depth")))
+        Ok::<_, Error>(format!(
+            "{} {:?}",
+            form(&cx, "key", "tool").await?,
+            cx.meta::<usize>("x/depth")
+        ))
     });
     let innermost: Box<dyn Handler> =
         if has_own_state { Box::new(OwnState) } else { Box::new(server) };

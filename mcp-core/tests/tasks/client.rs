@@ -110,7 +110,8 @@ async fn a_user_may_take_longer_than_every_limit() {
         sleep(seconds(600)).await;
         Ok(ElicitResult::new(ElicitAction::Decline))
     });
-    let client = connect(&Endpoint::new(handler()).unwrap(), config).await;
+    let patient = mcp_core::EndpointConfig::new().answer_timeout(HOUR);
+    let client = connect(&Endpoint::with_config(handler(), patient).unwrap(), config).await;
     assert_eq!(
         client.call_tool("interview", ()).timeout(seconds(5)).await.unwrap().text(),
         "- - - -"

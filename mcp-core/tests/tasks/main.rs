@@ -35,14 +35,14 @@ fn seconds(seconds: u64) -> Duration {
 
 /// Asks one question before it becomes a task, two at once after that, and then one more.
 async fn interview(cx: Context, (): ()) -> Result<String, Error> {
-    let ask = |key: &str| {
-        let answer = cx.ask(key, Form::<Text>::new(key))?;
+    let ask = async |key: &'static str| {
+        let answer = cx.ask(key, Form::<Text>::new(key)).await?;
         Ok::<_, Error>(answer.accepted().map_or("-".into(), |it| it.text))
     };
-    let before = ask("a")?;
+    let before = ask("a").await?;
     tasks::start(&cx).await?;
-    let (first, second) = (ask("b"), ask("c"));
-    Ok([before, first?, second?, ask("d")?].join(" "))
+    let (first, second) = tokio::try_join!(ask("b"), ask("c"))?;
+    Ok([before, first, second, ask("d").await?].join(" "))
 }
 
 fn probed() -> (Server, Arc<Probe>) {

@@ -114,9 +114,7 @@ async fn a_relay_that_closes_cancels_the_tasks_that_it_waits_for() {
 async fn callers_are_kept_apart_though_the_server_sees_only_the_relay() {
     let [owner, other] = two_callers(relay(handler())).await;
     let id = id_of(&owner.call(call(1, "ask", json!({"text": "?"}))).await);
-    let mut resumed = call(1, "ask", json!({"text": "?"}));
-    resumed["params"]["requestState"] = format!("mcp-relay-task:{id}").into();
-    for request in [get(&id), stop(&id), update(&id, "question", "theirs"), resumed] {
+    for request in [get(&id), stop(&id), update(&id, "question", "theirs")] {
         assert_error(&other.call(request).await, -32602, "unknown, or has expired");
     }
     let agreed = other.post(listen(&[&id])).send().await.next().await;

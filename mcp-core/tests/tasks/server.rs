@@ -81,7 +81,9 @@ async fn a_tools_failure_completes_its_task_and_a_panic_fails_it() {
         assert_ne!(text, "panic", "a secret");
         Err::<(), _>(Error::other(text))
     });
-    let mut wire = wire_to(as_tasks(server).on_demand("late").always("missing")).await;
+    let server =
+        server.tool("hidden", "", |_, ()| async {}).filter_tools(|_, tool| tool.name != "hidden");
+    let mut wire = wire_to(as_tasks(server).on_demand("late").always("hidden")).await;
     let id = id_of(&wire.call(call(1, "late", json!({"text": "the disk is full"}))).await);
     assert_tool_error(
         &reaches(async |it| wire.call(it).await, &id, "completed").await,
@@ -95,7 +97,7 @@ async fn a_tools_failure_completes_its_task_and_a_panic_fails_it() {
 
     // What fails at once is no task.
     assert_tool_error(&wire.call(call(1, "echo", json!({}))).await, "text");
-    assert_error(&wire.call(call(1, "missing", json!({}))).await, -32602, "missing");
+    assert_error(&wire.call(call(1, "hidden", json!({}))).await, -32602, "hidden");
 }
 
 #[tokio::test(start_paused = true)]
@@ -119,7 +121,7 @@ async fn questions_are_answered_one_by_one_and_other_keys_are_ignored() {
         task["inputRequests"].as_object().unwrap().keys().cloned().collect::<Vec<_>>()
     };
     assert_eq!(open(&mut wire).await, ["b", "c"]);
-    for (key, text) in [("c", "3"), ("c", "again"), ("d@2", "too early")] {
+    for (key, text) in [("c", "3"), ("c", "again"), ("d", "too early")] {
         assert_eq!(wire.call(update(&id, key, text)).await["result"]["resultType"], "complete");
     }
     assert_eq!(open(&mut wire).await, ["b"]);
@@ -131,8 +133,8 @@ async fn questions_are_answered_one_by_one_and_other_keys_are_ignored() {
     );
     assert_error(&wire.call(malformed).await, -32602, "Invalid answer");
     wire.call(update(&id, "b", "2")).await;
-    assert_eq!(open(&mut wire).await, ["d@2"]);
-    wire.call(update(&id, "d@2", "4")).await;
+    assert_eq!(open(&mut wire).await, ["d"]);
+    wire.call(update(&id, "d", "4")).await;
     assert_eq!(text(&reaches(async |it| wire.call(it).await, &id, "completed").await), "1 2 3 4");
 }
 
@@ -212,7 +214,7 @@ async fn middleware_asks_and_edits_on_either_side_of_tasks() {
         handler.around(move |request, cx, next| async move {
             if request.name().as_deref() == Some("interview") {
                 assert_eq!(
-                    cx.ask(key, Form::<Text>::new(key))?.accepted().unwrap().text,
+                    cx.ask(key, Form::<Text>::new(key)).await?.accepted().unwrap().text,
                     key.to_uppercase()
                 );
             }

@@ -6,7 +6,7 @@ use mcp_core::BoxError;
 use mcp_transport_http::auth::Key;
 
 use super::{
-    Token, dpop::Proofs, keys::Keys, opaque::Opaque, scopes::Scopes, signature::Header,
+    Token, dpop::Proofs, keys::Keys, kind, opaque::Opaque, scopes::Scopes, signature::Header,
     token::Rules,
 };
 use crate::jwt;
@@ -17,6 +17,7 @@ pub(super) struct Checker {
     pub(super) proofs: Proofs,
     pub(super) rules: Rules,
     pub(super) scopes: Scopes,
+    pub(super) requires_dpop: bool,
 }
 
 impl Checker {
@@ -25,6 +26,11 @@ impl Checker {
         let header =
             jwt::part::<Header>(key.expose(), 0).filter(|_| key.expose().matches('.').count() == 2);
         let claims = match (header, &self.opaque) {
+            (Some(header), _)
+                if header.typ.as_deref().is_some_and(|kind| !kind::may_be_access(kind)) =>
+            {
+                Err("its header says that it is no access token")
+            }
             (Some(header), _) => self.keys.verify(key.expose(), &header).await?,
             (None, Some(opaque)) => opaque.verify(key).await?,
             (None, None) => {
@@ -33,6 +39,9 @@ impl Checker {
         };
         let reason = match claims.and_then(|claims| self.rules.accept(claims, &self.scopes)) {
             Ok(token) => match (&token.key, key.proof()) {
+                (None, None) if self.requires_dpop => {
+                    "it is a bearer token, and require_dpop is set"
+                }
                 (None, None) => return Ok(Some(token)),
                 (Some(thumbprint), Some(proof)) => {
                     self.proofs.verify(proof, key.expose(), thumbprint)?;

@@ -35,7 +35,7 @@ impl Introspection {
         }
     }
 
-    /// The claims of an active access token. An error means that the issuer did not say.
+    /// The claims of an active token. An error means that the issuer did not say.
     pub(super) async fn ask(&self, token: &Key) -> Result<Option<RawJson>, Error> {
         let find = async || {
             let issuer = Issuer::require(&self.issuer, &self.fetcher).await?;
@@ -50,10 +50,9 @@ impl Introspection {
         }
         let json: RawJson = serde_json::from_slice(response.body())?;
         let Answer { active, token_type, cnf } = json.parse()?;
-        let is_access_token = |kind: String| match &*kind.to_lowercase() {
-            "dpop" => cnf.is_some(),
-            other => ["bearer", "access_token"].contains(&other),
-        };
-        Ok((active && token_type.is_none_or(is_access_token)).then_some(json))
+        // With no key to check a proof against, such a token would pass for a bearer token.
+        let lacks_its_key =
+            token_type.is_some_and(|kind| kind.eq_ignore_ascii_case("dpop")) && cnf.is_none();
+        Ok((active && !lacks_its_key).then_some(json))
     }
 }

@@ -1,7 +1,10 @@
 //! The issuer's signing keys.
 
 use std::{
-    sync::{Arc, PoisonError, RwLock},
+    sync::{
+        Arc, PoisonError, RwLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -17,6 +20,10 @@ use crate::{fetch::Fetcher, issuer::Issuer};
 
 /// After this long the keys are fetched again, so that a withdrawn one stops working.
 const MAX_AGE: Duration = Duration::from_secs(300);
+/// Keys that are this old are not used until a fetch has been tried, as after a time with no request.
+const STALE_AGE: Duration = Duration::from_secs(600);
+/// While the issuer is away, the last keys stay in use up to this age.
+const LAST_AGE: Duration = Duration::from_secs(24 * 3600);
 const MAX_KEYS: usize = 64;
 
 pub(super) struct Keys {
@@ -24,6 +31,8 @@ pub(super) struct Keys {
     fetcher: Fetcher,
     interval: Duration,
     known: RwLock<Option<Arc<Known>>>,
+    /// Whether the latest fetch has failed.
+    has_failed: AtomicBool,
     /// Held while fetching. It has the end of the last attempt, and why that failed.
     attempt: Arc<Mutex<Option<(Instant, String)>>>,
 }
@@ -42,12 +51,18 @@ impl Known {
 
 impl Keys {
     pub(super) fn new(issuer: &str, fetcher: Fetcher, interval: Duration) -> Arc<Self> {
-        let (known, attempt) = Default::default();
-        Arc::new(Self { issuer: issuer.to_owned(), fetcher, interval, known, attempt })
+        let (known, has_failed, attempt) = Default::default();
+        Arc::new(Self { issuer: issuer.to_owned(), fetcher, interval, known, has_failed, attempt })
     }
 
     fn known(&self) -> Option<Arc<Known>> {
-        self.known.read().unwrap_or_else(PoisonError::into_inner).clone()
+        let known = self.known.read().unwrap_or_else(PoisonError::into_inner).clone();
+        known.filter(|known| known.fetched.elapsed() < LAST_AGE)
+    }
+
+    /// Whether keys must be fetched before they are used. If that has failed, requests do not each wait for it again.
+    fn are_stale(&self, known: &Known) -> bool {
+        known.fetched.elapsed() > STALE_AGE && !self.has_failed.load(Relaxed)
     }
 
     /// An error means that there are no keys at all.
@@ -59,7 +74,7 @@ impl Keys {
         if !header.is_accepted() {
             return Ok(Err("its algorithm or header is not accepted"));
         }
-        if let Some(known) = self.known()
+        if let Some(known) = self.known().filter(|known| !self.are_stale(known))
             && let Some(claims) = known.verify(token, header)
         {
             if known.fetched.elapsed() > MAX_AGE
@@ -96,6 +111,7 @@ impl Keys {
                 error.to_string()
             }
         };
+        self.has_failed.store(!failure.is_empty(), Relaxed);
         attempt.insert((Instant::now(), failure)).1.clone()
     }
 

@@ -4,6 +4,7 @@ mod checker;
 mod dpop;
 mod introspection;
 mod keys;
+mod kind;
 mod opaque;
 mod scopes;
 mod signature;
@@ -96,28 +97,42 @@ impl ResourceServer {
 
     /// The scopes that a call of `tool` needs too. A client without them gets a 403 that names them.
     ///
-    /// **The name is not compared with your tools**, so a misspelt one protects nothing. Give it as callers
-    /// see it, with the prefix of any `Server::nest`, and test that a call without the scopes is refused.
+    /// Give the name that callers see, with the prefix of any `Server::nest`. One that the server does not have
+    /// stops start-up. Where the tools are not known by then, as behind a relay, no tool can be called while the
+    /// list lacks that name.
     pub fn tool_scopes(
         mut self,
         tool: &str,
         scopes: impl IntoIterator<Item: Into<String>>,
     ) -> Self {
-        self.scopes
-            .by_tool
-            .entry(tool.to_owned())
-            .or_default()
-            .extend(scopes.into_iter().map(Into::into));
+        scopes::add(&mut self.scopes.by_tool, tool, scopes);
+        self
+    }
+
+    /// [`ResourceServer::tool_scopes`], for a prompt and its completions.
+    pub fn prompt_scopes(
+        mut self,
+        prompt: &str,
+        scopes: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        scopes::add(&mut self.scopes.by_prompt, prompt, scopes);
+        self
+    }
+
+    /// [`ResourceServer::tool_scopes`], for the resource with this URI or the template with this text. It covers
+    /// reading, following, hearing of and completing every URI that matches.
+    pub fn resource_scopes(
+        mut self,
+        uri: &str,
+        scopes: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        scopes::add(&mut self.scopes.by_resource, uri, scopes);
         self
     }
 
     /// Lets the scope `broad` stand for the `narrower` ones, and for all that those stand for.
     pub fn implies(mut self, broad: &str, narrower: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.scopes
-            .implied
-            .entry(broad.to_owned())
-            .or_default()
-            .extend(narrower.into_iter().map(Into::into));
+        scopes::add(&mut self.scopes.implied, broad, narrower);
         self
     }
 
@@ -270,13 +285,17 @@ impl ResourceServer {
             proofs: Proofs::new(url.clone(), self.nonce_secret.as_deref()),
             rules: self.rules,
             scopes: self.scopes,
+            requires_dpop: self.requires_dpop,
         });
         let bearer = (!self.requires_dpop).then(Source::bearer);
         let (basic, scoped) = (checker.scopes.basic.join(" "), checker.clone());
-        let auth = Auth::new(move |key| {
+        let mut auth = Auth::new(move |key| {
             let checker = checker.clone();
             async move { Ok(checker.check(&key).await?.map(Token::into_caller)) }
         });
+        for (setting, offer) in scoped.scopes.names() {
+            auth = auth.naming(setting, offer);
+        }
         Ok(auth
             .sources(bearer.into_iter().chain([Source::dpop()]))
             .metadata(well_known(&url, "oauth-protected-resource"), &document)

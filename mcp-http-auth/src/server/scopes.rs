@@ -2,25 +2,41 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mcp_core::{Error, Method, Request, exchange::Quoted};
+use mcp_core::{
+    Error, Method, Request, UriPattern,
+    exchange::{Offer, OfferKind, Quoted},
+    protocol::{CompleteParams, ListenParams, ResourceParams},
+};
 
 use super::Token;
 use crate::fetch::misconfigured;
 
+pub(super) type ByName = BTreeMap<String, Vec<String>>;
+
 #[derive(Default)]
 pub(super) struct Scopes {
     pub(super) basic: Vec<String>,
-    pub(super) by_tool: BTreeMap<String, Vec<String>>,
-    pub(super) implied: BTreeMap<String, Vec<String>>,
+    pub(super) by_tool: ByName,
+    pub(super) by_prompt: ByName,
+    /// By the URI of a resource or the text of a template.
+    pub(super) by_resource: ByName,
+    /// The last again, once it is validated.
+    by_pattern: Vec<(UriPattern, Vec<String>)>,
+    pub(super) implied: ByName,
 }
 
 impl Scopes {
-    pub(super) fn validate(&self) -> Result<(), Error> {
+    pub(super) fn validate(&mut self) -> Result<(), Error> {
+        for (text, scopes) in &self.by_resource {
+            self.by_pattern.push((UriPattern::new(text)?, scopes.clone()));
+        }
+        let rules = [&self.by_tool, &self.by_prompt, &self.by_resource];
+        let named = rules.into_iter().flat_map(BTreeMap::values).flatten();
         let is_bad = |scope: &&String| {
             scope.is_empty()
                 || scope.contains(|it: char| !it.is_ascii_graphic() || it == '"' || it == '\\')
         };
-        match self.basic.iter().chain(self.by_tool.values().flatten()).find(is_bad) {
+        match self.basic.iter().chain(named).find(is_bad) {
             Some(scope) => Err(misconfigured(format!(
                 "Bad scope {}: give each alone, with no space or quote",
                 Quoted(scope)
@@ -46,9 +62,67 @@ impl Scopes {
         token: Option<&Token>,
         request: Option<&Request>,
     ) -> Option<String> {
-        let tool = request.filter(|it| *it.method() == Method::TOOLS_CALL).and_then(Request::name);
-        let own = tool.and_then(|tool| self.by_tool.get(&*tool)).map_or(&[][..], Vec::as_slice);
-        let has = |scope: &String| token.is_some_and(|token| token.has_scope(scope));
-        (!self.basic.iter().chain(own).all(has)).then(|| [&self.basic, own].concat().join(" "))
+        let mut needed: Vec<&str> = self.basic.iter().map(String::as_str).collect();
+        for scope in request.map(|request| self.needed_by(request)).unwrap_or_default() {
+            if !needed.contains(&scope.as_str()) {
+                needed.push(scope);
+            }
+        }
+        let has_all = needed.iter().all(|scope| token.is_some_and(|token| token.has_scope(scope)));
+        (!has_all).then(|| needed.join(" "))
     }
+
+    /// What a request needs beyond the basic scopes. One whose params cannot be read is refused by its handler.
+    fn needed_by(&self, request: &Request) -> Vec<&String> {
+        let name = request.name().unwrap_or_default();
+        match *request.method() {
+            Method::TOOLS_CALL => named(&self.by_tool, &name),
+            Method::PROMPTS_GET => named(&self.by_prompt, &name),
+            Method::RESOURCES_READ => self.for_uri(&name),
+            Method::RESOURCES_SUBSCRIBE => request
+                .params()
+                .map(|params: ResourceParams| self.for_uri(&params.uri))
+                .unwrap_or_default(),
+            Method::LISTEN => {
+                let Ok(params) = request.params::<ListenParams>() else { return Vec::new() };
+                let uris = params.notifications.resource_subscriptions.unwrap_or_default();
+                uris.iter().flat_map(|uri| self.for_uri(uri)).collect()
+            }
+            Method::COMPLETE => {
+                let Ok(CompleteParams { reference, .. }) = request.params() else {
+                    return Vec::new();
+                };
+                let mut needed = named(&self.by_prompt, &reference.name.unwrap_or_default());
+                needed.extend(named(&self.by_resource, &reference.uri.unwrap_or_default()));
+                needed
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn for_uri(&self, uri: &str) -> Vec<&String> {
+        let covering = self.by_pattern.iter().filter(|(pattern, _)| pattern.covers(uri));
+        covering.flat_map(|(_, scopes)| scopes).collect()
+    }
+
+    /// All that the rules name, each with its setting.
+    pub(super) fn names(&self) -> Vec<(&'static str, Offer)> {
+        let mut names = Vec::new();
+        for (setting, kind, rules) in [
+            ("tool_scopes", OfferKind::Tool, &self.by_tool),
+            ("prompt_scopes", OfferKind::Prompt, &self.by_prompt),
+            ("resource_scopes", OfferKind::Resource, &self.by_resource),
+        ] {
+            names.extend(rules.keys().map(|name| (setting, Offer::new(kind, name))));
+        }
+        names
+    }
+}
+
+fn named<'a>(rules: &'a ByName, name: &str) -> Vec<&'a String> {
+    rules.get(name).into_iter().flatten().collect()
+}
+
+pub(super) fn add(rules: &mut ByName, name: &str, scopes: impl IntoIterator<Item: Into<String>>) {
+    rules.entry(name.to_owned()).or_default().extend(scopes.into_iter().map(Into::into));
 }

@@ -9,7 +9,7 @@ use std::{
 use mcp_core::{Caller, Error, RawJson};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::scopes::Scopes;
+use super::{kind, scopes::Scopes};
 use crate::issuer::{TENANT, template, tenant};
 
 /// Why a token is not accepted.
@@ -37,8 +37,6 @@ pub struct Token {
 #[derive(Deserialize)]
 struct Claims {
     iss: Option<String>,
-    /// A string, or for some a number.
-    sub: Option<RawJson>,
     client_id: Option<String>,
     exp: Option<f64>,
     nbf: Option<f64>,
@@ -46,14 +44,41 @@ struct Claims {
     cnf: Option<BTreeMap<String, RawJson>>,
     /// Entra ID's tenant.
     tid: Option<RawJson>,
-    /// How Cognito tells its access tokens from its ID tokens.
-    token_use: Option<RawJson>,
 }
 
 /// The string that a claim is, or those in its list.
 fn strings(claim: Option<&RawJson>) -> Vec<String> {
     let list = claim.map(|it| it.parse().unwrap_or_else(|_| vec![it.clone()]));
     list.iter().flatten().filter_map(|it: &RawJson| it.parse().ok()).collect()
+}
+
+/// The claims that name a user where there is no `sub`, from the most lasting.
+const USER_CLAIMS: [&str; 7] =
+    ["user_id", "uid", "username", "user_name", "preferred_username", "upn", "email"];
+
+/// Whose a token is. Any other name than a `sub` is marked with its claim, so that it cannot pass for the user
+/// who has that id. It is the client's own only if it names no user in any way.
+fn subject(claims: &BTreeMap<String, RawJson>) -> Option<String> {
+    let given = |name: &str| claims.get(name).filter(|claim| claim.as_str() != "null");
+    if let Some(sub) = given("sub") {
+        return name_in(sub);
+    }
+    // Some issuers give a client's own token an empty user.
+    let user = USER_CLAIMS
+        .iter()
+        .find_map(|claim| Some((claim, given(claim).filter(|name| name.as_str() != r#""""#)?)));
+    match user {
+        Some((claim, name)) => Some(format!("{claim} {}", name_in(name)?)),
+        None => Some(format!("client {}", name_in(given("client_id")?)?)),
+    }
+}
+
+/// A string that is not empty, or for some issuers a whole number.
+fn name_in(claim: &RawJson) -> Option<String> {
+    if claim.as_str().bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(claim.as_str().to_owned());
+    }
+    claim.parse().ok().filter(|name: &String| !name.is_empty())
 }
 
 pub(super) fn now() -> f64 {
@@ -89,6 +114,7 @@ impl Rules {
             None => self.issuer.trim_end_matches('/').to_owned(),
         };
         let faults = [
+            (kind::is_of_another(&all), "it says that it is no access token"),
             (!self.is_for_us(&claims), "its audience is not this resource"),
             (
                 claims.exp.map_or(is_signed, |expiry| expiry + self.leeway <= now()),
@@ -106,20 +132,12 @@ impl Rules {
             .cnf
             .as_ref()
             .map(|bound| thumbprint(bound).ok_or("it is bound in a way that we cannot check"));
-        let subject = match claims.sub {
-            Some(number) if number.as_str().bytes().all(|it| it.is_ascii_digit()) => {
-                Some(number.as_str().to_owned())
-            }
-            Some(text) => text.parse().ok(),
-            // Marked, so that a client cannot pass for the user who has the same id.
-            None => claims.client_id.map(|client| format!("client {client}")),
-        };
         let names =
             ["scope", "scp"].into_iter().chain(self.scope_claims.iter().map(String::as_str));
         let granted: Vec<_> = names.flat_map(|name| strings(all.get(name))).collect();
         Ok(Token {
             issuer,
-            subject: subject.filter(|subject| !subject.is_empty()).ok_or("it has no subject")?,
+            subject: subject(&all).ok_or("it has no subject")?,
             scopes: scopes.expand(granted.iter().flat_map(|it| it.split_whitespace())),
             claims: json,
             key: key.transpose()?,
@@ -157,16 +175,14 @@ impl Rules {
     fn is_for_us(&self, claims: &Claims) -> bool {
         match &claims.aud {
             Some(named) => strings(Some(named)).iter().any(|it| self.audiences.contains(it)),
-            None => {
-                claims.client_id.as_ref().is_some_and(|it| self.clients.contains(it))
-                    && strings(claims.token_use.as_ref()).iter().all(|it| it == "access")
-            }
+            None => claims.client_id.as_ref().is_some_and(|it| self.clients.contains(it)),
         }
     }
 }
 
 impl Token {
-    /// Whose it is: its `sub`, or for a client that acts for itself and has none, `client CLIENT_ID`.
+    /// Whose it is: its `sub`. With none it is the claim that names a user and that name, as in `username ada`,
+    /// or for a client that acts for itself `client CLIENT_ID`.
     pub fn subject(&self) -> &str {
         &self.subject
     }

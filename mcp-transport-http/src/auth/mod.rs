@@ -13,12 +13,15 @@
 mod key;
 mod source;
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderName, HeaderValue, StatusCode, request::Parts};
-use mcp_core::{BoxError, Caller, Error, ErrorKind, RawJson, Request, exchange::Quoted};
+use mcp_core::{
+    BoxError, Caller, Error, ErrorKind, RawJson, Request,
+    exchange::{Offer, Quoted},
+};
 use orion::util::secure_cmp;
 
 use self::source::Place;
@@ -54,6 +57,10 @@ pub struct Auth {
     metadata: Option<(String, Bytes)>,
     scope: String,
     lacks: Option<Arc<Lacks>>,
+    /// What its rules name, each with its setting.
+    pub(crate) names: Vec<(&'static str, Offer)>,
+    /// Two identities that have the same fixed token.
+    sharers: Option<(String, String)>,
 }
 
 impl Auth {
@@ -65,16 +72,26 @@ impl Auth {
         Fut: Future<Output = Result<Option<Caller>, BoxError>> + Send + 'static,
     {
         let (sources, check) = (vec![Source::bearer()], Arc::new(move |key| check(key).boxed()));
-        Self { sources, check, metadata: None, scope: String::new(), lacks: None }
+        Self {
+            sources,
+            check,
+            metadata: None,
+            scope: String::new(),
+            lacks: None,
+            names: Vec::new(),
+            sharers: None,
+        }
     }
 
-    /// Accepts these fixed tokens, each as its caller. The time that it takes tells nothing of them.
+    /// Accepts these fixed tokens, each as its caller. The time that it takes tells nothing of them. A token
+    /// that is given for two identities stops start-up.
     pub fn tokens(tokens: impl IntoIterator<Item = (impl AsRef<str>, Caller)>) -> Self {
         let known: Vec<_> = tokens
             .into_iter()
             .map(|(token, caller)| (Key::new(token.as_ref()).digest(), caller))
             .collect();
-        Self::new(move |key| {
+        let sharers = sharers(&known);
+        let auth = Self::new(move |key| {
             let given = key.digest();
             // A fold, because a search would stop at the match.
             let found = known.iter().fold(None, |found, (token, caller)| {
@@ -85,7 +102,8 @@ impl Auth {
                 }
             });
             std::future::ready(Ok(found.cloned()))
-        })
+        });
+        Self { sharers, ..auth }
     }
 
     /// The places to look, in order. The first key that is found is the only one checked.
@@ -103,15 +121,33 @@ impl Auth {
 
     /// Checks scopes. A 401 asks for the scope `basic`. `lacks` gets each caller, and then each of its
     /// requests; what it returns is the scope that is needed, and gives 403. An empty one says that no
-    /// scope would help.
+    /// scope would help. A second call of this adds a check to the first.
     pub fn scopes(
         mut self,
         basic: impl Into<String>,
         lacks: impl Fn(&Caller, Option<&Request>) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        self.scope = basic.into();
-        self.lacks = Some(Arc::new(lacks));
+        self.scope = format!("{} {}", self.scope, basic.into()).trim().to_owned();
+        self.lacks = Some(match self.lacks.take() {
+            Some(earlier) => Arc::new(move |caller, request| {
+                earlier(caller, request).or_else(|| lacks(caller, request))
+            }),
+            None => Arc::new(lacks),
+        });
         self
+    }
+
+    /// Says that the check of [scopes](Auth::scopes) names `offer`, because of `setting`. Start-up fails if the
+    /// server lacks that. Where that cannot be known, calls of its kind are refused until the server lists it.
+    pub fn naming(mut self, setting: &'static str, offer: Offer) -> Self {
+        self.names.push((setting, offer));
+        self
+    }
+
+    /// Has the scopes hold for what the caller hears of, too.
+    fn restrict(&self, caller: Caller) -> Caller {
+        let Some(lacks) = self.lacks.clone() else { return caller };
+        caller.restricted(move |caller, request| lacks(caller, Some(request)).is_none())
     }
 
     pub(crate) fn document(&self, path: &str) -> Option<Bytes> {
@@ -156,6 +192,10 @@ impl Auth {
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
+        if let Some((one, other)) = &self.sharers {
+            let message = format!("{} and {} have the same token", Quoted(one), Quoted(other));
+            return Err(Error::new(ErrorKind::Config, message));
+        }
         let is_bad = |source: &Source| matches!(&source.0, Place::Header(name) if HeaderName::try_from(name).is_err());
         if self.sources.is_empty() || self.sources.iter().any(is_bad) {
             let message = format!(
@@ -174,7 +214,7 @@ impl Auth {
             self.sources.iter().filter_map(|source| source.find(request)).reduce(|first, _| first);
         let Some(key) = found else { return Ok(None) };
         match (self.check)(key.clone()).await {
-            Ok(Some(caller)) => self.authorize(&caller, None).map(|()| Some(caller)),
+            Ok(Some(caller)) => self.authorize(&caller, None).map(|()| Some(self.restrict(caller))),
             Ok(None) => Err(self.refuse("The key was refused", "invalid_token")),
             Err(error) => {
                 if let Some(refused) = error.downcast_ref() {
@@ -217,6 +257,15 @@ impl Auth {
             self.challenge(self.scheme(), error, &self.scope),
         )
     }
+}
+
+/// Two identities that have the same digest of a token, if there are any.
+fn sharers(known: &[(impl AsRef<[u8]>, Caller)]) -> Option<(String, String)> {
+    let mut owners = BTreeMap::new();
+    known.iter().find_map(|(digest, caller)| {
+        let owner = *owners.entry(digest.as_ref()).or_insert(caller.id());
+        (owner != caller.id()).then(|| (owner.into(), caller.id().into()))
+    })
 }
 
 impl fmt::Debug for Auth {

@@ -18,10 +18,11 @@ use http::{
     HeaderValue, Method, Request, Response, StatusCode, Uri, header::ORIGIN, request::Parts,
 };
 use mcp_core::{Caller, Endpoint, Error, exchange::Message};
+use tracing::Span;
 
 use self::sites::Sites;
 pub use self::{rejection::Rejection, session_id::SessionId, sites::is_loopback};
-use crate::{Body, HttpConfig, Route, auth::Auth};
+use crate::{Body, HttpConfig, Route};
 
 /// `Host` and `Origin` checks, CORS, credentials, and the limits on a caller and on a body, in front
 /// of one endpoint. Clones share the limits.
@@ -39,10 +40,14 @@ struct Shared {
 }
 
 impl Guard {
-    /// Fails if a setting is malformed.
+    /// Fails if a setting is malformed, or names something that the endpoint's handler does not have.
     pub fn new(endpoint: Endpoint, config: HttpConfig) -> Result<Self, Error> {
+        let config = config.completed()?;
         config.paths.validate()?;
-        config.auth.iter().try_for_each(Auth::validate)?;
+        if let Some(auth) = &config.auth {
+            auth.validate()?;
+            endpoint.require(auth.names.iter().cloned())?;
+        }
         let public_prefix =
             config.public_url.as_ref().and_then(|url| config.paths.public_prefix(url));
         Ok(Self(Arc::new(Shared {
@@ -89,7 +94,7 @@ impl Guard {
         response
     }
 
-    /// The answer to a request for [`Auth::metadata`], which is public and so passes no check.
+    /// The answer to a request for [`Auth::metadata`](crate::auth::Auth::metadata), which is public and so passes no check.
     pub fn metadata<B>(&self, request: &Request<B>) -> Option<Response<Body>> {
         let document = self.config().auth.as_ref()?.document(request.uri().path())?;
         let mut response = match *request.method() {
@@ -181,6 +186,11 @@ impl Guard {
     /// See [`HttpConfig::shared_path`].
     pub fn shared_path(&self) -> bool {
         self.config().shared_path
+    }
+
+    /// The span that a call is to run in, which is the application's around this request.
+    pub fn span_for_call(&self) -> Span {
+        if self.config().calls_in_place { Span::none() } else { Span::current() }
     }
 
     pub(crate) fn config(&self) -> &HttpConfig {

@@ -1,10 +1,9 @@
-//! Turning an exchange into a response. It is polled by the connection's own task, with no spawn
-//! and no channel, and its first item decides between JSON and an event stream.
+//! Turning an exchange into a response. Its first item decides between JSON and an event stream. Under `serve`
+//! it is polled by the connection's own task, with no spawn and no channel.
 
 use std::{
     pin::Pin,
     task::{Context, Poll},
-    time::Duration,
 };
 
 use futures::{
@@ -13,7 +12,7 @@ use futures::{
 };
 use http::{Response, StatusCode};
 use mcp_core::{
-    Endpoint, ErrorCode, Id,
+    ErrorCode, Id,
     exchange::{Exchange, Outgoing},
 };
 
@@ -35,43 +34,57 @@ pub(super) struct Call {
     lease: Option<Lease>,
     /// With replicas, the requests that another must fail if this one dies.
     requests: Vec<Id>,
+    /// That of a legacy call, which outlives its connection.
+    guard: Option<Guard>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Modern,
-    /// With how long it may run on with no connection.
-    Legacy(Duration),
+    Legacy,
     /// An `initialize` that has a new session.
     Opening,
 }
 
 impl Call {
+    fn new(exchange: Option<Exchange>, kind: Kind, lease: Option<Lease>) -> Self {
+        Self { exchange, kind, lease, requests: Vec::new(), guard: None }
+    }
+
     pub(super) fn modern(exchange: Exchange) -> Self {
-        Self { exchange: Some(exchange), kind: Kind::Modern, lease: None, requests: Vec::new() }
+        Self::new(Some(exchange), Kind::Modern, None)
     }
 
     pub(super) fn legacy(exchange: Exchange, lease: Option<Lease>, guard: &Guard) -> Self {
-        Self {
-            exchange: Some(exchange),
-            kind: Kind::Legacy(guard.config().abandon_timeout),
-            lease,
-            requests: Vec::new(),
-        }
+        let mut call = Self::new(Some(exchange), Kind::Legacy, lease);
+        call.guard = Some(guard.clone());
+        call
     }
 
     pub(super) fn opening(exchange: Exchange, lease: Lease) -> Self {
-        Self {
-            exchange: Some(exchange),
-            kind: Kind::Opening,
-            lease: Some(lease),
-            requests: Vec::new(),
-        }
+        Self::new(Some(exchange), Kind::Opening, Some(lease))
     }
 
     pub(super) fn owing(mut self, requests: Vec<Id>) -> Self {
         self.requests = requests;
         self
+    }
+
+    fn take_rest(&mut self) -> Self {
+        let mut rest = Self::new(self.exchange.take(), self.kind, self.lease.take());
+        rest.guard = self.guard.take();
+        rest
+    }
+
+    /// Runs a notification up to its first wait, by when most are done. Dropping it moves any other to a task.
+    async fn start_notification(&mut self, is_in_place: bool) {
+        let mut call = self.take_rest();
+        let starting = async move { drop(call.next().now_or_never()) };
+        if is_in_place {
+            starting.await;
+        } else {
+            let _ = tokio::spawn(starting).await;
+        }
     }
 
     /// Drops what comes before the response.
@@ -81,23 +94,16 @@ impl Call {
 
     /// The events of `first` and of all that follows it. In a session they go through the log,
     /// which a JSON answer never touches.
-    fn take_events(
-        &mut self,
-        first: Option<Outgoing>,
-        endpoint: &Endpoint,
-    ) -> BoxStream<'static, Event> {
-        if let Kind::Legacy(time_limit) = self.kind
+    fn take_events(&mut self, first: Option<Outgoing>, guard: &Guard) -> BoxStream<'static, Event> {
+        if self.kind == Kind::Legacy
             && let Some(lease) = self.lease.take()
         {
             let (rest, requests) = (self.exchange.take(), std::mem::take(&mut self.requests));
-            return streams::call_stream(lease, first, rest, requests, time_limit)
-                .into_stream()
-                .boxed();
+            return streams::call_stream(lease, first, rest, requests, guard).into_stream().boxed();
         }
-        let endpoint = endpoint.clone();
+        let endpoint = guard.endpoint().clone();
         let event = move |item: Outgoing| Event::new(item.into_frame(), &endpoint);
-        let (exchange, lease) = (self.exchange.take(), self.lease.take());
-        let rest = Self { exchange, lease, kind: self.kind, requests: Vec::new() };
+        let rest = self.take_rest();
         stream::iter(first.map(&event)).chain(rest.map(event)).boxed()
     }
 
@@ -131,13 +137,16 @@ impl Stream for Call {
 impl Drop for Call {
     /// A closed connection cancels a modern call, but not a legacy one.
     fn drop(&mut self) {
-        match self.kind {
-            Kind::Legacy(time_limit) if let Some(exchange) = self.exchange.take() => {
-                streams::run_unread(exchange, self.lease.take(), time_limit)
-            }
-            // Nobody has learnt this session's id.
-            Kind::Opening if let Some(lease) = &self.lease => lease.end(),
-            _ => {}
+        if let Some(guard) = &self.guard
+            && let Some(exchange) = self.exchange.take()
+        {
+            streams::run_unread(exchange, self.lease.take(), guard);
+        }
+        // Nobody has learnt this session's id.
+        if self.kind == Kind::Opening
+            && let Some(lease) = &self.lease
+        {
+            lease.end();
         }
     }
 }
@@ -149,9 +158,11 @@ pub(super) async fn respond(
 ) -> Result<Response<Body>, Rejection> {
     let config = guard.config();
     if !call.exchange.as_ref().is_some_and(Exchange::has_response) {
-        // Most notifications are done at once. Dropping the call moves any other to a task.
-        call.next().now_or_never();
+        Box::pin(call.start_notification(config.calls_in_place)).await;
         return Ok(Body::status(StatusCode::ACCEPTED));
+    }
+    if !config.calls_in_place {
+        call.exchange = call.exchange.take().map(Exchange::on_own_task);
     }
     // The first item commits the status, and for `initialize` the session's header.
     let first = if mode == ResponseMode::Json || call.kind == Kind::Opening {
@@ -176,9 +187,7 @@ pub(super) async fn respond(
         }
         // The call was cancelled, and JSON has no empty form.
         None if mode == ResponseMode::Json => Body::status(StatusCode::NO_CONTENT),
-        first => {
-            event::response(None, event::write(call.take_events(first, guard.endpoint())), guard)
-        }
+        first => event::response(None, event::write(call.take_events(first, guard)), guard),
     };
     if let Some(lease) = opened {
         response.headers_mut().insert(&SESSION_ID, lease.header());

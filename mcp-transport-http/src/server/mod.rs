@@ -34,7 +34,8 @@ use crate::{
 ///
 /// It never fails as a service: a refusal is a status with a JSON-RPC error that names its setting
 /// in [`HttpConfig`]. It reads no flags, and timeouts for headers and writes are up to your
-/// listener.
+/// listener. A call runs within the `tracing` span that its request came in, and on a task of its own, so it sees
+/// none of your task-local values; pass those in the request's extensions.
 ///
 /// ```
 /// use mcp_transports::{Endpoint, Server, http::{HttpConfig, StreamableHttp}};
@@ -57,6 +58,7 @@ struct Shared {
 impl StreamableHttp {
     /// Serves `endpoint`. It fails if a setting is malformed.
     pub fn new(endpoint: Endpoint, config: HttpConfig) -> Result<Self, Error> {
+        let config = config.completed()?;
         let has_legacy = endpoint.protocols().iter().any(|version| !version.is_modern());
         let sessions = (has_legacy && !config.stateless).then(|| Sessions::new(&endpoint, &config));
         Ok(Self(Arc::new(Shared {

@@ -80,6 +80,7 @@ impl Shared {
                 .headers(take(&mut parts.headers))
                 .extensions(take(&mut parts.extensions))
                 .response_only(mode == ResponseMode::Json)
+                .span(self.guard.span_for_call())
         };
         let says_modern = request.is_some_and(mcp_core::Request::is_modern);
         // `initialize` agrees on the revision in its body, whatever the header says.

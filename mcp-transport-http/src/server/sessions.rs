@@ -148,12 +148,12 @@ impl Sessions {
             let cure = match ["session_id", "sessionId"]
                 .map(|name| guard::query(&request.uri, name).is_some())
             {
-                [true, _] => "?session_id= is read only with session_query (--session-query)",
+                [true, _] => "?session_id= is read only with session_query (MCP_SESSION_QUERY)",
                 [_, true] => {
                     "?sessionId= belongs to legacy SSE, whose clients POST to the address in their stream's first event"
                 }
                 _ => {
-                    "POST initialize first and send back the id that it returns, or run the server with stateless (--stateless)"
+                    "POST initialize first and send back the id that it returns, or run the server with stateless (MCP_STATELESS)"
                 }
             };
             return Err(Rejection::new(

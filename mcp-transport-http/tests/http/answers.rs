@@ -7,20 +7,20 @@ use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, ResponseMode, StreamableHttp};
 use tokio::time::{Instant, timeout};
 
-use crate::serve;
+use crate::{serve, streaming};
 
 fn counting() -> Value {
     with_progress(call(1, "count", json!({"to": 2})))
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_quick_call_is_json_and_a_slow_or_talkative_one_is_a_stream() {
+async fn a_silent_call_is_json_for_15_seconds_and_a_longer_or_talkative_one_is_a_stream() {
     for (revision, stateless) in REVISIONS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let client = serve(HttpConfig::new().stateless(stateless)).speaking(revision).await;
         for (request, is_stream, expected) in [
             (echo(1, "a\r\n\nb"), false, "a\r\n\nb"),
-            (call(1, "sleep", json!({"ms": 200})), false, "slept"),
-            (call(1, "sleep", json!({"ms": 300})), true, "slept"),
+            (call(1, "sleep", json!({"ms": 14_000})), false, "slept"),
+            (call(1, "sleep", json!({"ms": 16_000})), true, "slept"),
         ] {
             let answer = client.post(request).send().await;
             assert_eq!((answer.status, answer.is_stream()), (200, is_stream));
@@ -38,7 +38,7 @@ async fn a_quick_call_is_json_and_a_slow_or_talkative_one_is_a_stream() {
 
 #[tokio::test(start_paused = true)]
 async fn a_quiet_stream_sends_a_comment_at_once_and_then_every_15_seconds() {
-    let client = serve(HttpConfig::new()).speaking(MODERN).await;
+    let client = serve(streaming()).speaking(MODERN).await;
     let mut answer = client.post(call(1, "sleep", json!({"ms": 40_000}))).send().await;
     let opened = Instant::now();
     for second in [0, 15, 30] {
@@ -97,7 +97,7 @@ async fn the_answer_has_a_form_that_the_caller_accepts() {
 async fn a_closed_connection_cancels_a_modern_call_but_not_a_legacy_one() {
     for (revision, finished, dropped) in [(MODERN, 0, 2), (LEGACY, 2, 0)] {
         let (server, probe) = sample::probed();
-        let client = Http::to(server, HttpConfig::new()).speaking(revision).await;
+        let client = Http::to(server, streaming()).speaking(revision).await;
         let slow = || client.post(call(1, "sleep", json!({"ms": 5000}))).send();
         // Once before the answer has begun, and once in the middle of it.
         assert!(timeout(Duration::from_millis(100), slow()).await.is_err());
@@ -134,7 +134,7 @@ async fn bad_messages_get_their_errors() {
 async fn overload_is_503_with_retry_after() {
     let limits = EndpointConfig::new().max_calls(1).max_queued_calls(0);
     let endpoint = Endpoint::with_config(sample::server(), limits).unwrap();
-    let client = Http::to_service(StreamableHttp::new(endpoint, HttpConfig::new()).unwrap())
+    let client = Http::to_service(StreamableHttp::new(endpoint, streaming()).unwrap())
         .speaking(MODERN)
         .await;
     let _running = client.post(call(1, "sleep", json!({"ms": 5000}))).send().await;

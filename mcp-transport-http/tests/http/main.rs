@@ -17,3 +17,8 @@ use mcp_transport_http::HttpConfig;
 fn serve(config: HttpConfig) -> Http {
     Http::to(sample::server(), config)
 }
+
+/// The settings under which a silent call soon has a stream, for tests of what happens to that.
+fn streaming() -> HttpConfig {
+    HttpConfig::new().stream_after(std::time::Duration::from_millis(250))
+}

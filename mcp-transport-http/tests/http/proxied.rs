@@ -57,7 +57,7 @@ async fn only_a_listed_origin_may_send_credentials_and_only_if_that_is_asked_for
 #[tokio::test]
 async fn a_missing_capability_is_a_400_in_every_mode() {
     let ask = |cx: mcp_core::Context, ()| async move {
-        cx.ask("roots", mcp_core::ask::Roots).map(|_| "")
+        cx.ask("roots", mcp_core::ask::Roots).await.map(|_| "")
     };
     for mode in [ResponseMode::Auto, ResponseMode::Json, ResponseMode::Stream] {
         let server = mcp_core::Server::new("s", "1").tool("t", "", ask);

@@ -18,6 +18,8 @@ use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, StreamableHttp, auth::Auth};
 use tokio::time::sleep;
 
+use crate::streaming;
+
 /// A client in a session at the first replica, and the same client at the second.
 async fn replicas(server: Server, config: HttpConfig) -> [Http; 2] {
     let store = MemoryStore::new();
@@ -38,7 +40,7 @@ async fn replicas_on(stores: [EndpointConfig; 2], server: Server, config: HttpCo
 
 #[tokio::test(start_paused = true)]
 async fn a_session_belongs_to_its_caller_and_lives_while_it_is_used_anywhere() {
-    let config = HttpConfig::new().session_idle_timeout(Duration::from_secs(10));
+    let config = streaming().session_idle_timeout(Duration::from_secs(10));
     let [a, b] = replicas(sample::server(), config).await;
     for eve in [&b, &a].map(|it| it.with("authorization", "Bearer eve")) {
         for request in [eve.post(echo(1, "")), eve.request("GET"), eve.request("DELETE")] {
@@ -54,7 +56,7 @@ async fn a_session_belongs_to_its_caller_and_lives_while_it_is_used_anywhere() {
 #[tokio::test(start_paused = true)]
 async fn a_call_lasts_while_it_is_followed_from_elsewhere_and_no_longer() {
     let (server, probe) = sample::probed();
-    let [a, b] = replicas(server, HttpConfig::new().abandon_timeout(Duration::from_secs(8))).await;
+    let [a, b] = replicas(server, streaming().abandon_timeout(Duration::from_secs(8))).await;
     let start = async || {
         let mut stream = a.post(call(1, "sleep", json!({"ms": 30_000}))).send().await;
         stream.event().await;
@@ -70,7 +72,7 @@ async fn a_call_lasts_while_it_is_followed_from_elsewhere_and_no_longer() {
 async fn a_storm_of_cancellations_costs_the_store_about_as_much_as_pings() {
     let store = Arc::<Spy>::default();
     let [a, _] =
-        replicas_on([store.replica(), store.replica()], sample::server(), HttpConfig::new()).await;
+        replicas_on([store.replica(), store.replica()], sample::server(), streaming()).await;
     let traffic = async |message: fn(u32) -> Value| {
         let before = store.traffic.load(SeqCst);
         for number in 0..500 {
@@ -87,7 +89,7 @@ async fn a_storm_of_cancellations_costs_the_store_about_as_much_as_pings() {
 async fn an_event_wakes_only_the_follower_of_its_stream() {
     let store = Arc::<Spy>::default();
     let [a, b] =
-        replicas_on([store.replica(), store.replica()], sample::server(), HttpConfig::new()).await;
+        replicas_on([store.replica(), store.replica()], sample::server(), streaming()).await;
     let follow = async |message| b.resume(&a.post(message).send().await.priming().await).await;
     let mut quiet = Vec::new();
     for id in 0..50 {
@@ -104,7 +106,7 @@ async fn an_event_wakes_only_the_follower_of_its_stream() {
 async fn a_follower_learns_that_the_store_has_lost_the_end_of_its_call() {
     let store = Arc::<Spy>::default();
     let [a, b] =
-        replicas_on([store.replica(), store.replica()], sample::server(), HttpConfig::new()).await;
+        replicas_on([store.replica(), store.replica()], sample::server(), streaming()).await;
     let id = a.post(call(1, "sleep", json!({"ms": 1000}))).send().await.priming().await;
     sleep(Duration::from_secs(2)).await;
     store
@@ -117,8 +119,7 @@ async fn a_follower_learns_that_the_store_has_lost_the_end_of_its_call() {
 #[tokio::test(start_paused = true)]
 async fn connected_streams_and_answers_outlast_a_failover() {
     let (store, server) = (Arc::<Spy>::default(), sample::server());
-    let [a, b] =
-        replicas_on([store.replica(), store.replica()], server.clone(), HttpConfig::new()).await;
+    let [a, b] = replicas_on([store.replica(), store.replica()], server.clone(), streaming()).await;
     let a = a.speaking_with(LEGACY, all_capabilities()).await;
     let (b, mut own) = (a.moved_to(&b), a.get().await);
     let ask = async |id| {
@@ -204,7 +205,7 @@ async fn a_replica_that_has_not_heard_of_a_newer_stream_does_not_take_its_place(
         EndpointConfig::new().store(store.clone()),
         EndpointConfig::new().store(Late(store, Arc::default())),
     ];
-    let [a, b] = replicas_on(stores, server.clone(), HttpConfig::new()).await;
+    let [a, b] = replicas_on(stores, server.clone(), streaming()).await;
     let mut first = a.get().await;
     first.event().await;
     let mut resumed =
@@ -228,8 +229,7 @@ async fn a_session_that_is_being_opened_survives_the_bus_coming_up() {
         let closed = closed.clone();
         config.on_session_close(move |_| closed.store(true, SeqCst))
     });
-    let ([a, _], ()) =
-        tokio::join!(replicas_on(stores, sample::server(), HttpConfig::new()), ready);
+    let ([a, _], ()) = tokio::join!(replicas_on(stores, sample::server(), streaming()), ready);
     assert_eq!(text(&a.call(echo(1, "a")).await), "a");
     assert!(!closed.load(SeqCst));
 }

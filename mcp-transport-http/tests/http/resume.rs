@@ -7,6 +7,8 @@ use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, StreamableHttp, auth::Auth};
 use tokio::time::sleep;
 
+use crate::streaming;
+
 /// Makes a test for each back end of each function.
 macro_rules! on_both {
     ($($test:ident,)*) => {
@@ -86,7 +88,7 @@ fn count(to: u32) -> Value {
 async fn a_call_that_is_cut_off_again_and_again_loses_and_repeats_nothing(backend: Backend) {
     for revision in ["2025-03-26", LEGACY] {
         let (server, probe) = sample::probed();
-        let Pair(here, there) = backend.serve(server, HttpConfig::new()).session(revision).await;
+        let Pair(here, there) = backend.serve(server, streaming()).session(revision).await;
         let _other_stream =
             here.post(with_progress(call(2, "count", json!({"to": 5, "ms": 100})))).send().await;
         let mut stream = here.post(count(20)).send().await;
@@ -111,7 +113,7 @@ async fn a_call_that_is_cut_off_again_and_again_loses_and_repeats_nothing(backen
 async fn a_silent_call_is_resumed_from_its_priming_event_which_older_clients_do_not_get(
     backend: Backend,
 ) {
-    let server = backend.serve(sample::server(), HttpConfig::new());
+    let server = backend.serve(sample::server(), streaming());
     let (Pair(here, there), slow) =
         (server.session(LEGACY).await, call(1, "sleep", json!({"ms": 1000})));
     let id = here.post(slow.clone()).send().await.priming().await;
@@ -127,7 +129,7 @@ async fn a_silent_call_is_resumed_from_its_priming_event_which_older_clients_do_
 }
 
 async fn a_question_that_was_lost_is_replayed(backend: Backend) {
-    let Pair(here, there) = backend.session(HttpConfig::new()).await;
+    let Pair(here, there) = backend.session(streaming()).await;
     let id = here.post(call(1, "ask", json!({"text": "?"}))).send().await.priming().await;
     let mut stream = there.resume(&id).await;
     there.post(response(&stream.next().await, accept(json!({"text": "late"})))).send().await;
@@ -136,7 +138,7 @@ async fn a_question_that_was_lost_is_replayed(backend: Backend) {
 
 async fn changes_wait_for_the_get_stream_and_are_replayed_on_it(backend: Backend) {
     let server = sample::server().expecting(Change::Prompts).expecting(Change::Resources);
-    let Pair(here, there) = backend.serve(server.clone(), HttpConfig::new()).session(LEGACY).await;
+    let Pair(here, there) = backend.serve(server.clone(), streaming()).session(LEGACY).await;
     server.announce(Change::Tools);
     let mut dead = here.get().await;
     let (id, first) = dead.numbered().await.unwrap();
@@ -155,8 +157,8 @@ async fn changes_wait_for_the_get_stream_and_are_replayed_on_it(backend: Backend
 }
 
 async fn what_cannot_be_resumed_is_an_error_and_never_an_empty_stream(backend: Backend) {
-    let server = backend
-        .serve(sample::server(), HttpConfig::new().max_stream_bytes(1000).max_replay_bytes(2500));
+    let server =
+        backend.serve(sample::server(), streaming().max_stream_bytes(1000).max_replay_bytes(2500));
     let Pair(here, there) = server.session(LEGACY).await;
     let mut stream = here.post(count(20)).send().await;
     let mut ids = vec![stream.priming().await];
@@ -188,7 +190,7 @@ async fn what_cannot_be_resumed_is_an_error_and_never_an_empty_stream(backend: B
 }
 
 async fn resuming_takes_over_from_a_connection_that_is_still_open_and_unread(backend: Backend) {
-    let Pair(here, there) = backend.session(HttpConfig::new()).await;
+    let Pair(here, there) = backend.session(streaming()).await;
     let mut dead = here.post(with_progress(call(1, "count", json!({"to": 10_000})))).send().await;
     let id = dead.priming().await;
     sleep(Duration::from_secs(1)).await;
@@ -198,7 +200,7 @@ async fn resuming_takes_over_from_a_connection_that_is_still_open_and_unread(bac
 }
 
 async fn a_call_whose_client_is_away_waits_rather_than_overrun_its_log(backend: Backend) {
-    let Pair(here, there) = backend.session(HttpConfig::new().max_stream_bytes(2000)).await;
+    let Pair(here, there) = backend.session(streaming().max_stream_bytes(2000)).await;
     let (id, _) = here.post(count(100)).send().await.numbered().await.unwrap();
     sleep(Duration::from_secs(60)).await;
     assert_eq!(there.resume(&id.unwrap()).await.rest().await.len(), 100);
@@ -207,7 +209,7 @@ async fn a_call_whose_client_is_away_waits_rather_than_overrun_its_log(backend: 
 async fn a_call_that_nobody_comes_back_for_is_cancelled(backend: Backend) {
     for stateless in [false, true] {
         let (server, probe) = sample::probed();
-        let config = HttpConfig::new().stateless(stateless).abandon_timeout(Duration::from_secs(5));
+        let config = streaming().stateless(stateless).abandon_timeout(Duration::from_secs(5));
         let Pair(here, there) = backend.serve(server, config).session(LEGACY).await;
         let long = call(1, "sleep", json!({"ms": 20_000}));
         let (kept, mut left) = (here.post(long.clone()).send().await, here.post(long).send().await);
@@ -222,7 +224,7 @@ async fn a_call_that_nobody_comes_back_for_is_cancelled(backend: Backend) {
 }
 
 async fn a_large_result_is_replayed_whole(backend: Backend) {
-    let Pair(here, there) = backend.session(HttpConfig::new().max_stream_bytes(1000)).await;
+    let Pair(here, there) = backend.session(streaming().max_stream_bytes(1000)).await;
     let long = "é".repeat(100_001);
     let id =
         here.with("accept", "text/event-stream").post(echo(1, &long)).send().await.priming().await;
@@ -230,7 +232,7 @@ async fn a_large_result_is_replayed_whole(backend: Backend) {
 }
 
 async fn a_flood_takes_the_place_of_its_own_events(backend: Backend) {
-    let config = HttpConfig::new().max_replay_bytes(100_000).max_stream_bytes(10_000);
+    let config = streaming().max_replay_bytes(100_000).max_stream_bytes(10_000);
     let server = backend.serve(sample::server(), config);
     let Pair(here, there) = server.session(LEGACY).await;
     // The server takes this one for read, and the other waits for its client.
@@ -259,7 +261,7 @@ async fn a_flood_takes_the_place_of_its_own_events(backend: Backend) {
 }
 
 async fn events_that_a_client_has_yet_to_get_outlast_those_that_were_read(backend: Backend) {
-    let server = backend.serve(sample::server(), HttpConfig::new().max_replay_bytes(100_000));
+    let server = backend.serve(sample::server(), streaming().max_replay_bytes(100_000));
     let Pair(here, there) = server.session(LEGACY).await;
     let id = here.post(count(50)).send().await.priming().await;
     sleep(Duration::from_secs(10)).await;
@@ -275,7 +277,7 @@ async fn events_that_a_client_has_yet_to_get_outlast_those_that_were_read(backen
 }
 
 async fn a_slow_replay_outlasts_the_events_that_were_read(backend: Backend) {
-    let server = backend.serve(sample::server(), HttpConfig::new().max_replay_bytes(8 << 20));
+    let server = backend.serve(sample::server(), streaming().max_replay_bytes(8 << 20));
     let Pair(here, there) = server.session(LEGACY).await;
     let id = here
         .post(with_progress(call(1, "count", json!({"to": 8000}))))

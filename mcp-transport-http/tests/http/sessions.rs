@@ -7,7 +7,7 @@ use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, StreamableHttp};
 use tokio::time::{Instant, sleep};
 
-use crate::serve;
+use crate::{serve, streaming};
 
 async fn status(client: &Http) -> u16 {
     client.post(request(1, "ping", json!({}))).send().await.status
@@ -15,7 +15,7 @@ async fn status(client: &Http) -> u16 {
 
 #[tokio::test]
 async fn a_missing_session_is_400_and_an_unknown_one_404() {
-    let server = serve(HttpConfig::new());
+    let server = serve(streaming());
     let answer = server.post(echo(8, "")).send().await;
     assert_eq!(answer.assert_refused(400, -32600, "Mcp-Session-Id").await["id"], 8);
     for id in ["nonsense", &"0".repeat(32)] {
@@ -35,7 +35,7 @@ async fn a_missing_session_is_400_and_an_unknown_one_404() {
 
 #[tokio::test]
 async fn the_revision_header_may_be_absent_but_not_unknown() {
-    let client = serve(HttpConfig::new()).speaking(LEGACY).await;
+    let client = serve(streaming()).speaking(LEGACY).await;
     assert_tool_error(
         &client
             .post(call(1, "echo", json!({})))
@@ -57,11 +57,11 @@ async fn the_revision_header_may_be_absent_but_not_unknown() {
 
 #[tokio::test]
 async fn a_failed_initialize_makes_no_session() {
-    let answer = serve(HttpConfig::new()).post(request(1, "initialize", json!({}))).send().await;
+    let answer = serve(streaming()).post(request(1, "initialize", json!({}))).send().await;
     assert_eq!(answer.header("mcp-session-id"), None);
     answer.assert_refused(400, -32602, "protocolVersion").await;
 
-    let server = Http::to((), HttpConfig::new());
+    let server = Http::to((), streaming());
     let answer = server.post(initialize(LEGACY, json!({}))).send().await;
     assert_eq!(answer.header("mcp-session-id"), None);
     assert_error(&answer.response().await, -32601, "server/discover");
@@ -69,7 +69,7 @@ async fn a_failed_initialize_makes_no_session() {
 
 #[tokio::test(start_paused = true)]
 async fn overlapping_posts_with_one_id_each_get_their_own_reply() {
-    let client = serve(HttpConfig::new()).speaking(LEGACY).await;
+    let client = serve(streaming()).speaking(LEGACY).await;
     let slow = client.post(call(1, "sleep", json!({"ms": 1000}))).send().await;
     assert_eq!(text(&client.call(echo(1, "quick")).await), "quick");
     assert_eq!(text(&slow.response().await), "slept");
@@ -78,7 +78,7 @@ async fn overlapping_posts_with_one_id_each_get_their_own_reply() {
 #[tokio::test(start_paused = true)]
 async fn a_cancellation_ends_the_stream_of_its_own_session_only() {
     let (server, probe) = sample::probed();
-    let server = Http::to(server, HttpConfig::new());
+    let server = Http::to(server, streaming());
     let (ours, theirs) = (server.speaking(LEGACY).await, server.speaking(LEGACY).await);
     let slow = call(1, "sleep", json!({"ms": 5000}));
     let (mut cancelled, kept) =
@@ -91,7 +91,7 @@ async fn a_cancellation_ends_the_stream_of_its_own_session_only() {
 
 #[tokio::test(start_paused = true)]
 async fn delete_ends_the_session_with_its_calls_and_its_stream() {
-    let client = serve(HttpConfig::new()).speaking(LEGACY).await;
+    let client = serve(streaming()).speaking(LEGACY).await;
     let (mut stream, running) =
         (client.get().await, client.post(call(1, "sleep", json!({"ms": 5000}))).send().await);
     assert_eq!(client.request("DELETE").send().await.status, 200);
@@ -102,7 +102,7 @@ async fn delete_ends_the_session_with_its_calls_and_its_stream() {
 
 #[tokio::test(start_paused = true)]
 async fn a_get_stream_begins_at_once_and_a_new_one_replaces_it() {
-    let (client, started) = (serve(HttpConfig::new()).speaking(LEGACY).await, Instant::now());
+    let (client, started) = (serve(streaming()).speaking(LEGACY).await, Instant::now());
     let mut stale = client.get().await;
     assert!(stale.is_stream() && stale.event().await.unwrap().comment);
     assert_eq!(stale.header("x-accel-buffering"), Some("no"));
@@ -126,7 +126,7 @@ async fn a_get_stream_begins_at_once_and_a_new_one_replaces_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_session_expires_only_while_it_has_no_call_or_stream() {
-    let server = serve(HttpConfig::new().session_idle_timeout(Duration::from_secs(10)));
+    let server = serve(streaming().session_idle_timeout(Duration::from_secs(10)));
     let (idle, used) = (server.speaking(LEGACY).await, server.speaking(LEGACY).await);
     let (listening, calling) = (server.speaking(LEGACY).await, server.speaking(LEGACY).await);
     let stream = listening.get().await;
@@ -146,7 +146,7 @@ async fn a_session_expires_only_while_it_has_no_call_or_stream() {
 
 #[tokio::test(start_paused = true)]
 async fn at_the_cap_the_longest_idle_session_goes_and_a_live_one_never() {
-    let server = serve(HttpConfig::new().max_sessions(2));
+    let server = serve(streaming().max_sessions(2));
     let (older, newer) = (server.speaking(LEGACY).await, server.speaking(LEGACY).await);
     sleep(Duration::from_secs(1)).await;
     status(&older).await;
@@ -164,7 +164,7 @@ async fn at_the_cap_the_longest_idle_session_goes_and_a_live_one_never() {
 
 #[tokio::test]
 async fn a_stateless_server_issues_no_id_and_has_no_get_stream() {
-    let server = serve(HttpConfig::new().stateless(true));
+    let server = serve(streaming().stateless(true));
     assert_eq!(
         server.post(initialize(LEGACY, json!({}))).send().await.header("mcp-session-id"),
         None
@@ -179,7 +179,7 @@ async fn a_stateless_server_issues_no_id_and_has_no_get_stream() {
 #[tokio::test]
 async fn batches_work_under_2025_03_26_only() {
     for stateless in [false, true] {
-        let server = serve(HttpConfig::new().stateless(stateless));
+        let server = serve(streaming().stateless(stateless));
         let client = server.speaking("2025-03-26").await;
         let responses =
             client.call(json!([echo(1, "a"), cancel(9), modern(echo(2, "unchecked"))])).await;
@@ -199,8 +199,7 @@ async fn batches_work_under_2025_03_26_only() {
 #[tokio::test(start_paused = true)]
 async fn shutdown_ends_idle_streams_at_once_and_waits_for_calls() {
     let endpoint = Endpoint::new(sample::server()).unwrap();
-    let client =
-        Http::to_service(StreamableHttp::new(endpoint.clone(), HttpConfig::new()).unwrap());
+    let client = Http::to_service(StreamableHttp::new(endpoint.clone(), streaming()).unwrap());
     let (client, started) = (client.speaking(LEGACY).await, Instant::now());
     let (mut stream, running) =
         (client.get().await, client.post(call(1, "sleep", json!({"ms": 5000}))).send().await);
@@ -215,7 +214,7 @@ async fn shutdown_ends_idle_streams_at_once_and_waits_for_calls() {
 #[tokio::test]
 async fn the_session_id_may_be_in_the_query_if_that_is_switched_on() {
     for allowed in [true, false] {
-        let server = serve(HttpConfig::new().session_query(allowed));
+        let server = serve(streaming().session_query(allowed));
         let client =
             server.path(&format!("/mcp?session_id={}", server.speaking(LEGACY).await.session_id()));
         if allowed {
@@ -226,7 +225,7 @@ async fn the_session_id_may_be_in_the_query_if_that_is_switched_on() {
                 .post(echo(1, ""))
                 .send()
                 .await
-                .assert_refused(400, -32600, "--session-query")
+                .assert_refused(400, -32600, "MCP_SESSION_QUERY")
                 .await;
         }
     }

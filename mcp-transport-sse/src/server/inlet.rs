@@ -16,6 +16,7 @@ use mcp_core::{
 use mcp_transport_http::guard::Rejection;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc};
+use tracing::Span;
 
 /// The bytes that may wait in one session, and in all together.
 const MAX_SESSION_BYTES: usize = 64 << 20;
@@ -102,10 +103,14 @@ impl Inlet {
         message: Message,
         headers: HeaderMap,
         extensions: Extensions,
+        span: Span,
     ) -> Verdict {
         let size = message.size() + headers.values().map(|value| value.len()).sum::<usize>();
         self.push(
-            Frame::message(message, Envelope::new().headers(headers).extensions(extensions)),
+            Frame::message(
+                message,
+                Envelope::new().headers(headers).extensions(extensions).span(span),
+            ),
             size,
         )
     }

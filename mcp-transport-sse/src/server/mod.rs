@@ -135,7 +135,9 @@ impl LegacySse {
                 Verdict::Stopping
             }
             (_, Some(inlet), Ok(message)) => {
-                inlet.post(message, request.headers, request.extensions).check()?;
+                inlet
+                    .post(message, request.headers, request.extensions, guard.span_for_call())
+                    .check()?;
                 inlet.caught_up().await;
                 Verdict::Accepted
             }

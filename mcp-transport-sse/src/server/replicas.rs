@@ -94,7 +94,7 @@ fn take(
             .filter_map(|(name, value)| name.parse::<HeaderName>().ok().zip(value.parse().ok()));
         let mut extensions = Extensions::new();
         inlet.owner.clone().map(|owner| extensions.insert(owner));
-        inlet.post(message, headers.collect(), extensions)
+        inlet.post(message, headers.collect(), extensions, tracing::Span::none())
     };
     let Some(ticket) = ticket else {
         // Its client has been told that it was accepted, and can learn otherwise only from the end.

@@ -65,7 +65,7 @@ impl Sessions {
         if guard.endpoint().protocols().iter().all(|version| version.is_modern()) {
             let path = guard.link(Route::Mcp, &request);
             let message = format!(
-                "This server's protocols (MCP_PROTOCOLS) have no legacy SSE; use Streamable HTTP at {path}"
+                "This server's protocols have no legacy SSE; use Streamable HTTP at {path}"
             );
             return Err(Rejection::method("", message));
         }

@@ -1,8 +1,8 @@
 //! Serving HTTP connections, and letting them finish at shutdown.
 
-use std::{cell::Cell, io, sync::Arc, time::Duration};
+use std::{cell::Cell, io, pin::pin, sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use mcp_core::{BoxError, Endpoint};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -77,15 +77,21 @@ pub(super) async fn run(
     tracing::info!("stopping; running calls get {grace_period:?}");
     tokio::select! {
         biased;
-        () = sleep(grace_period) => {
-            tracing::warn!("the grace period is over; calls that still run are dropped");
-        }
         () = connections.drain() => {}
         () = signals.next() => {}
     }
 }
 
 impl Shared {
+    /// Cancels the calls of every endpoint, and waits for the tools that are still writing.
+    async fn cancel_calls(&self) {
+        let mut endpoints = vec![self.endpoint.clone()];
+        if let Some((mounts, _)) = &self.routes.mounts {
+            endpoints.extend(mounts.endpoints());
+        }
+        join_all(endpoints.iter().map(Endpoint::cancel_calls)).await;
+    }
+
     /// The handshake, if there is TLS, and the first bytes, within `read_timeout`.
     async fn open(&self, stream: TcpStream) -> io::Result<Opened> {
         let write_timeout = self.endpoint.write_timeout();
@@ -151,12 +157,23 @@ impl Connections {
 
     async fn drain(self) {
         let Self { shared, unused, mut tasks } = self;
+        let grace_period = shared.endpoint.grace_period();
+        let mut grace = pin!(sleep(grace_period));
         // hyper would close them at once, although a request is most likely on its way.
-        let _ =
-            timeout(FIRST_REQUEST.min(shared.endpoint.grace_period() / 2), unused.closed()).await;
+        let _ = timeout(FIRST_REQUEST.min(grace_period / 2), unused.closed()).await;
         shared.stopping.cancel();
-        tokio::join!(shared.endpoint.shutdown(), async {
-            while tasks.join_next().await.is_some() {}
-        });
+        let closing = async {
+            tokio::select! {
+                biased;
+                () = async { while tasks.join_next().await.is_some() {} } => {}
+                () = &mut grace => {
+                    tracing::warn!("the grace period is over; calls that still run are cancelled");
+                    tasks.shutdown().await;
+                    shared.cancel_calls().await;
+                }
+            }
+        };
+        tokio::join!(shared.endpoint.shutdown(), closing);
+        shared.cancel_calls().await;
     }
 }

@@ -11,6 +11,7 @@ mod log_writer;
 mod logging;
 mod mounts;
 mod options;
+mod owner;
 mod page;
 mod received;
 mod routes;
@@ -22,7 +23,7 @@ mod stream;
 mod tls;
 mod worker;
 
-use std::{convert::Infallible, fmt, net::SocketAddr, sync::Mutex, time::Duration};
+use std::{convert::Infallible, fmt, net::SocketAddr, pin::pin, sync::Mutex, time::Duration};
 
 use bytes::Bytes;
 use clap::Parser;
@@ -42,7 +43,8 @@ pub use self::{fallback::FallbackBody, log_writer::LogWriter, mounts::Mounts, op
 
 use crate::Metrics;
 
-/// A host that sends a signal is about to kill us, so running calls get only this long.
+/// A host that sends a signal is about to kill us, so running calls get only this long before they are
+/// cancelled.
 const STDIO_SIGNAL_GRACE: Duration = Duration::from_secs(1);
 
 /// Serves `handler` on stdio, or over HTTP when a port is given, until it is told to stop.
@@ -84,6 +86,7 @@ pub async fn serve(handler: impl Handler) -> Result<(), Error> {
 #[must_use]
 pub struct Serve {
     handler: Box<dyn Handler>,
+    name: Option<String>,
     options: Option<Options>,
     endpoint: EndpointConfig,
     http: HttpConfig,
@@ -120,6 +123,7 @@ impl Serve {
     pub fn new(handler: impl Handler) -> Self {
         Self {
             handler: Box::new(handler),
+            name: None,
             options: None,
             endpoint: EndpointConfig::new(),
             http: HttpConfig::new(),
@@ -140,6 +144,14 @@ impl Serve {
     /// Uses these options and leaves the command line alone, for a program that parses its own.
     pub fn options(mut self, options: Options) -> Self {
         self.options = Some(options);
+        self
+    }
+
+    /// What tells this server from others that use the same Redis with no `MCP_REDIS_PREFIX`, of which only the
+    /// first starts. By default it is the server's own name, or for a handler with none, such as a relay, the
+    /// program's.
+    pub fn name_in_store(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
         self
     }
 
@@ -289,9 +301,10 @@ impl Serve {
             drop(self.on_listening);
             let (endpoint, store_check) = store::endpoint(self.handler, settings, "")?;
             store::ready(store_check.as_ref()).await?;
+            let _claim = store::claim(&endpoint, self.name).await?;
             return serve_stdio(endpoint, self.stdio, &mut signals).await;
         };
-        let config = options.http(self.http)?.base_path("/");
+        let config = options.http(self.http)?.base_path("/").calls_in_place(true);
         let tls = options.tls_files()?.map(tls::Tls::new).transpose()?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let socket = listener::bind(&address).await?;
@@ -303,12 +316,20 @@ impl Serve {
             .unwrap_or(local.ip().is_loopback())
             .then(Metrics::new);
         let settings = metrics.iter().cloned().fold(settings, EndpointConfig::observer);
-        let mounts = self.mounts.map(|mounts| (mounts, (settings.clone(), config.clone())));
+        // The rules for scopes hold for every mount, and a name in them need be that of one server only.
+        let outlines = self.mounts.as_ref().map(Mounts::outlines).unwrap_or_default();
+        let mounts = self
+            .mounts
+            .map(|mounts| (mounts, (settings.clone(), config.clone().named_elsewhere(|_| true))));
+        let config = config.named_elsewhere(|offer| {
+            outlines.iter().any(|outline| outline.has(offer) == Some(true))
+        });
         let (endpoint, store_check) = store::endpoint(self.handler, settings, "")?;
         mounts.iter().for_each(|(mounts, _)| endpoint.on_shutdown(mounts.clone().shutdown()));
         let mcp = StreamableHttp::new(endpoint.clone(), config)?;
         let (sse, transport) = (LegacySse::new(mcp.clone()), address.transport);
         store::ready(store_check.as_ref()).await?;
+        let _claim = store::claim(&endpoint, self.name).await?;
         let [path, sse_path] = [Route::Mcp, Route::Sse].map(|route| mcp.guard().path(route));
         if endpoint.protocols().iter().all(|version| version.is_modern()) {
             tracing::info!("listening on {scheme}://{local}{path}")
@@ -340,16 +361,25 @@ async fn serve_stdio(endpoint: Endpoint, stdio: Stdio, signals: &mut Signals) ->
     let finished = async {
         let outcome = session.closed().await;
         // With a store, the outcomes of tasks can still be collected.
-        if endpoint.store().is_some() {
-            endpoint.shutdown().await;
+        match endpoint.store() {
+            Some(_) => endpoint.shutdown().await,
+            None => endpoint.cancel_calls().await,
         }
         outcome
     };
     tracing::info!("serving on stdio; for HTTP, give --port");
+    let mut finished = pin!(finished);
     let outcome = tokio::select! {
-        outcome = finished => outcome,
+        outcome = &mut finished => outcome,
         () = signals.next() => {
-            tokio::time::timeout(STDIO_SIGNAL_GRACE, session.close()).await.unwrap_or(Ok(()))
+            let closed = tokio::time::timeout(STDIO_SIGNAL_GRACE, session.close()).await;
+            // A tool that writes is waited for, unless the host insists.
+            tokio::select! {
+                () = endpoint.cancel_calls() => {}
+                () = signals.next() => {}
+                _ = &mut finished => {}
+            }
+            closed.unwrap_or(Ok(()))
         }
     };
     // A host that goes away without reading our last words has simply finished with us.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use mcp_core::{EndpointConfig, Error, Handler};
+use mcp_core::{Endpoint, EndpointConfig, Error, Handler, exchange::Outline};
 use mcp_transport_http::{HttpConfig, StreamableHttp};
 use mcp_transport_sse::LegacySse;
 use tokio::sync::OnceCell;
@@ -80,9 +80,22 @@ impl Mounts {
         folders.find_map(|folder| table.get(folder)).cloned()
     }
 
+    fn all(&self) -> Vec<Arc<Mount>> {
+        self.table().values().cloned().collect()
+    }
+
+    pub(super) fn outlines(&self) -> Vec<Outline> {
+        self.all().iter().map(|mount| mount.handler.outline()).collect()
+    }
+
+    /// Those of the mounts that have had a request.
+    pub(super) fn endpoints(&self) -> Vec<Endpoint> {
+        let endpoint = |mount: &Arc<Mount>| Some(mount.served.get()?.0.guard().endpoint().clone());
+        self.all().iter().filter_map(endpoint).collect()
+    }
+
     pub(super) async fn shutdown(self) {
-        let all: Vec<_> = self.table().values().cloned().collect();
-        join_all(all.into_iter().map(Mount::shutdown)).await;
+        join_all(self.all().into_iter().map(Mount::shutdown)).await;
     }
 }
 

@@ -1,11 +1,9 @@
 //! Flags and environment variables.
 
-use std::env;
+use std::{env, net::IpAddr};
 
-use mcp_core::{
-    EndpointConfig, Error, ErrorKind, ProtocolVersion, ask::StateKey, exchange::Quoted,
-};
-use mcp_transport_http::HttpConfig;
+use mcp_core::{EndpointConfig, Error, ErrorKind, ProtocolVersion, exchange::Quoted};
+use mcp_transport_http::{HttpConfig, environment::switch};
 
 /// The flags of every server. A flag beats its environment variable, and an empty value is unset.
 ///
@@ -31,7 +29,7 @@ pub struct Options {
     /// Serve HTTP on this port, or on a free one for 0 (env: MCP_PORT, PORT)
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     port: Option<String>,
-    /// The address to listen on; 127.0.0.1 by default (env: MCP_HOST, HOST)
+    /// The address to listen on; 127.0.0.1 by default (env: MCP_HOST, or HOST if that is an address)
     #[arg(long, value_name = "ADDR")]
     host: Option<String>,
     /// stdio, http or sse; by default http if a port is given, else stdio (env: MCP_TRANSPORT)
@@ -149,7 +147,10 @@ impl Options {
     }
 
     pub(super) fn metrics(&self) -> Result<Option<bool>, Error> {
-        switch("--metrics", &self.metrics, "MCP_METRICS")
+        let setting = Setting::find("--metrics", self.metrics.as_slice(), &["MCP_METRICS"]);
+        setting
+            .map(|setting| switch(&setting.value).map_err(|reason| setting.bad(reason)))
+            .transpose()
     }
 
     pub(super) fn tls_files(&self) -> Result<Option<TlsFiles>, Error> {
@@ -192,7 +193,8 @@ impl Options {
         Ok(Some(Address {
             transport,
             port: port.map_or(Ok(8000), parse)?,
-            host: Setting::find("--host", self.host.as_slice(), &["MCP_HOST", "HOST"])
+            host: Setting::find("--host", self.host.as_slice(), &["MCP_HOST"])
+                .or_else(host_from_shell)
                 .unwrap_or(Setting { value: "127.0.0.1".into(), source: "--host" }),
         }))
     }
@@ -202,60 +204,32 @@ impl Options {
             let versions: Result<Vec<ProtocolVersion>, _> = list.items().map(str::parse).collect();
             config = config.protocols(versions.map_err(|error| list.bad(error))?);
         }
-        // Not a flag, which other users of the machine could read; and never shown in an error.
-        if let Some(list) = Setting::from_env(&["MCP_STATE_KEY"]) {
-            let keys: Result<Vec<StateKey>, Error> = list.items().map(str::parse).collect();
-            let bad = |error| {
-                Error::new(ErrorKind::Config, format!("Bad value for MCP_STATE_KEY: {error}"))
-            };
-            config = config.state_keys(keys.map_err(bad)?);
-        }
         Ok(config)
     }
 
-    pub(super) fn http(&self, mut config: HttpConfig) -> Result<HttpConfig, Error> {
-        if let Some(on) = switch("--stateless", &self.stateless, "MCP_STATELESS")? {
-            config = config.stateless(on);
-        }
-        if let Some(on) = switch("--shared-path", &self.shared_path, "MCP_SHARED_PATH")? {
-            config = config.shared_path(on);
-        }
-        if let Some(on) = switch("--session-query", &self.session_query, "MCP_SESSION_QUERY")? {
-            config = config.session_query(on);
-        }
-        if let Some(list) =
-            Setting::find("--allowed-origins", &self.allowed_origins, &["MCP_ALLOWED_ORIGINS"])
-        {
-            config = config.allowed_origins(list.items());
-        }
-        if let Some(on) =
-            switch("--allow-credentials", &self.allow_credentials, "MCP_ALLOW_CREDENTIALS")?
-        {
-            config = config.allow_credentials(on);
-        }
-        if let Some(list) =
-            Setting::find("--allowed-hosts", &self.allowed_hosts, &["MCP_ALLOWED_HOSTS"])
-        {
-            config = config.allowed_hosts(list.items());
-        }
-        if let Some(url) =
-            Setting::find("--public-url", self.public_url.as_slice(), &["MCP_PUBLIC_URL"])
-        {
-            config = config.public_url(url.value);
-        }
-        Ok(config)
+    pub(super) fn http(&self, config: HttpConfig) -> Result<HttpConfig, Error> {
+        config.with_environment(|variable| {
+            let (flag, given) = match variable {
+                "MCP_STATELESS" => ("--stateless", self.stateless.as_slice()),
+                "MCP_SHARED_PATH" => ("--shared-path", self.shared_path.as_slice()),
+                "MCP_SESSION_QUERY" => ("--session-query", self.session_query.as_slice()),
+                "MCP_ALLOW_CREDENTIALS" => {
+                    ("--allow-credentials", self.allow_credentials.as_slice())
+                }
+                "MCP_ALLOWED_ORIGINS" => ("--allowed-origins", self.allowed_origins.as_slice()),
+                "MCP_ALLOWED_HOSTS" => ("--allowed-hosts", self.allowed_hosts.as_slice()),
+                "MCP_PUBLIC_URL" => ("--public-url", self.public_url.as_slice()),
+                _ => return None,
+            };
+            Some((flag, given.join(",")))
+        })
     }
 }
 
-fn switch(
-    flag: &'static str,
-    given: &Option<String>,
-    variable: &'static str,
-) -> Result<Option<bool>, Error> {
-    let parse = |setting: Setting| match setting.value.to_ascii_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "0" | "false" | "no" | "off" => Ok(false),
-        _ => Err(setting.bad("expected true or false")),
-    };
-    Setting::find(flag, given.as_slice(), &[variable]).map(parse).transpose()
+/// Some shells set `HOST` to the machine's name, which must not take a server off loopback.
+fn host_from_shell() -> Option<Setting> {
+    Setting::from_env(&["HOST"]).filter(|host| {
+        let name = host.value.trim_start_matches('[').trim_end_matches(']');
+        name.parse::<IpAddr>().is_ok() || name.eq_ignore_ascii_case("localhost")
+    })
 }

@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 use mcp_core::{Endpoint, EndpointConfig, Error, ErrorKind, Handler};
 
-use super::options::Setting;
+use super::{options::Setting, owner};
 
 /// Says whether the store can be used, once that is known.
 pub(super) type StoreCheck = Box<dyn Fn() -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
@@ -14,6 +14,21 @@ pub(super) async fn ready(check: Option<&StoreCheck>) -> Result<(), Error> {
         Some(check) => check().await,
         None => Ok(()),
     }
+}
+
+/// Takes the default prefix for the endpoint's server, if that is the one in use. `name` tells it from others,
+/// and is otherwise the name that it has for its callers, or that of the program.
+pub(super) async fn claim(
+    endpoint: &Endpoint,
+    name: Option<String>,
+) -> Result<Option<owner::Claim>, Error> {
+    let has_default_prefix = Setting::from_env(&["MCP_REDIS_URL"]).is_some()
+        && Setting::from_env(&["MCP_REDIS_PREFIX"]).is_none();
+    let Some(store) = endpoint.store().filter(|_| has_default_prefix) else { return Ok(None) };
+    let name = name.or_else(|| endpoint.outline().server_name().map(String::from)).or_else(|| {
+        Some(std::env::current_exe().ok()?.file_stem()?.to_string_lossy().into_owned())
+    });
+    owner::claim(store.clone(), name.unwrap_or_default()).await.map(Some)
 }
 
 /// The endpoint, on Redis if `MCP_REDIS_URL` is set. That value holds a password, so it is never shown.

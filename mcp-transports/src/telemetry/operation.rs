@@ -110,6 +110,7 @@ impl Operation {
             ErrorKind::InputRequired => return None,
             // Its message repeats them.
             ErrorKind::Arguments => return Some(("tool_error".into(), "Invalid arguments".into())),
+            ErrorKind::Cancelled => "cancelled".into(),
             ErrorKind::Timeout => "timeout".into(),
             ErrorKind::Closed | ErrorKind::Unsent | ErrorKind::Io => "connection_error".into(),
             _ => {

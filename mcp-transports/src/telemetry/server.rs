@@ -2,6 +2,7 @@
 
 use mcp_core::{
     Context, Endpoint, Error, Handler, Method, Notification, RawJson, Reply, Request, async_trait,
+    exchange::Outline,
 };
 use opentelemetry::{
     KeyValue,
@@ -64,5 +65,9 @@ impl<H: Handler> Handler for Observed<H> {
 
     fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
         self.next.attach(endpoint)
+    }
+
+    fn outline(&self) -> Outline {
+        self.next.outline()
     }
 }

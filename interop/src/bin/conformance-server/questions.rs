@@ -120,7 +120,7 @@ async fn show_form<T: DeserializeOwned + Serialize + JsonSchema>(
     cx: Context,
     message: String,
 ) -> Text {
-    let (action, content) = match cx.ask("form", Form::<T>::new(message))? {
+    let (action, content) = match cx.ask("form", Form::<T>::new(message)).await? {
         Answer::Accepted(content) => ("accept", serde_json::to_string(&content)?),
         Answer::Declined => ("decline", "{}".into()),
         _ => ("cancel", "{}".into()),
@@ -128,18 +128,19 @@ async fn show_form<T: DeserializeOwned + Serialize + JsonSchema>(
     Ok(format!("Elicitation completed: action={action}, content={content}"))
 }
 
-fn name(cx: &Context, key: &str) -> Text {
-    let answer = cx.ask(key, Form::<Name>::new("What is your name?"))?;
+async fn name(cx: &Context, key: &str) -> Text {
+    let answer = cx.ask(key, Form::<Name>::new("What is your name?")).await?;
     Ok(answer.accepted().map_or("stranger".into(), |it| it.name))
 }
 
-fn sample(cx: &Context, key: &str, prompt: &str) -> Text {
-    Ok(cx.ask(key, CreateMessageParams::prompt(prompt, 100))?.content.text())
+async fn sample(cx: &Context, key: &str, prompt: &str) -> Text {
+    Ok(cx.ask(key, CreateMessageParams::prompt(prompt, 100)).await?.content.text())
 }
 
-fn roots(cx: &Context) -> Text {
+async fn roots(cx: &Context) -> Text {
     Ok(cx
-        .ask("client_roots", Roots)?
+        .ask("client_roots", Roots)
+        .await?
         .into_iter()
         .map(|root| root.uri)
         .collect::<Vec<_>>()
@@ -147,28 +148,30 @@ fn roots(cx: &Context) -> Text {
 }
 
 async fn hello(cx: Context, (): ()) -> Text {
-    Ok(format!("Hello, {}!", name(&cx, "user_name")?))
+    Ok(format!("Hello, {}!", name(&cx, "user_name").await?))
 }
 
 async fn capital(cx: Context, (): ()) -> Text {
-    sample(&cx, "capital_question", "What is the capital of France?")
+    sample(&cx, "capital_question", "What is the capital of France?").await
 }
 
 async fn with_state(cx: Context, (): ()) -> Text {
-    let kept = cx.remember("kept", async { Ok("state-ok".to_owned()) }).await?;
-    let answer = cx.ask("confirm", Form::<Confirm>::new("Please confirm"))?;
-    Ok(format!("{kept}: {}", answer.accepted().is_some_and(|it| it.ok)))
+    let answer = cx.ask("confirm", Form::<Confirm>::new("Please confirm")).await?;
+    Ok(format!("state-ok: {}", answer.accepted().is_some_and(|it| it.ok)))
 }
 
 async fn all_at_once(cx: Context, (): ()) -> Text {
-    let (name, greeting, roots) =
-        (name(&cx, "user_name"), sample(&cx, "greeting", "Generate a greeting"), roots(&cx));
-    Ok(format!("{} {} in {}", greeting?, name?, roots?))
+    let (name, greeting, roots) = tokio::try_join!(
+        name(&cx, "user_name"),
+        sample(&cx, "greeting", "Generate a greeting"),
+        roots(&cx)
+    )?;
+    Ok(format!("{greeting} {name} in {roots}"))
 }
 
 async fn one_by_one(cx: Context, (): ()) -> Text {
-    let name = name(&cx, "step1")?;
-    let answer = cx.ask("step2", Form::<Color>::new("What is your favorite color?"))?;
+    let name = name(&cx, "step1").await?;
+    let answer = cx.ask("step2", Form::<Color>::new("What is your favorite color?")).await?;
     Ok(format!("{name} likes {}", answer.accepted().map_or("nothing".into(), |it| it.color)))
 }
 
@@ -182,14 +185,14 @@ async fn whoever_can(cx: Context, (): ()) -> Text {
 
 async fn prompt(cx: Context, (): ()) -> Text {
     let answer =
-        cx.ask("user_context", Form::<Setting>::new("What context should the prompt use?"))?;
+        cx.ask("user_context", Form::<Setting>::new("What context should the prompt use?")).await?;
     Ok(format!("Use this context: {}", answer.accepted().map_or("none".into(), |it| it.context)))
 }
 
 pub fn add(server: Server) -> Server {
     server
         .tool("test_sampling", "Asks the model", |cx, args: ForModel| async move {
-            sample(&cx, "sample", &args.prompt).map(|text| format!("LLM response: {text}"))
+            sample(&cx, "sample", &args.prompt).await.map(|text| format!("LLM response: {text}"))
         })
         .tool("test_elicitation", "Shows a form", |cx, args: ForUser| {
             show_form::<Account>(cx, args.message)
@@ -205,10 +208,10 @@ pub fn add(server: Server) -> Server {
         .tool("test_input_required_result_elicitation", "Asks for a name", hello)
         .tool("test_input_required_result_sampling", "Asks the model", capital)
         .tool("test_input_required_result_list_roots", "Asks for roots", |cx, ()| async move {
-            roots(&cx)
+            roots(&cx).await
         })
-        .tool("test_input_required_result_request_state", "Remembers a value", with_state)
-        .tool("test_input_required_result_tampered_state", "Remembers a value", with_state)
+        .tool("test_input_required_result_request_state", "Asks, with state", with_state)
+        .tool("test_input_required_result_tampered_state", "Asks, with state", with_state)
         .tool(
             "test_input_required_result_multiple_inputs",
             "Asks three things at once",

@@ -53,7 +53,7 @@ async fn protocol_error_job(cx: Context, (): ()) -> Text {
 }
 
 async fn confirm_delete(cx: Context, File { filename }: File) -> Text {
-    Ok(match cx.ask("delete", Form::new(format!("Delete {filename}?")))? {
+    Ok(match cx.ask("delete", Form::new(format!("Delete {filename}?"))).await? {
         Answer::Accepted(Sure { confirm: true }) => format!("Deleted {filename}"),
         _ => format!("Kept {filename}"),
     })
@@ -62,7 +62,7 @@ async fn confirm_delete(cx: Context, File { filename }: File) -> Text {
 async fn multi_input(cx: Context, (): ()) -> Text {
     let name = cx.ask("name", Form::new("What is your name?"));
     let sure = cx.ask("sure", Form::new("Are you sure?"));
-    Ok(match (name?, sure?) {
+    Ok(match tokio::try_join!(name, sure)? {
         (Answer::Accepted(Name { name }), Answer::Accepted(Sure { confirm })) => {
             format!("{name} says {confirm}")
         }
@@ -71,7 +71,8 @@ async fn multi_input(cx: Context, (): ()) -> Text {
 }
 
 async fn ask_and_start(cx: Context, (): ()) -> Text {
-    let Answer::Accepted(Name { name }) = cx.ask("user_name", Form::new("What is your name?"))?
+    let Answer::Accepted(Name { name }) =
+        cx.ask("user_name", Form::new("What is your name?")).await?
     else {
         return Ok("Declined".into());
     };

@@ -25,7 +25,7 @@ use crate::{
 /// The values pass through the client, so ask for secrets with a [`Link`](super::Link).
 ///
 /// This is the specification's *elicitation* in form mode. Asking fails if the client lacks that
-/// capability, if `T` has a nested struct, or if the answer is no `T`.
+/// capability, or if `T` has a nested struct. An answer that is no `T` is refused, and never reaches the handler.
 ///
 /// ```
 /// use mcp_transports::{Context, Error, ask::Form};
@@ -37,7 +37,7 @@ use crate::{
 /// }
 ///
 /// async fn book(cx: Context, (): ()) -> Result<String, Error> {
-///     let answer = cx.ask("booking", Form::<Booking>::new("A table for tonight"))?;
+///     let answer = cx.ask("booking", Form::<Booking>::new("A table for tonight")).await?;
 ///     Ok(answer.accepted().map_or("Not booked".into(), |it| format!("Booked for {}", it.seats)))
 /// }
 /// ```
@@ -73,18 +73,23 @@ impl<T: DeserializeOwned + JsonSchema> Question for Form<T> {
         ElicitParams::new(&self.message).requested_schema(RawJson::new(&layout)?).request()
     }
 
-    fn read(&self, result: &RawJson) -> Result<Answer<T>, String> {
+    fn read(result: &RawJson) -> Result<Answer<T>, String> {
         Answer::read(result, |content| {
             let accepted = derive::accepted::<T>();
-            let content = Rules::derived(&accepted)?.check(content, &ArgumentType::of::<T>())?;
+            let kind = ArgumentType::of::<T>();
+            let content = Rules::derived(&accepted, &kind)?.check(content, &kind)?;
             json::parse(if derive::is_unit(&accepted) { "null" } else { &content })
         })
+    }
+
+    fn unanswered() -> Option<Answer<T>> {
+        Some(Answer::Cancelled)
     }
 }
 
 fn layout<T: DeserializeOwned + JsonSchema>() -> Result<Layout, String> {
     // So that a rule which cannot be checked is found before the user is troubled.
-    Rules::derived(&derive::accepted::<T>())?;
+    Rules::derived(&derive::accepted::<T>(), &ArgumentType::of::<T>())?;
     let mut layout =
         Layout { r#type: "object".into(), properties: Members::default(), required: vec![] };
     for Field { name, schema, required } in fields::<T>()? {

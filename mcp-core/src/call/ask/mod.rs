@@ -2,9 +2,7 @@
 //!
 //! The specification calls this *multi round-trip requests* (MRTR). [`Question`] lists what can be asked.
 //!
-//! [`Context::ask`] returns the answer if it is known. Otherwise it returns an error that ends the
-//! *round*: the client is asked, and the handler runs again **from its start**. A modern client
-//! makes that happen by repeating its request; for a legacy one the endpoint does it.
+//! The handler waits at [`Context::ask`] until the answer comes, so each of its statements runs once.
 //!
 //! ```
 //! use mcp_transports::{Context, Error, ask::{Answer, Form}};
@@ -16,63 +14,120 @@
 //! }
 //!
 //! async fn wipe(cx: Context, (): ()) -> Result<&'static str, Error> {
-//!     match cx.ask("sure", Form::new("This cannot be undone."))? {
+//!     match cx.ask("sure", Form::new("This cannot be undone.")).await? {
 //!         Answer::Accepted(Sure { ok: true }) => Ok("wiped"),
 //!         _ => Ok("kept"),
 //!     }
 //! }
 //! ```
 //!
-//! So ask first and act afterwards, or put earlier work in [`Context::remember`].
+//! A legacy client is sent a request. A modern one gets an `input_required` result, and its next request
+//! leads back to the waiting call: in this process, or through the endpoint's [`Store`](crate::store::Store)
+//! from another replica. Where no process can wait, [`Server::stateless`](crate::Server::stateless) has a
+//! tool run again for each round instead.
 //!
-//! The round itself records the question. A handler that fails while one is open has it asked, whatever
-//! it did with the error; one that succeeds has done without the answer. Each middleware has keys of its own.
-//!
-//! An answer is what the client says, never authorization: a client may send one unasked. It may
-//! also repeat a last round until the state expires, so guard yourself what must happen only once.
+//! An answer is what the client says. It tells what the user wants, and not what the user may do.
 
 pub(crate) mod capabilities;
-mod ending;
 mod form;
-mod own_state;
 mod question;
-mod round;
+mod returned;
 mod seal;
+mod state;
+mod stateless;
+mod waiting;
 
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
 use serde::{Serialize, de::DeserializeOwned};
 
-pub(crate) use self::{ending::ends_round, round::Rounds, seal::Sealer};
+use self::state::State;
 pub use self::{
     form::Form,
     question::{Answer, Link, Question, Roots},
     seal::StateKey,
 };
+pub(crate) use self::{
+    seal::{Sealer, Ticket},
+    waiting::Recipient,
+};
+pub(super) use self::{stateless::Replay, waiting::Questions};
 use super::Context;
-use crate::wire::{BoxError, Error, ErrorKind, Quoted, RawJson};
+use crate::{
+    schema::protocol::InputRequest,
+    wire::{BoxError, Error, Member, Quoted, RawJson, Request, json},
+};
+
+/// A client's answers, each under the name of its question.
+pub(crate) type Answers = BTreeMap<String, RawJson>;
+
+/// A question on its way to the client.
+struct Asked {
+    key: String,
+    request: InputRequest,
+    /// Says what is wrong with an answer, if anything is.
+    check: fn(&RawJson) -> Result<(), String>,
+}
 
 impl Context {
-    /// The answer to the question `key`, or the error that ends this round: pass it on with `?`.
-    /// See [the module](crate::ask) for what happens next.
+    /// Asks the client, and waits for the answer. Questions that are awaited together, as by
+    /// `tokio::try_join!`, go in one round. `key` names the question to the client and in errors.
     ///
-    /// To ask several questions in one round, ask them all before the first `?`. A client that
-    /// cannot be asked gives an error with the reason.
+    /// An `Err` means that this client cannot be asked this question, and says why. If it can be asked
+    /// but gives no good answer in time, or cancels the call, the handler is stopped here and the call
+    /// fails. Code that cannot be stopped, such as a task that the handler has spawned, is then told that
+    /// a form or a link was [cancelled](Answer::Cancelled), and gets an error for any other question.
     #[doc(alias("elicitation", "sampling", "roots", "MRTR", "input_required"))]
-    pub fn ask<Q: Question>(&self, key: &str, question: Q) -> Result<Q::Answer, Error> {
-        self.answer_or_ask(key, question).inspect_err(|error| self.round().note(error))
-    }
-
-    fn answer_or_ask<Q: Question>(&self, key: &str, question: Q) -> Result<Q::Answer, Error> {
-        let answer = self.round().answer(self.layer.id, key)?;
-        if let Some(answer) = answer {
-            return question.read(&answer).map_err(|reason| {
-                Error::invalid_params(format!("Invalid answer to {}: {reason}", Quoted(key)))
-            });
-        }
+    pub async fn ask<Q: Question>(&self, key: &str, question: Q) -> Result<Q::Answer, Error> {
         let request = question.request()?;
         capabilities::fit(self, &request)?;
-        self.round().ask(self.layer.id, key, request);
-        let message = format!("The client must first answer {}", Quoted(key));
-        Err(Error::new(ErrorKind::InputRequired, message))
+        let asked = Asked { key: key.into(), request, check: |answer| Q::read(answer).map(drop) };
+
+        let failure = match self.answer_to(&asked).await {
+            Ok(answer) => match Q::read(&answer) {
+                Ok(answer) => return Ok(answer),
+                Err(reason) => invalid_answer(key, &reason),
+            },
+            Err(failure) => failure,
+        };
+        self.stop_with(failure.clone()).await;
+        Q::unanswered().ok_or(failure)
+    }
+
+    async fn answer_to(&self, asked: &Asked) -> Result<RawJson, Error> {
+        let answering = async {
+            if let Some(replay) = &self.layer.replay
+                && let Some(answer) = replay.answer(asked, self).await?
+            {
+                return Ok(answer);
+            }
+            match self.take_early_answer(&asked.key) {
+                Some(answer) => Ok(answer),
+                None => self.wait_for_answer(asked).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.interrupted() => Err(self.reason_for_stopping()),
+            outcome = answering => outcome,
+        }
+    }
+
+    /// Asks questions that another server has put, in one round, and returns each answer under its key. None
+    /// is asked unless all can be.
+    pub async fn ask_all(
+        &self,
+        questions: BTreeMap<String, InputRequest>,
+    ) -> Result<BTreeMap<String, RawJson>, Error> {
+        for question in questions.values() {
+            capabilities::fit(self, question)?;
+        }
+        let asking = questions.into_iter().map(|(key, question)| async move {
+            let answer = self.ask(&key, question).await?;
+            Ok::<_, Error>((key, answer))
+        });
+        Ok(try_join_all(asking).await?.into_iter().collect())
     }
 
     /// Whether the client can be asked this question.
@@ -80,19 +135,22 @@ impl Context {
         question.request().and_then(|request| capabilities::fit(self, &request)).is_ok()
     }
 
-    /// Runs `work` in the first round that gets here, and gives its value to the later ones too. A
-    /// failure is not remembered. The value travels sealed, so the client cannot read or change it.
+    /// Keeps a [stateless](crate::Server::stateless) tool from repeating `work`: it runs in the first round
+    /// that gets here, and later rounds are given its value. Any other handler runs once, and so just runs it.
     ///
-    /// It fails if `work` does. A call may keep 1 MiB in all.
+    /// It fails if `work` does, and a failure is not remembered. The value travels sealed, so the client
+    /// cannot read or change it. A call may keep 1 MiB in all, and fails if it uses a key twice.
     ///
     /// ```
-    /// use mcp_transports::{Context, Error, ask::Roots};
+    /// use mcp_transports::{Context, Error, Server, ask::Roots};
     ///
     /// async fn export(cx: Context, (): ()) -> Result<String, Error> {
     ///     let report = cx.remember("report", async { Ok(std::fs::read_to_string("report.txt")?) }).await?;
-    ///     let roots = cx.ask("where", Roots)?; // the function runs again, but the file is not read again
+    ///     let roots = cx.ask("where", Roots).await?; // the function runs again, but the file is not read again
     ///     Ok(format!("{} bytes, for {} folders", report.len(), roots.len()))
     /// }
+    ///
+    /// let server = Server::new("reports", "1").tool("export", "Export the report", export).stateless("export");
     /// ```
     #[doc(alias = "requestState")]
     pub async fn remember<T: Serialize + DeserializeOwned>(
@@ -100,21 +158,49 @@ impl Context {
         key: &str,
         work: impl Future<Output = Result<T, BoxError>>,
     ) -> Result<T, Error> {
-        let known = self.round().remembered(self.layer.id, key)?;
-        if let Some(known) = known {
-            return known.parse();
+        if let Some(replay) = &self.layer.replay {
+            return replay.remember(key, work, self).await;
         }
-        let value = work.await?;
-        let json = RawJson::new(&value)?;
-        self.round().remember(self.layer.id, key, json);
-        Ok(value)
+        match self.take_early_value(key) {
+            Some(value) => value.parse(),
+            None => Ok(work.await?),
+        }
     }
 
-    /// Refuses a `requestState` that was altered, has expired, or is for another call.
+    /// Refuses a request that brings a `requestState`, unless it is for a stateless tool. An answer to a call
+    /// that is waiting never reaches a handler, so such a request continues a call that is gone.
     ///
-    /// [`Context::ask`] does so too. A handler that acts before it asks should do this first, as
-    /// [`Server`](crate::Server) does. One that returns a `requestState` of its own checks that itself.
+    /// [`Server`](crate::Server) does this before it starts a function, and a handler of your own should
+    /// too, unless it returns a `requestState` of its own.
     pub fn check_state(&self) -> Result<(), Error> {
-        if self.received().is_retry() { self.round().check() } else { Ok(()) }
+        if self.given().member(Member::State).is_none() || self.layer.replay.is_some() {
+            return Ok(());
+        }
+        let state = State::of_request(self)?;
+        if !state.is_early() {
+            return Err(not_waiting());
+        }
+        self.questions().early_state.get_or_insert(state);
+        Ok(())
     }
+}
+
+/// The `inputResponses` of a request.
+pub(crate) fn answers_in(request: &Request) -> Result<Answers, Error> {
+    json::parse(request.member(Member::Answers).unwrap_or("{}"))
+        .map_err(|reason| Error::invalid_params(format!("Invalid inputResponses: {reason}")))
+}
+
+/// The refusal of an answer whose call cannot be found.
+pub(crate) fn not_waiting() -> Error {
+    Error::invalid_params(
+        "Invalid requestState: no call is waiting for this answer, so nothing was done with it. The state \
+         was altered or used before, or is for another caller or other arguments, or its call has timed out \
+         or its server has stopped. Start the request again without it. Replicas must share state_keys and \
+         a store (MCP_STATE_KEY, MCP_REDIS_URL), or the keys alone for a stateless tool",
+    )
+}
+
+fn invalid_answer(key: &str, reason: &str) -> Error {
+    Error::invalid_params(format!("Invalid answer to {}: {reason}", Quoted(key)))
 }

@@ -30,7 +30,13 @@ pub trait Question: Sealed {
 
     /// Reads the client's result, or says what is wrong with it.
     #[doc(hidden)]
-    fn read(&self, result: &RawJson) -> Result<Self::Answer, String>;
+    fn read(result: &RawJson) -> Result<Self::Answer, String>;
+
+    /// The answer that stands for none, if this kind of question has one.
+    #[doc(hidden)]
+    fn unanswered() -> Option<Self::Answer> {
+        None
+    }
 }
 
 fn parse<T: DeserializeOwned>(method: Method, result: &RawJson) -> Result<T, String> {
@@ -85,7 +91,7 @@ impl<T> Answer<T> {
 /// Asks the user to open a page, for what must not pass through the client: a password, a payment.
 ///
 /// Acceptance means that the page was opened, not that the user has finished there. Look that up
-/// yourself, and if need be ask again under a new key. Our client then waits, and shows no link twice.
+/// yourself, and if need be ask again. Our client then waits, and shows no link twice.
 ///
 /// This is *elicitation* in URL mode. Asking fails if the client lacks that capability.
 ///
@@ -93,7 +99,7 @@ impl<T> Answer<T> {
 /// use mcp_transports::{Context, Error, ask::Link};
 ///
 /// async fn pay(cx: Context, (): ()) -> Result<&'static str, Error> {
-///     let answer = cx.ask("pay", Link::new("Pay for the order", "https://shop.example/pay/17"))?;
+///     let answer = cx.ask("pay", Link::new("Pay for the order", "https://shop.example/pay/17")).await?;
 ///     Ok(if answer.accepted().is_some() { "The page is open" } else { "Not paid" })
 /// }
 /// ```
@@ -115,8 +121,12 @@ impl Question for Link {
         self.0.request()
     }
 
-    fn read(&self, result: &RawJson) -> Result<Answer<()>, String> {
+    fn read(result: &RawJson) -> Result<Answer<()>, String> {
         Answer::read(result, |_| Ok(()))
+    }
+
+    fn unanswered() -> Option<Answer<()>> {
+        Some(Answer::Cancelled)
     }
 }
 
@@ -129,7 +139,7 @@ impl Question for Link {
 /// use mcp_transports::{Context, Error, ask::Roots};
 ///
 /// async fn folders(cx: Context, (): ()) -> Result<String, Error> {
-///     let roots = cx.ask("roots", Roots)?;
+///     let roots = cx.ask("roots", Roots).await?;
 ///     Ok(roots.into_iter().map(|root| root.uri + "\n").collect())
 /// }
 /// ```
@@ -144,7 +154,7 @@ impl Question for Roots {
         Ok(InputRequest::new(Method::ROOTS_LIST).params(RawJson::empty_object()))
     }
 
-    fn read(&self, result: &RawJson) -> Result<Vec<Root>, String> {
+    fn read(result: &RawJson) -> Result<Vec<Root>, String> {
         parse(Method::ROOTS_LIST, result).map(|result: ListRootsResult| result.roots)
     }
 }
@@ -156,28 +166,35 @@ impl Question for InputRequest {
         Ok(self.clone())
     }
 
-    fn read(&self, result: &RawJson) -> Result<RawJson, String> {
+    fn read(result: &RawJson) -> Result<RawJson, String> {
         Ok(result.clone())
     }
 }
 
-macro_rules! ask_as_is {
-    ($($params:ty => $method:expr, $result:ty;)*) => {$(
-        impl Question for $params {
-            type Answer = $result;
+impl Question for ElicitParams {
+    type Answer = ElicitResult;
 
-            fn request(&self) -> Result<InputRequest, Error> {
-                Ok(InputRequest::new($method).params(RawJson::new(self)?))
-            }
+    fn request(&self) -> Result<InputRequest, Error> {
+        Ok(InputRequest::new(Method::ELICIT).params(RawJson::new(self)?))
+    }
 
-            fn read(&self, result: &RawJson) -> Result<$result, String> {
-                parse($method, result)
-            }
-        }
-    )*};
+    fn read(result: &RawJson) -> Result<ElicitResult, String> {
+        parse(Method::ELICIT, result)
+    }
+
+    fn unanswered() -> Option<ElicitResult> {
+        Some(ElicitResult::new(ElicitAction::Cancel))
+    }
 }
 
-ask_as_is! {
-    ElicitParams => Method::ELICIT, ElicitResult;
-    CreateMessageParams => Method::CREATE_MESSAGE, CreateMessageResult;
+impl Question for CreateMessageParams {
+    type Answer = CreateMessageResult;
+
+    fn request(&self) -> Result<InputRequest, Error> {
+        Ok(InputRequest::new(Method::CREATE_MESSAGE).params(RawJson::new(self)?))
+    }
+
+    fn read(result: &RawJson) -> Result<CreateMessageResult, String> {
+        parse(Method::CREATE_MESSAGE, result)
+    }
 }

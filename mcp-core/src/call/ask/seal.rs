@@ -3,6 +3,7 @@
 //! Format 1 is URL-safe Base64, unpadded, of: the byte 1, a 24-byte nonce, and the
 //! XChaCha20-Poly1305 encryption of the JSON `[expiry in Unix milliseconds, state]`. The associated
 //! data is the JSON `[1, caller, method, name, arguments]`, with the arguments' keys sorted.
+//! The state is a [`Ticket`], or all that a stateless tool knows.
 
 use std::{
     fmt,
@@ -13,12 +14,12 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use orion::hazardous::aead::xchacha20poly1305::XChaCha20Poly1305;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::round::State;
 use crate::{
     call::{Caller, Context},
-    wire::{Error, ErrorKind, Member, allowance, json},
+    wire::{Error, ErrorKind, Member, RawJson, allowance, json},
 };
 
 const FORMAT: u8 = 1;
@@ -89,6 +90,15 @@ fn unix_millis(from_now: Duration) -> u64 {
     now.saturating_add(from_now).as_millis().try_into().unwrap_or(u64::MAX)
 }
 
+/// Leads to a call that is waiting for answers.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Ticket {
+    /// The endpoint that has the call, by a number that is random for each start.
+    pub(crate) replica: u64,
+    /// Which of the waits there it is for.
+    pub(crate) number: u64,
+}
+
 /// Seals and opens the request state of one endpoint.
 pub(crate) struct Sealer {
     configured: Vec<StateKey>,
@@ -111,7 +121,7 @@ impl Sealer {
         Ok(std::slice::from_ref(self.random.get_or_init(|| fresh)))
     }
 
-    pub(super) fn seal(&self, cx: &Context, state: &State) -> Result<String, Error> {
+    pub(crate) fn seal(&self, cx: &Context, state: &impl Serialize) -> Result<String, Error> {
         let (plain, nonce) = (serde_json::to_vec(&(unix_millis(self.lifetime), state))?, random()?);
         let sealed = self.keys()?[0].seal(nonce, &plain, &binding(cx)?)?;
         Ok(BASE64_URL_SAFE_NO_PAD.encode([&[FORMAT][..], &nonce, &sealed].concat()))
@@ -124,24 +134,21 @@ impl Sealer {
         self.keys().ok()?.iter().find_map(|key| key.open(*nonce, sealed, &binding))
     }
 
-    pub(super) fn is_ours(&self, cx: &Context, text: &str) -> bool {
-        self.decrypt(cx, text).is_some()
+    /// The state in `text`, unless that is not one that we have sealed for this caller and request. It fails
+    /// for one of ours that has expired.
+    pub(super) fn open(&self, cx: &Context, text: &str) -> Result<Option<RawJson>, Error> {
+        let Some(plain) = self.decrypt(cx, text) else { return Ok(None) };
+        let (expiry, state): (u64, RawJson) = serde_json::from_slice(&plain)?;
+        if unix_millis(Duration::ZERO) >= expiry {
+            return Err(Error::invalid_params(
+                "Invalid requestState: it has expired (answer_timeout); start the request again without it",
+            ));
+        }
+        Ok(Some(state))
     }
 
-    pub(super) fn open(&self, cx: &Context, text: &str) -> Result<State, Error> {
-        let refuse = |reason| {
-            Error::invalid_params(format!(
-                "Invalid requestState: {reason}; start the request again without it"
-            ))
-        };
-        let plain = self.decrypt(cx, text).ok_or_else(|| {
-            refuse("it was altered, is for another caller or other arguments, or was sealed under a key that is not among state_keys")
-        })?;
-        let (expiry, state): (u64, State) =
-            allowance::from_str(str::from_utf8(&plain).map_err(Error::other)?)?;
-        if unix_millis(Duration::ZERO) >= expiry {
-            return Err(refuse("it has expired (answer_timeout)"));
-        }
-        Ok(state)
+    /// [`Sealer::open`], for a state that is a ticket.
+    pub(crate) fn open_ticket(&self, cx: &Context, text: &str) -> Result<Option<Ticket>, Error> {
+        Ok(self.open(cx, text)?.and_then(|state| state.parse().ok()))
     }
 }

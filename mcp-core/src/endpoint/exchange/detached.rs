@@ -1,7 +1,8 @@
-//! A call that a handler drives itself, and that can outlive the request that brought it.
+//! A call that is driven by hand, and that can outlive the request that brought it.
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
     fmt,
     future::poll_fn,
     mem,
@@ -10,19 +11,15 @@ use std::{
     task::{self, Poll},
 };
 
-use futures::future::BoxFuture;
 use http::Extensions;
+use tokio::task::JoinHandle;
 
-use super::call::panicked;
+use super::call::Work;
 use crate::{
-    call::{
-        Context, Handler,
-        ask::{capabilities, ends_round},
-        outbox::End,
-    },
-    endpoint::{observer, reshape},
+    call::{Context, Handler, Recipient, outbox::End},
+    endpoint::{admission::Share, observer, reshape},
     schema::protocol::InputRequest,
-    wire::{Error, Message, Notification, RawJson, Reply, Request},
+    wire::{Error, Message, Method, Notification, RawJson, Reply, Request},
 };
 
 /// A call with no connection, made by [`Context::detach`]. Its handler runs only while
@@ -31,24 +28,28 @@ use crate::{
 #[must_use = "the handler runs only while `step` is awaited"]
 pub struct Detached {
     cx: Context,
-    handler: Arc<dyn Handler>,
-    round: Round,
+    stage: Stage,
     /// Whether a notification has been given out since the handler last ran.
     has_notified: bool,
+    /// That of a call which the endpoint has parked.
+    share: Option<Box<Share>>,
+    /// The task on which its handler is finishing, after the call has failed.
+    winding_down: Option<JoinHandle<()>>,
 }
 
-enum Round {
-    Running(BoxFuture<'static, Result<Reply, Error>>),
-    Ended(Box<Result<Reply, Error>>),
+enum Stage {
+    Running(Work),
+    /// The outcome, until it is taken.
+    Ended(Option<Box<Result<Reply, Error>>>),
 }
 
-/// What a [`Detached`] call has done. All but a notification repeat until they are acted on.
+/// What a [`Detached`] call has done. The last two repeat.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Step {
     /// It has sent progress, a log message or another notification.
     Notified(Notification),
-    /// Its round has ended with [questions](Detached::questions).
+    /// Its [questions](Detached::questions) have changed. This comes only after [`Detached::take_questions`].
     Asked,
     /// It has a result.
     Succeeded,
@@ -58,8 +59,8 @@ pub enum Step {
 
 impl Context {
     /// Gives `request` to `handler` as a new call by the same caller, with the same id and headers, and
-    /// with `extensions` besides its own. The new call's output and questions come to you, and it does
-    /// not end with this one. [`Tasks`](crate::tasks::Tasks) is built on it.
+    /// with `extensions` besides its own. The new call's output comes to you, its questions are asked as this
+    /// call's, and it does not end with this one. [`Tasks`](crate::tasks::Tasks) is built on it.
     ///
     /// ```
     /// use mcp_transports::{Handler, Server, exchange::Step};
@@ -77,21 +78,42 @@ impl Context {
         extensions: Extensions,
     ) -> Detached {
         let cx = self.apart(request, extensions);
-        Detached { round: Round::start(&cx, &handler), cx, handler, has_notified: false }
-    }
-}
-
-impl Round {
-    fn start(cx: &Context, handler: &Arc<dyn Handler>) -> Self {
-        let (cx, handler) = (cx.clone(), handler.clone());
-        Self::Running(Box::pin(async move { cx.run_handler(&*handler, None).await }))
+        if *cx.received().method() == Method::LISTEN {
+            cx.outermost_handler().get_or_init(|| handler.clone());
+        } else {
+            cx.send_questions_to(Recipient::Parent(self.clone()));
+        }
+        let inner = cx.clone().never_outermost();
+        let work = Box::pin(async move { inner.run_handler(&*handler, None).await });
+        Detached::new(cx, work, None)
     }
 }
 
 impl Detached {
+    pub(super) fn new(cx: Context, work: Work, share: Option<Share>) -> Self {
+        let share = share.map(Box::new);
+        Self { cx, stage: Stage::Running(work), has_notified: false, share, winding_down: None }
+    }
+
+    pub(in crate::endpoint) fn context(&self) -> &Context {
+        &self.cx
+    }
+
+    pub(in crate::endpoint) fn is_running(&self) -> bool {
+        matches!(self.stage, Stage::Running(_))
+    }
+
     /// Runs the handler until it has done something. Nothing is lost if this future is dropped.
     pub fn step(&mut self) -> impl Future<Output = Step> {
         poll_fn(|task| self.poll_step(task))
+    }
+
+    /// Runs the handler, and leaves what it does for a later [`Detached::step`].
+    pub(in crate::endpoint) fn run_unread(&mut self) -> impl Future<Output = Infallible> {
+        poll_fn(|task| {
+            self.work(task);
+            Poll::Pending
+        })
     }
 
     fn poll_step(&mut self, task: &mut task::Context<'_>) -> Poll<Step> {
@@ -107,27 +129,38 @@ impl Detached {
         if let Some(notification) = self.notification(Some(task)) {
             return Poll::Ready(Step::Notified(notification));
         }
-        match &self.round {
-            Round::Running(_) => Poll::Pending,
-            Round::Ended(outcome) if ends_round(outcome) => Poll::Ready(Step::Asked),
-            Round::Ended(outcome) if observer::failure(outcome).is_some() => {
-                Poll::Ready(Step::Failed)
+        // Only now will a failure or a question from another task wake this one.
+        self.end_if_failed();
+        match &self.stage {
+            Stage::Running(_) if self.cx.take_change_of_questions() => Poll::Ready(Step::Asked),
+            Stage::Running(_) => Poll::Pending,
+            Stage::Ended(Some(outcome)) if observer::failure(outcome).is_none() => {
+                Poll::Ready(Step::Succeeded)
             }
-            Round::Ended(_) => Poll::Ready(Step::Succeeded),
+            Stage::Ended(_) => Poll::Ready(Step::Failed),
         }
     }
 
     fn work(&mut self, task: &mut task::Context<'_>) {
-        let Round::Running(work) = &mut self.round else { return };
+        self.end_if_failed();
+        let Stage::Running(work) = &mut self.stage else { return };
         let outcome = match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(task))) {
-            Ok(Poll::Pending) => return,
+            Ok(Poll::Pending) => return self.end_if_failed(),
             Ok(Poll::Ready(outcome)) => outcome.or_else(|error| reshape::failure(&self.cx, error)),
-            Err(_) => Err(panicked(&self.cx)),
+            Err(_) => Err(self.cx.panicked()),
         };
-        if !ends_round(&outcome) {
-            self.cx.output().outbox.close(End::Finished);
+        let outbox = &self.cx.output().outbox;
+        outbox.close(End::Finished);
+        let has_failed = outbox.end() == Some(End::Failed);
+        let outcome = if has_failed { Err(self.cx.reason_for_stopping()) } else { outcome };
+        self.stage = Stage::Ended(Some(Box::new(outcome)));
+    }
+
+    fn end_if_failed(&mut self) {
+        if self.is_running() && self.cx.output().outbox.end().is_some() {
+            self.winding_down = self.stop();
+            self.stage = Stage::Ended(Some(Box::new(Err(self.cx.reason_for_stopping()))));
         }
-        self.round = Round::Ended(Box::new(outcome));
     }
 
     fn notification(&mut self, mut task: Option<&mut task::Context<'_>>) -> Option<Notification> {
@@ -140,37 +173,87 @@ impl Detached {
         None
     }
 
-    /// Takes the questions after [`Step::Asked`], to get their answers in a way of your own. With none,
-    /// the handler only wants to be run again in a while. It fails if the caller cannot be asked them.
-    pub fn questions(&mut self) -> Result<BTreeMap<String, InputRequest>, Error> {
-        let Round::Ended(outcome) = &self.round else { return Ok(BTreeMap::new()) };
-        let questions = self.cx.end_round(outcome)?.unwrap_or_default();
-        questions.values().try_for_each(|it| capabilities::fit(&self.cx, it).map(drop))?;
-        Ok(questions)
+    /// Has the call's questions come to you from now on, as [`Step::Asked`], to get their answers in a way of
+    /// your own. The call then holds on to nothing of the one that has made it.
+    pub fn take_questions(&mut self) {
+        self.cx.send_questions_to(Recipient::Driver);
     }
 
-    /// Runs the handler again from its start, with the answers to [`Detached::questions`].
+    /// Undoes [`Detached::take_questions`]: they are asked as those of `parent`, the open ones too.
+    pub fn give_questions_to(&mut self, parent: &Context) {
+        self.cx.send_questions_to(Recipient::Parent(parent.clone()));
+    }
+
+    /// The questions that the call is waiting at, each under a name that no other of its questions ever has.
+    pub fn questions(&self) -> BTreeMap<String, InputRequest> {
+        self.cx.open_questions()
+    }
+
+    /// Gives the call answers to some of its [`Detached::questions`].
     pub fn answer(&mut self, answers: BTreeMap<String, RawJson>) {
-        self.cx.start_round(answers);
-        self.round = Round::start(&self.cx, &self.handler);
+        self.cx.give_answers(answers);
     }
 
-    /// The outcome, for the handler that has made the call to return. Questions that were not taken
-    /// become a result that asks them. A call that is still running is cancelled.
+    /// Whether the call is waiting for an answer, whoever takes its questions.
+    pub fn is_asking(&self) -> bool {
+        self.cx.awaits_answer() || self.cx.is_ending_round()
+    }
+
+    /// The outcome, for the handler that has made the call to return. A call that is still running is cancelled.
     pub fn into_reply(mut self) -> Result<Reply, Error> {
-        let Round::Ended(outcome) = &mut self.round else {
-            return Err(Error::other("The call was stopped before its end"));
+        self.take_reply()
+    }
+
+    /// [`Detached::into_reply`], for a driver that goes on to [`Detached::cancel`].
+    pub fn take_reply(&mut self) -> Result<Reply, Error> {
+        let outcome = match &mut self.stage {
+            Stage::Running(_) => None,
+            Stage::Ended(outcome) => outcome.take(),
         };
-        self.cx.output().outbox.close(End::Finished);
-        let mut reply = self.cx.end_modern_round(mem::replace(outcome, Ok(Reply::empty())))?;
+        let mut reply =
+            (*outcome.ok_or_else(|| Error::other("The call was stopped before its end"))?)?;
         reply.signature = reply.signature.or_else(|| self.cx.output().signature.get().cloned());
         Ok(reply)
+    }
+
+    /// Cancels the call now, unless it has ended. The future waits until any tool in it has
+    /// [stopped](Context::is_cancelled), which happens whether or not it is awaited.
+    pub fn cancel(mut self) -> impl Future<Output = ()> + Send + use<> {
+        let winding_down = self.stop();
+        async {
+            if let Some(task) = winding_down {
+                let _ = task.await;
+            }
+        }
+    }
+
+    /// Ends the call, and returns the task on which what must finish does so.
+    fn stop(&mut self) -> Option<JoinHandle<()>> {
+        if self.winding_down.is_some() {
+            return self.winding_down.take();
+        }
+        if let Some(parent) = self.cx.parent().filter(Context::is_cancelled) {
+            self.cx.fail(parent.reason_for_stopping());
+        }
+        self.cx.output().outbox.close(End::Cancelled);
+        let work = match mem::replace(&mut self.stage, Stage::Ended(None)) {
+            Stage::Running(work) => self.cx.keep_if_unfinished(work),
+            Stage::Ended(_) => None,
+        };
+        if work.is_none() && !self.cx.has_leftovers() {
+            return None;
+        }
+        self.cx.wind_down(work, self.share.take())
     }
 }
 
 impl Drop for Detached {
     fn drop(&mut self) {
-        self.cx.output().outbox.close(End::Cancelled);
+        if let Some(winding_down) = self.stop()
+            && let Some(parent) = self.cx.parent()
+        {
+            parent.add_leftover(winding_down);
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod batch;
 mod call;
 mod detached;
 mod handshake;
+mod own_task;
 mod peer;
 mod pending;
 mod running;
@@ -23,20 +24,22 @@ use std::{
 use bytes::Bytes;
 use futures::Stream;
 
-use self::{batch::Batch, call::Running};
+use self::{batch::Batch, call::Running, own_task::OwnTask};
 pub use self::{
     detached::{Detached, Step},
     peer::Peer,
     timeout::patiently,
 };
 use super::{Endpoint, Quota};
-pub use super::{secrets::Secrets, snapshot::Snapshot, unsent::Held, wire_log::WireLog};
+pub use super::{
+    rules::NamedRules, secrets::Secrets, snapshot::Snapshot, unsent::Held, wire_log::WireLog,
+};
 use crate::{
     call::Context,
     wire::{Error, ErrorCode, Id, Reply, encode},
 };
 pub use crate::{
-    call::Envelope,
+    call::{Conduct, Envelope, Offer, OfferKind, Outline, Supervised},
     wire::{Message, Quoted, Refusal, Skim},
 };
 
@@ -51,6 +54,7 @@ enum State {
     Done(Option<Outgoing>),
     Running(Running),
     Batch(Box<Batch>),
+    OwnTask(OwnTask),
 }
 
 /// A frame for the peer: JSON with no line break in it.
@@ -119,12 +123,22 @@ impl Exchange {
         Running::new(endpoint, cx, peer, quota, work).map(|running| Self(State::Running(running)))
     }
 
+    /// Moves the handler to a task of its own, where it sees no task-local value of whoever polls this. Dropping
+    /// the exchange still cancels it.
+    pub fn on_own_task(self) -> Self {
+        match self.0 {
+            State::Running(_) | State::Batch(_) => Self(State::OwnTask(OwnTask::spawn(self))),
+            State::Done(_) | State::OwnTask(_) => self,
+        }
+    }
+
     /// Whether a response is owed.
     pub fn has_response(&self) -> bool {
         match &self.0 {
             State::Done(response) => response.is_some(),
             State::Running(running) => running.context().request_id().is_some(),
             State::Batch(batch) => batch.has_response(),
+            State::OwnTask(task) => task.has_response,
         }
     }
 
@@ -149,6 +163,7 @@ impl Stream for Exchange {
             State::Done(response) => return Poll::Ready(response.take()),
             State::Running(running) => running.poll_next(cx),
             State::Batch(batch) => batch.poll_next(cx),
+            State::OwnTask(task) => task.poll_next(cx),
         });
         if next.as_ref().is_none_or(Outgoing::is_response) {
             self.0 = State::Done(None);

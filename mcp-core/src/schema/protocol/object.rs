@@ -41,13 +41,14 @@ pub(super) struct Tag {
 /// Defines a struct with `new` for its required members and a setter for each optional one.
 /// A null member is read as absent, an absent one is not written, and unknown ones are kept.
 /// `or` gives the JSON that [`repair`](super::repair) puts in for a required member that is left out.
+/// `merged by` names the function with which a setter keeps a part of the value that it replaces.
 macro_rules! object {
     ($(
         $(#[$attribute:meta])*
         struct $name:ident {
             $($(#[$required_doc:meta])* $required:ident: $required_type:ty = $required_key:literal $(or $default:literal)?,)*
         } optional {
-            $($(#[$optional_doc:meta])* $optional:ident: $optional_type:ty = $optional_key:literal,)*
+            $($(#[$optional_doc:meta])* $optional:ident: $optional_type:ty = $optional_key:literal $(merged by $merge:path)?,)*
         }
     )*) => {$(
         $(#[$attribute])*
@@ -73,7 +74,9 @@ macro_rules! object {
                 $(#[$optional_doc])*
                 #[must_use]
                 pub fn $optional(mut self, $optional: impl Into<$optional_type>) -> Self {
-                    self.$optional = Some($optional.into());
+                    let value = $optional.into();
+                    $(let value = $merge(self.$optional.take(), value);)?
+                    self.$optional = Some(value);
                     self
                 }
             )*

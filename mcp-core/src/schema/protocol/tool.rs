@@ -24,8 +24,8 @@ object! {
         annotations: ToolAnnotations = "annotations",
         /// Pictures for it.
         icons: Vec<Icon> = "icons",
-        /// Metadata.
-        meta: JsonObject = "_meta",
+        /// Metadata. Setting it keeps the link that [`Tool::ui`] has made.
+        meta: JsonObject = "_meta" merged by keep_page,
     }
 
     /// Hints on how a tool behaves, which hosts use to decide when to ask the user.
@@ -119,14 +119,35 @@ impl CallToolResult {
 
 impl Tool {
     /// Has hosts show the page at `uri` with this tool's result: see [`Server::ui`](crate::Server::ui).
-    /// It adds to `meta`, so set that first.
     #[must_use]
     pub fn ui(mut self, uri: &str) -> Self {
-        let meta = self.meta.get_or_insert_default();
-        let mut settings = meta.get("ui").and_then(Value::as_object).cloned().unwrap_or_default();
-        settings.insert("resourceUri".into(), uri.into());
-        // The first hosts with apps read only the flat key.
-        meta.extend([("ui".into(), settings.into()), ("ui/resourceUri".into(), uri.into())]);
+        link_page(self.meta.get_or_insert_default(), uri);
         self
     }
+
+    /// The URI of the page that hosts show with its result.
+    pub fn ui_uri(&self) -> Option<&str> {
+        page_of(self.meta.as_ref()?)
+    }
+}
+
+fn page_of(meta: &JsonObject) -> Option<&str> {
+    meta.get("ui")?["resourceUri"].as_str()
+}
+
+fn link_page(meta: &mut JsonObject, uri: &str) {
+    let mut settings = meta.get("ui").and_then(Value::as_object).cloned().unwrap_or_default();
+    settings.insert("resourceUri".into(), uri.into());
+    // The first hosts with apps read only the flat key.
+    meta.extend([("ui".into(), settings.into()), ("ui/resourceUri".into(), uri.into())]);
+}
+
+/// `new`, with the page of the `earlier` metadata unless it names one itself.
+fn keep_page(earlier: Option<JsonObject>, mut new: JsonObject) -> JsonObject {
+    if page_of(&new).is_none()
+        && let Some(uri) = earlier.as_ref().and_then(page_of)
+    {
+        link_page(&mut new, uri);
+    }
+    new
 }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "validate")]
 mod aliases;
+#[cfg(not(feature = "validate"))]
+mod formats;
 #[cfg(feature = "validate")]
 mod trial;
 #[cfg(feature = "validate")]
@@ -17,26 +19,26 @@ use schemars::{Schema, transform::transform_subschemas};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub(crate) const NEEDS_FEATURE: &str =
-    r#"which is enforced only with features = ["validate"] in Cargo.toml"#;
+#[cfg(not(feature = "validate"))]
+const NEEDS_FEATURE: &str = r#"which is enforced only with features = ["validate"] in Cargo.toml"#;
 /// The formats that are rules. Any other is left to the type that has it.
 const FORMATS: [&str; 2] = ["email", "uri"];
 
 /// What the check can ask of the type that the arguments are for.
 pub(crate) struct ArgumentType {
     /// Says why it refuses a text, if it does.
-    #[cfg(feature = "validate")]
     refusal: fn(&str) -> Option<String>,
     #[cfg(feature = "validate")]
     trial: fn(&Value, trial::Doubled<'_>) -> trial::Outcome,
 }
 
 impl ArgumentType {
-    #[cfg_attr(not(feature = "validate"), allow(clippy::extra_unused_type_parameters))]
     pub(crate) fn of<T: DeserializeOwned>() -> Self {
         Self {
             #[cfg(feature = "validate")]
             refusal: |text| Some(crate::wire::allowance::from_str::<T>(text).err()?.to_string()),
+            #[cfg(not(feature = "validate"))]
+            refusal: |text| crate::wire::json::parse::<T>(text).err(),
             #[cfg(feature = "validate")]
             trial: trial::run::<T>,
         }
@@ -48,19 +50,21 @@ impl ArgumentType {
 pub(crate) struct Rules {
     #[cfg(feature = "validate")]
     checker: Option<validator::Checker>,
-    /// A format that is not checked. It cannot stop start-up, as a type such as `Url` checks its own.
-    pub(crate) unchecked: Option<&'static str>,
 }
 
 impl Rules {
     /// The rules that attributes such as `#[schemars(range(max = 9))]` put in a derived schema.
-    pub(crate) fn derived(schema: &Value) -> Result<Self, String> {
+    #[cfg_attr(feature = "validate", expect(unused_variables))]
+    pub(crate) fn derived(schema: &Value, kind: &ArgumentType) -> Result<Self, String> {
         match (find(schema, |it| rules_of(it).next()), find(schema, format_of)) {
             (None, None) => Ok(Self::default()),
             #[cfg(feature = "validate")]
-            _ => Ok(Self { checker: Some(validator::Checker::derived(schema)?), unchecked: None }),
+            _ => Ok(Self { checker: Some(validator::Checker::derived(schema)?) }),
             #[cfg(not(feature = "validate"))]
-            (None, unchecked) => Ok(Self { unchecked }),
+            (None, Some(_)) => match formats::unchecked(schema, kind) {
+                Some(format) => Err(format!("has the format {format}, {NEEDS_FEATURE}")),
+                None => Ok(Self::default()),
+            },
             #[cfg(not(feature = "validate"))]
             (Some(rule), _) => {
                 let mut fields = schema["properties"].as_object().into_iter().flatten();
@@ -75,7 +79,7 @@ impl Rules {
 
     #[cfg(feature = "validate")]
     pub(crate) fn given(schema: &Value) -> Result<Self, String> {
-        Ok(Self { checker: Some(validator::Checker::given(schema)?), unchecked: None })
+        Ok(Self { checker: Some(validator::Checker::given(schema)?) })
     }
 
     #[cfg(not(feature = "validate"))]

@@ -13,14 +13,10 @@ use std::{
 use bytes::Bytes;
 use futures::{
     FutureExt, Sink, Stream, StreamExt,
-    future::{BoxFuture, lazy},
+    future::{BoxFuture, MaybeDone, lazy, maybe_done},
     stream::BoxStream,
 };
-use tokio::{
-    sync::oneshot,
-    task::JoinSet,
-    time::{Sleep, sleep},
-};
+use tokio::{sync::oneshot, task::JoinSet, time::timeout};
 
 use super::{Frame, inline::InlineScores, write_timer::WriteTimer};
 use crate::{
@@ -44,7 +40,7 @@ pub(super) struct Driver {
     junk: u32,
     is_reading: bool,
     /// Set once the session is ending.
-    grace: Option<Pin<Box<Sleep>>>,
+    grace: Option<MaybeDone<BoxFuture<'static, ()>>>,
     /// Makes `incoming` end, for a transport that has promised to take what is in it.
     pub(super) close_input: Option<Box<dyn FnOnce() + Send>>,
     write_timer: WriteTimer,
@@ -141,7 +137,10 @@ impl Driver {
     }
 
     fn start_grace(&mut self) {
-        self.grace.get_or_insert_with(|| Box::pin(sleep(self.peer.endpoint().grace_period())));
+        let endpoint = self.peer.endpoint();
+        self.grace.get_or_insert_with(|| {
+            maybe_done(timeout(endpoint.grace_period(), endpoint.cancelling()).map(drop).boxed())
+        });
     }
 
     /// Takes the frames that have arrived, up to the next that is to start on this task.
@@ -229,7 +228,7 @@ impl Driver {
         if self.calls.is_empty() && flushed && !self.is_reading {
             return Ok(true);
         }
-        if grace.as_mut().poll(task).is_ready() {
+        if grace.poll_unpin(task).is_ready() {
             if self.is_reading {
                 self.stop_reading();
                 task.waker().wake_by_ref();
@@ -244,9 +243,9 @@ impl Driver {
     }
 
     pub(super) async fn close(mut self) -> Result<(), Error> {
-        let timeout = self.peer.endpoint().write_timeout();
+        let limit = self.peer.endpoint().write_timeout();
         let close = poll_fn(|task| self.outgoing.as_mut().poll_close(task));
-        tokio::time::timeout(timeout, close).await.unwrap_or_else(|_| Err(self.stalled()))
+        timeout(limit, close).await.unwrap_or_else(|_| Err(self.stalled()))
     }
 
     fn refuse(&mut self, refusal: &Refusal) {

@@ -33,8 +33,10 @@ fn marking() -> Server {
         cx.log(LogLevel::Error, format!("log {mark}")).await;
         cx.progress(Progress::new(1).message(format!("progress {mark}"))).await;
         pause().await;
-        let user = cx.ask("user", Form::<Text>::new(format!("form {mark}")))?.accepted().unwrap();
-        let model = cx.ask("model", CreateMessageParams::prompt(format!("sampling {mark}"), 9))?;
+        let user =
+            cx.ask("user", Form::<Text>::new(format!("form {mark}"))).await?.accepted().unwrap();
+        let model =
+            cx.ask("model", CreateMessageParams::prompt(format!("sampling {mark}"), 9)).await?;
         Ok::<_, Error>(format!("{} {}", user.text, model.content.text()))
     })
 }

@@ -141,11 +141,11 @@ async fn a_ticket_is_good_once_for_its_own_call_until_it_expires() {
     assert_error(&wire.call(answered(ask("b"), &asked)).await, -32602, "other arguments");
     let again = wire.call(retry(ask("a"), &asked, json!({}))).await;
     assert_eq!(text(&wire.call(answered(ask("a"), &again)).await), "yes");
-    assert_error(&wire.call(answered(ask("a"), &again)).await, -32602, "no longer waiting");
+    assert_error(&wire.call(answered(ask("a"), &again)).await, -32602, "no call is waiting");
 
     let asked = wire.call(ask("c")).await;
     tokio::time::sleep(Duration::from_secs(601)).await;
-    assert_error(&wire.call(answered(ask("c"), &asked)).await, -32602, "no longer waiting");
+    assert_error(&wire.call(answered(ask("c"), &asked)).await, -32602, "no call is waiting");
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,7 +14,7 @@ use mcp_core::{
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::{Cursor, Recorder, stored};
-use crate::server::sessions::Lease;
+use crate::{guard::Guard, server::sessions::Lease};
 
 /// A stream's frames, taken no faster than they are read.
 pub(super) struct Source {
@@ -70,11 +70,13 @@ pub(in crate::server) fn call_stream(
     first: Option<Outgoing>,
     rest: Option<Exchange>,
     requests: Vec<Id>,
-    time_limit: Duration,
+    guard: &Guard,
 ) -> Cursor {
     let ((recorder, cursor), first) = (lease.open_stream(), first.map(Outgoing::into_frame));
+    let time_limit = guard.config().abandon_timeout;
     let is_over = rest.is_none();
-    let rest = stream::iter(rest).flatten().map(Outgoing::into_frame);
+    let rest = stream::iter(rest).flatten().take_until(guard.endpoint().cancelling());
+    let rest = rest.map(Outgoing::into_frame);
     if lease.shared().is_some() {
         let source = Source::new(stream::iter(first).chain(rest), time_limit);
         tokio::spawn(stored::write(lease, recorder, source, requests, std::future::pending()));
@@ -104,15 +106,13 @@ async fn write(_lease: Lease, recorder: Recorder, mut source: Source) {
     }
 }
 
-/// Runs a call that has no stream, and so no reader, for up to `time_limit`.
-pub(in crate::server) fn run_unread(
-    exchange: Exchange,
-    lease: Option<Lease>,
-    time_limit: Duration,
-) {
+/// Runs a call that has no stream, and so no reader, for up to the `abandon_timeout`.
+pub(in crate::server) fn run_unread(exchange: Exchange, lease: Option<Lease>, guard: &Guard) {
     let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+    let time_limit = guard.config().abandon_timeout;
+    let cancelling = guard.endpoint().cancelling();
     runtime.spawn(async move {
-        if timeout(time_limit, exchange.count()).await.is_err() {
+        if timeout(time_limit, exchange.take_until(cancelling).count()).await.is_err() {
             warn_abandoned(time_limit);
         }
         drop(lease);

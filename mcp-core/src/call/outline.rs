@@ -1,0 +1,103 @@
+//! What a handler is known to offer, with no caller asking.
+
+use std::{collections::BTreeSet, fmt};
+
+use crate::wire::{Quoted, uri};
+
+/// Which of a server's lists something is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum OfferKind {
+    /// The tools.
+    Tool,
+    /// The prompts.
+    Prompt,
+    /// The resources and their templates.
+    Resource,
+}
+
+/// A tool, a prompt, a resource or a template, as a setting names it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Offer {
+    kind: OfferKind,
+    name: String,
+}
+
+impl Offer {
+    /// `name` is the one that callers see. For a resource it is the URI, and for a template its text.
+    pub fn new(kind: OfferKind, name: &str) -> Self {
+        let is_uri = kind == OfferKind::Resource && !name.contains('{');
+        Self { kind, name: if is_uri { uri::normal(name) } else { name.into() } }
+    }
+
+    /// The list that it is in.
+    pub fn kind(&self) -> OfferKind {
+        self.kind
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Display for Offer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let noun = match self.kind {
+            OfferKind::Tool => "tool",
+            OfferKind::Prompt => "prompt",
+            OfferKind::Resource => "resource or template",
+        };
+        write!(f, "the {noun} {}", Quoted(&self.name))
+    }
+}
+
+/// What [`Handler::outline`](crate::Handler::outline) returns. It includes what filters hide from some callers.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Outline {
+    server_name: Option<String>,
+    offers: BTreeSet<Offer>,
+    complete: BTreeSet<OfferKind>,
+}
+
+impl Outline {
+    /// One that tells nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Gives the name that the server has for its callers.
+    pub fn with_server_name(mut self, name: impl Into<String>) -> Self {
+        self.server_name = Some(name.into());
+        self
+    }
+
+    /// Adds what the server offers.
+    pub fn with_offers(mut self, offers: impl IntoIterator<Item = Offer>) -> Self {
+        self.offers.extend(offers);
+        self
+    }
+
+    /// Says that the server has nothing more of this kind, and expects nothing more.
+    pub fn complete(mut self, kind: OfferKind) -> Self {
+        self.complete.insert(kind);
+        self
+    }
+
+    /// The name that the server has for its callers, if that is known.
+    pub fn server_name(&self) -> Option<&str> {
+        self.server_name.as_deref()
+    }
+
+    /// All that the server is known to offer.
+    pub fn offers(&self) -> impl Iterator<Item = &Offer> {
+        self.offers.iter()
+    }
+
+    /// Whether the server has `offer`, or `None` if only a caller's list could tell.
+    pub fn has(&self, offer: &Offer) -> Option<bool> {
+        let is_there = self.offers.contains(offer);
+        (is_there || self.complete.contains(&offer.kind)).then_some(is_there)
+    }
+}
