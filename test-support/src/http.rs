@@ -66,6 +66,9 @@ impl Http {
     pub async fn to_app(app: axum::Router) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let client = Self::at(listener.local_addr().unwrap());
+        // A small write that waits for an acknowledgement waits for ages of paused time.
+        let listener =
+            axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
         tokio::spawn(axum::serve(listener, app).into_future());
         client
     }

@@ -1,5 +1,6 @@
 //! Conversations with the core, in lines of JSON.
 
+mod access;
 mod asking;
 mod calls;
 mod changes;
@@ -10,6 +11,7 @@ mod limits;
 mod lists;
 mod loose;
 mod messages;
+mod naming;
 mod outputs;
 mod parts;
 mod prompts;

@@ -6,14 +6,16 @@ use mcp_core::{Endpoint, EndpointConfig, Error, Server, ask::Form};
 use mcp_test_support::{sample::Text, *};
 
 fn server() -> Server {
-    sample::server()
-        .tool("two", "", |cx, _: Value| async move {
-            let secret = cx.remember("secret", async { Ok("swordfish".to_owned()) }).await?;
-            let a = cx.ask("a", Form::<Text>::new("?")).await?.accepted().unwrap().text;
-            let b = cx.ask("b", Form::<Text>::new("?")).await?.accepted().unwrap().text;
-            Ok::<_, Error>(format!("{secret} {a} {b}"))
-        })
-        .stateless("two")
+    waiting_server().stateless("two")
+}
+
+fn waiting_server() -> Server {
+    sample::server().tool("two", "", |cx, _: Value| async move {
+        let secret = cx.remember("secret", async { Ok("swordfish".to_owned()) }).await?;
+        let a = cx.ask("a", Form::<Text>::new("?")).await?.accepted().unwrap().text;
+        let b = cx.ask("b", Form::<Text>::new("?")).await?.accepted().unwrap().text;
+        Ok::<_, Error>(format!("{secret} {a} {b}"))
+    })
 }
 
 async fn with(config: EndpointConfig) -> Wire {
@@ -103,4 +105,26 @@ async fn state_of_format_1_opens() {
     let stored = json!({"result": {"requestState": include_str!("state-format-1.txt").trim()}});
     let response = with(keys(&[1])).await.call(retry(start(), &stored, said("b", "new"))).await;
     assert_eq!(text(&response), "swordfish stored new");
+
+    // Every tool had such state then, so it opens for one that now waits.
+    let endpoint = Endpoint::with_config(waiting_server(), keys(&[1])).unwrap();
+    let mut wire =
+        Wire::to_endpoint(endpoint).await.speaking_with(MODERN, all_capabilities()).await;
+    assert_eq!(
+        text(&wire.call(retry(start(), &stored, said("b", "new"))).await),
+        "swordfish stored new"
+    );
+}
+
+#[tokio::test]
+async fn its_answers_do_not_count_for_a_tool_that_has_stopped_remembering() {
+    let forgetful = Server::new("s", "1").tool("two", "", |cx, _: Value| async move {
+        cx.ask("a", Form::<Text>::new("Another price?")).await.map(drop)
+    });
+    let endpoint = Endpoint::with_config(forgetful, keys(&[1])).unwrap();
+    let mut wire =
+        Wire::to_endpoint(endpoint).await.speaking_with(MODERN, all_capabilities()).await;
+    let stored = json!({"result": {"requestState": include_str!("state-format-1.txt").trim()}});
+    let response = wire.call(retry(start(), &stored, json!({}))).await;
+    assert_eq!(response["result"]["inputRequests"]["a"]["params"]["message"], "Another price?");
 }

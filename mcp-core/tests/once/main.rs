@@ -112,7 +112,25 @@ async fn modern_wire(handler: impl Handler, config: EndpointConfig) -> Wire {
     Wire::to_endpoint(endpoint).await.speaking_with(MODERN, all_capabilities()).await
 }
 
+/// Paused time jumps to the next timer even while bytes are on their way through a socket. For this long, the
+/// next timer is always near.
+fn keep_time_steady(time: Duration) {
+    let ticking = async {
+        loop {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::spawn(tokio::time::timeout(time, ticking));
+}
+
+async fn client_of(handler: impl Handler, way: (&str, Via), config: ClientConfig) -> Client {
+    connect(Endpoint::new(handler).unwrap(), way, config).await
+}
+
 async fn connect(endpoint: Endpoint, (revision, via): (&str, Via), config: ClientConfig) -> Client {
+    if via == Via::Http {
+        keep_time_steady(seconds(70));
+    }
     let config = config.protocol(revision.parse().unwrap());
     Client::connect_with(vec![via.transport(endpoint).await], config).await.unwrap()
 }

@@ -153,6 +153,7 @@ async fn check(case: Case) {
     let replica = || Endpoint::with_config(stack(&case, &journal), store.replica()).unwrap();
     let address = serve_in_turns(vec![replica(), replica(), replica()]).await;
 
+    keep_time_steady(seconds(8));
     let callers = case.patience.iter().enumerate().map(async |(caller, patience)| {
         // The replicas do not share the tasks of the servers behind their relays.
         let config = journal.user().protocol(case.revision.parse().unwrap()).tasks(!has_relay);

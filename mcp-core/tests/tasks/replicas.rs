@@ -128,3 +128,25 @@ async fn a_wait_that_an_outage_outlasts_names_its_task_and_a_new_one_bears_with_
     };
     assert_eq!(tokio::join!(client.wait_for_task(&id), back).0.unwrap().text(), "slept");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_outlasts_the_eviction_of_its_record_and_of_its_runners_lease() {
+    let store = Arc::<Spy>::default();
+    let (first, second) = (replica(&store, handler()).await, replica(&store, handler()).await);
+    let id = start(&first, "sleep", json!({"ms": 100_000})).await;
+    let key = format!("task:{id}");
+    let record: Value =
+        serde_json::from_slice(&store.load(&key, None).await.unwrap().unwrap()).unwrap();
+    let lease = format!("task-runner:{:x}", record["data"]["runner"].as_u64().unwrap());
+    sleep(seconds(31)).await;
+
+    for (evicted, poller) in [(&key, &first), (&key, &second), (&lease, &second)] {
+        store.remove(evicted).await.unwrap();
+        assert_eq!(poller.task(&id).await.unwrap().status, TaskStatus::Working);
+    }
+    sleep(seconds(100)).await;
+    for poller in [&first, &second] {
+        store.remove(&key).await.unwrap();
+        assert_eq!(poller.wait_for_task(&id).await.unwrap().text(), "slept");
+    }
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mcp_core::Endpoint;
 use mcp_test_support::*;
-use mcp_transport_http::{HttpConfig, StreamableHttp};
+use mcp_transport_http::StreamableHttp;
 use tokio::time::{Instant, sleep};
 
 use crate::{serve, streaming};
