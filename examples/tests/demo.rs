@@ -28,6 +28,18 @@ async fn stdio_is_the_default_and_reads_no_http_setting() {
 }
 
 #[tokio::test]
+async fn host_is_taken_only_if_it_is_an_address_or_localhost() {
+    for name in ["my-laptop", "my-laptop.local", "0", "LocalHost", " 127.0.0.1 "] {
+        let demo = Process::start(DEMO, &["--port", "0"], &[("HOST", name)]);
+        assert_eq!(demo.address().await.ip().to_string(), "127.0.0.1", "{name}");
+    }
+    if cfg!(target_os = "linux") {
+        let demo = Process::start(DEMO, &["--port", "0"], &[("HOST", "127.0.0.2")]);
+        assert_eq!(demo.address().await.ip().to_string(), "127.0.0.2");
+    }
+}
+
+#[tokio::test]
 async fn a_port_means_http_and_a_flag_beats_the_environment() {
     let cases: [(&[&str], Env); 5] = [
         (&["--port", "0"], &[("MCP_PORT", "bad")]),

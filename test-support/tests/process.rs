@@ -35,3 +35,50 @@ async fn a_reader_that_stops_is_cut_off() {
     let _unread = client.post(chatty).send().await;
     eventually(|| server.log().contains("write_timeout")).await;
 }
+
+fn transfer() -> Value {
+    with_progress(call(1, "transfer", json!({})))
+}
+
+async fn assert_ends_between_writes(server: Process) {
+    let (status, log) = server.exit().await;
+    assert!(status.success() && log.contains("credited") && !log.contains("went on"), "{log}");
+    assert_eq!(log.matches("was stopped").count(), 1, "{log}");
+}
+
+#[tokio::test]
+async fn the_end_of_input_waits_for_a_cancelled_tool_that_is_writing() {
+    for revision in [LEGACY, MODERN] {
+        let mut server = Process::start(SERVER, &[], &[]);
+        let mut wire = server.wire().speaking(revision).await;
+        wire.call(transfer()).await;
+        eventually(|| server.log().contains("debited")).await;
+        wire.send(cancel(1)).await;
+        wire.finish().await;
+        assert_ends_between_writes(server).await;
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn so_does_a_signal_over_stdio_and_over_http() {
+    for revision in [LEGACY, MODERN] {
+        let mut server = Process::start(SERVER, &[], &[]);
+        let mut wire = server.wire().speaking(revision).await;
+        wire.call(transfer()).await;
+        eventually(|| server.log().contains("debited")).await;
+        server.signal("TERM").await;
+        assert_ends_between_writes(server).await;
+
+        let server = Process::start(SERVER, &["--port", "0"], &[]);
+        let client = server.http().await.speaking(revision).await;
+        let running = client.post(transfer()).send().await;
+        eventually(|| server.log().contains("debited")).await;
+        drop(running);
+        if revision == LEGACY {
+            client.post(cancel(1)).send().await;
+        }
+        server.signal("TERM").await;
+        assert_ends_between_writes(server).await;
+    }
+}

@@ -275,7 +275,9 @@ async fn a_session_outlasts_the_connection_of_a_part() {
 #[tokio::test]
 async fn tasks_lead_back_to_their_part_and_a_filter_hides_all_of_one() {
     let merged = Merged::new("whole", "1")
-        .filter(|cx: &Context, part| part == "a" || cx.caller().unwrap().id() == "ada");
+        .filter(|cx: &Context, part| part == "a" || cx.caller().unwrap().id() == "ada")
+        // A second filter takes nothing away from the first.
+        .filter(|_: &Context, _| true);
     for name in ["a", "b"] {
         let tasks = Tasks::new(named(sample::server(), name)).always("ask");
         merged.insert(name, relay_to(tasks, MODERN, EndpointConfig::new())).unwrap();

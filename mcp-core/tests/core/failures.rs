@@ -49,7 +49,8 @@ async fn one_function_decides_what_callers_see_of_each_failure() {
     let missing = || io::Error::new(io::ErrorKind::NotFound, "/secret/path");
     let part = Server::new("part", "1")
         .tool("theirs", "", |_, ()| async { Err::<(), _>("secret") })
-        .map_errors(|_| Error::other("the part's words"));
+        .map_errors(|_| Error::other("the part's"))
+        .map_errors(|error| Error::other(format!("{error} words")));
     let server = Server::new("s", "1")
         .tool("io", "", move |_, ()| async move { Err::<(), _>(missing()) })
         .tool(

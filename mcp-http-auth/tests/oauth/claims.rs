@@ -24,7 +24,7 @@ impl Protected {
         }
     }
 
-    async fn caller(&self, token: &str) -> String {
+    pub async fn caller(&self, token: &str) -> String {
         text(&self.bearing(token).call(modern(call(1, "whoami", json!({})))).await).to_owned()
     }
 

@@ -5,8 +5,10 @@ mod discovery;
 mod dpop;
 mod files;
 mod habits;
+mod identity;
 mod login;
 mod machines;
+mod scopes;
 mod tokens;
 
 use axum::Router;

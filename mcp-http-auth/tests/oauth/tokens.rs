@@ -106,6 +106,30 @@ async fn keys_are_cached_and_fetched_again_on_rotation_at_a_bounded_rate() {
     );
 }
 
+async fn let_pass(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
+#[tokio::test]
+async fn a_withdrawn_key_is_not_taken_after_a_quiet_time_nor_for_ever_with_the_issuer_down() {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let server = Protected::start().await;
+    let old = server.token(json!({}));
+    assert_eq!(server.status(&old).await, 200);
+    server.issuer.rotate();
+    let_pass(HOUR).await;
+    let new = server.token(json!({}));
+    assert_eq!([server.status(&old).await, server.status(&new).await], [401, 200]);
+
+    server.issuer.state().is_down = true;
+    for (hours, status) in [(1, 200), (24, 503)] {
+        let_pass(hours * HOUR).await;
+        assert_eq!(server.status(&new).await, status);
+    }
+}
+
 #[tokio::test]
 async fn with_the_issuer_down_the_answer_is_503_unless_keys_are_cached() {
     let server =

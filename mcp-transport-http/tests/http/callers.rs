@@ -29,6 +29,14 @@ fn whoami() -> Value {
     modern(call(1, "whoami", json!({})))
 }
 
+#[test]
+fn one_token_for_two_callers_stops_start_up() {
+    let auth = Auth::tokens([("same", Caller::new("ada")), ("same", Caller::new("bob"))]);
+    let endpoint = Endpoint::new(sample::server()).unwrap();
+    let service = StreamableHttp::new(endpoint, HttpConfig::new().auth(auth));
+    assert_fails(service.map(drop), mcp_core::ErrorKind::Config, &["ada", "bob", "same token"]);
+}
+
 #[tokio::test]
 async fn a_key_is_taken_from_the_first_source_that_has_one() {
     let server = serve(keyed());
