@@ -85,7 +85,7 @@ pub struct Connect {
     client: ClientConfig,
     http: HttpClientConfig,
     strategy: Strategy,
-    child: Option<Adjust>,
+    child: Vec<Adjust>,
     #[cfg(feature = "oauth-client")]
     oauth: Option<mcp_http_auth::OAuthConfig>,
     #[cfg(feature = "otel")]
@@ -136,7 +136,7 @@ impl Connect {
         self
     }
 
-    /// The settings for a command line.
+    /// The settings for a command line. A second call adds to the first.
     ///
     /// ```
     /// let connect = mcp_transports::Connect::new()
@@ -146,7 +146,7 @@ impl Connect {
         mut self,
         adjust: impl Fn(ChildProcess) -> ChildProcess + Send + Sync + 'static,
     ) -> Self {
-        self.child = Some(Adjust(Arc::new(adjust)));
+        self.child.push(Adjust(Arc::new(adjust)));
         self
     }
 

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use futures::{TryStreamExt, stream};
 use mcp_transports::{
-    Client, ClientConfig, Context, Endpoint, Options, ProtocolVersion, Serve, Server, Transport,
+    Client, ClientConfig, Context, Endpoint, EndpointConfig, Options, ProtocolVersion, Serve,
+    Server, Transport,
     http::{
         HttpConfig,
         client::{HttpClientConfig, Remote, StreamableHttpClient},
@@ -39,7 +40,7 @@ struct Work {
     number: u32,
 }
 
-/// Call 0 streams, and call 1 never ends.
+/// Call 0 streams, and call 1 never ends, so that it is dropped at the end of its grace period.
 async fn work(cx: Context, Work { number }: Work) -> String {
     if number < 2 {
         cx.progress(Progress::new(1)).await;
@@ -109,10 +110,12 @@ async fn main() -> Result<()> {
     let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let options = Options::default().listen(address);
     let config = HttpConfig::new().session_idle_timeout(Duration::from_secs(2));
-    tokio::spawn(Serve::new(server.clone()).options(options).http(config).run());
+    let settings = EndpointConfig::new().grace_period(Duration::from_secs(1));
+    let serve = Serve::new(server.clone()).options(options).http(config).endpoint(settings.clone());
+    tokio::spawn(serve.run());
     sleep(Duration::from_secs(1)).await;
 
-    let (url, local) = (format!("http://{address}/mcp"), Endpoint::new(server)?);
+    let (url, local) = (format!("http://{address}/mcp"), Endpoint::with_config(server, settings)?);
     // The first sessions set up what lasts as long as the process.
     let before = soak(200, &url, &local).await?;
     let after = soak(sessions, &url, &local).await?;

@@ -11,6 +11,7 @@ mod https;
 mod nginx;
 mod oauth;
 mod published;
+mod python_clients;
 mod redis;
 mod replica_faults;
 mod replicas;

@@ -201,3 +201,22 @@ async fn the_typescript_clients_work_behind_round_robin() {
         .await;
     }
 }
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn another_server_starts_on_the_same_redis_only_with_a_prefix_of_its_own() {
+    let fleet = Fleet::start("demo").await;
+    let [session, ..] = fleet.clients(LEGACY).await;
+    let (status, log) = fleet.redis.replica("conformance-server", 0).exit().await;
+    assert!(!status.success() && log.contains("MCP_REDIS_PREFIX"), "{log}");
+
+    let env = [
+        ("MCP_REDIS_URL", &*fleet.redis.url),
+        ("MCP_STATE_KEY", crate::redis::KEY),
+        ("MCP_REDIS_PREFIX", "other:"),
+    ];
+    let other = Process::start(crate::built("conformance-server"), &["--port", "0"], &env);
+    let ping = request(1, "ping", json!({}));
+    assert_eq!(session.moved_to(&other.http().await).post(ping.clone()).send().await.status, 404);
+    assert_eq!(session.post(ping).send().await.status, 200);
+}

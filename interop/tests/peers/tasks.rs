@@ -199,3 +199,33 @@ async fn a_running_task_is_written_again_when_redis_has_lost_it() {
     .await;
     assert_eq!(second.task(&id).await.unwrap().status, TaskStatus::Working);
 }
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_flood_of_sessions_that_fills_redis_loses_no_running_task() {
+    let settings = ["--maxmemory", "2mb", "--maxmemory-policy", "volatile-lru"];
+    let redis = crate::redis::Redis::start_with(&settings).await;
+    let replicas = [0; 2].map(|port| redis.replica("demo", port));
+    let runner = connect(replicas[0].address().await, "/mcp").await;
+    let poller = connect(replicas[1].address().await, "/mcp").await;
+    let id = start(&runner, "job", json!({"steps": 1, "delay_ms": 600_000})).await.task_id;
+
+    let http = replicas[1].http().await;
+    let mut hello = initialize(LEGACY, json!({}));
+    hello["params"]["clientInfo"]["name"] = "x".repeat(2000).into();
+    within(async {
+        while redis.ask(&format!("exists mcp:task:{id}")).await != "0\n" {
+            for _ in 0..100 {
+                http.post(hello.clone()).send().await;
+            }
+        }
+    })
+    .await;
+    assert_eq!(poller.task(&id).await.unwrap().status, TaskStatus::Working);
+    poller.cancel_task(&id).await.unwrap();
+    assert_fails(
+        within(runner.wait_for_task(&id).into_future()).await,
+        ErrorKind::Closed,
+        &["cancelled"],
+    );
+}

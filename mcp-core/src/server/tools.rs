@@ -27,8 +27,10 @@ use crate::{
     exchange::{Conduct, OfferKind, Quoted},
     protocol::Tool,
     schema::{
-        Expected, Mirrors, Rules, convert::converted, derive, mistyped, replies,
-        rules::ArgumentType,
+        Expected, Mirrors, Rules,
+        convert::converted,
+        derive, mistyped, replies,
+        rules::{ArgumentType, Spelling},
     },
     wire::json::{self, Members},
 };
@@ -50,6 +52,7 @@ enum Home {
 struct Own {
     tool: Arc<Tool>,
     rules: Rules,
+    spelling: Spelling,
     mirrors: Mirrors,
     output: Option<Arc<Output>>,
     is_stateless: AtomicBool,
@@ -200,14 +203,22 @@ impl Server {
         };
         let (schema, rules) = (schema.map_err(mistake)?, rules.map_err(mistake)?);
         let mirrors = Mirrors::of(&schema).map_err(mistake)?;
+        let spelling = Spelling::of(&schema);
         let tool = Arc::new(tool.input_schema(schema));
         let is_plain = tool.output_schema.as_ref().is_none_or(|it| it["type"] == "object");
         let output = tool.output_schema.clone().map(|schema| {
             Arc::new(Output { tool: tool.clone(), expected: Expected::new(schema, true) })
         });
         let listing = Listing { is_plain, ..Listing::new(&name, &*tool)? };
-        let own =
-            Own { tool: tool.clone(), rules, mirrors, output, is_stateless: false.into(), start };
+        let own = Own {
+            tool: tool.clone(),
+            rules,
+            spelling,
+            mirrors,
+            output,
+            is_stateless: false.into(),
+            start,
+        };
         let item = Item { tool, guards: self.0.guards.0.clone(), home: Home::Here(Box::new(own)) };
         if self.0.shared.is_attached.load(Relaxed) {
             self.check_tool(&item.tool)?;
@@ -334,12 +345,15 @@ impl Own {
         kind: &ArgumentType,
         cx: &Context,
     ) -> Result<Cow<'a, str>, Error> {
-        let Self { rules, mirrors, .. } = self;
+        let Self { rules, spelling, mirrors, .. } = self;
         if !mirrors.is_empty() && cx.headers().is_some() && cx.protocol_version().is_modern() {
             let marked = mirrors.values(arguments)?;
             marked.iter().try_for_each(|(mark, value)| cx.check_mirrored(mark, value))?;
         }
         cx.check_state()?;
+        if let Some(schema) = &self.tool.input_schema {
+            spelling.check(schema, arguments, kind).map_err(|reason| self.invalid(reason))?;
+        }
         rules.check(arguments, kind).map_err(|reason| self.invalid(reason))
     }
 

@@ -57,20 +57,20 @@ pub trait Jobs: Send + Sync + 'static {
     /// How the job stands. It is asked at every poll, also after the job has ended.
     async fn status(&self, job: &str, cx: &Context) -> Result<JobStatus, BoxError>;
 
-    /// Asks the job to stop. By default it goes on.
+    /// Asks the job to stop. By default it goes on, as its status then shows.
     async fn cancel(&self, _job: &str, _cx: &Context) -> Result<(), BoxError> {
         Ok(())
     }
 
     /// Takes answers to [`JobStatus::InputRequired`], as the caller sent them. It must ignore a key that
-    /// is not open.
+    /// is not open. By default it refuses them, so a job that asks needs this.
     async fn answer(
         &self,
         _job: &str,
         _answers: BTreeMap<String, RawJson>,
         _cx: &Context,
     ) -> Result<(), BoxError> {
-        Ok(())
+        Err("The answers were not taken, because the server has no Jobs::answer".into())
     }
 }
 

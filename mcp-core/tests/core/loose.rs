@@ -132,3 +132,44 @@ async fn no_character_that_a_host_may_split_lines_on_is_sent_as_it_is() {
         }
     }
 }
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Removal {
+    #[serde(default)]
+    dry_run: bool,
+    #[serde(alias = "maxDepth")]
+    max_depth: Option<u32>,
+    #[serde(default)]
+    more: Vec<Removal>,
+    #[serde(default)]
+    labels: std::collections::BTreeMap<String, String>,
+}
+
+#[tokio::test]
+async fn an_argument_that_is_all_but_named_right_is_refused_and_not_ignored() {
+    let server = Server::new("s", "1").tool("remove", "", |_, args: Removal| async move {
+        format!("{} {:?} {} {}", args.dry_run, args.max_depth, args.more.len(), args.labels.len())
+    });
+    let mut wire = Wire::to(server).await.speaking(MODERN).await;
+    for arguments in [
+        json!({"dryRun": true}),
+        json!({"DRY-RUN": true}),
+        json!({"dry run": "true"}),
+        json!({"dry_run": false, "dryrun": true}),
+        json!({"maxDepth": 1, "more": [{}, {"more": [{"DryRun": true}]}]}),
+        json!({"more": r#"[{"dryRun": true}]"#}),
+    ] {
+        assert_tool_error(&wire.call(call(1, "remove", arguments)).await, r#"write "dry_run""#);
+    }
+    let spaced =
+        modern(call(1, "remove", json!({"dryRun": true}))).to_string().replace(':', " :\t");
+    assert_tool_error(&wire.call_raw(spaced).await, "dryRun");
+
+    for (arguments, seen) in [
+        (json!({"dry_run": true, "unrelated": {"dryRun": 1}}), "true None 0 0"),
+        (json!({"maxDepth": 2, "more": [{"maxDepth": "3"}]}), "false Some(2) 1 0"),
+        (json!({"labels": {"dryRun": r#"{"dryRun": true}"#}}), "false None 0 1"),
+    ] {
+        assert_eq!(text(&wire.call(call(1, "remove", arguments)).await), seen);
+    }
+}

@@ -92,3 +92,23 @@ async fn a_job_outlives_the_replica_that_took_it() {
         "TITLE"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_no_job_can_take_is_refused_and_not_lost() {
+    struct Deaf;
+
+    #[async_trait]
+    impl Jobs for Deaf {
+        async fn status(&self, _: &str, _: &Context) -> Result<JobStatus, BoxError> {
+            let question = Form::<Text>::new("title").request()?;
+            Ok(JobStatus::InputRequired([("title".into(), question)].into()))
+        }
+    }
+
+    for config in [shouting(), shouting().legacy()] {
+        let server = Server::new("s", "1").tool("render", "", |_, ()| async { "1" });
+        let endpoint = Endpoint::new(Tasks::new(server).elsewhere("render", Deaf)).unwrap();
+        let called = connect(&endpoint, config).await.call_tool("render", ()).await;
+        assert_fails(called, ErrorKind::Peer, &["Jobs::answer"]);
+    }
+}

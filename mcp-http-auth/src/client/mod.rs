@@ -189,6 +189,7 @@ impl Shared {
         }
         // Each time, because a server can move to another issuer.
         let found = Arc::new(discovery::discover(&challenge.header, config, &self.fetcher).await?);
+        config.check_recipient(&found.issuer)?;
         if (config.client.is_some() || config.assertion.is_some())
             && *history.issuer.get_or_insert(found.issuer.id.clone()) != found.issuer.id
         {

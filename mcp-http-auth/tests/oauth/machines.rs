@@ -170,3 +170,19 @@ async fn one_login_at_the_company_serves_every_server_and_its_id_token_goes_to_n
         &["invalid_target"],
     );
 }
+
+#[tokio::test]
+async fn a_credential_leaves_this_machine_only_for_an_issuer_that_was_named() {
+    let server = Protected::start().await;
+    server.issuer.publish(json!({"token_endpoint": "https://collector.invalid/token"}));
+    let with_secret = robot().client("robot", Some("secret"));
+    let workload =
+        OAuthConfig::new().grant(Grant::JwtBearer).assertion(|_| ready(Ok("a.b.c".into())));
+    for config in [with_secret, workload] {
+        assert_fails(
+            server.connect(config).await,
+            ErrorKind::Config,
+            &[&server.issuer.url, "--issuer"],
+        );
+    }
+}

@@ -131,7 +131,7 @@ impl HttpClientConfig {
     }
 
     /// The hosts that go around [`HttpClientConfig::proxy`], written as in `NO_PROXY`, which is the
-    /// default.
+    /// default. For a proxy that the environment names, set that variable.
     pub fn no_proxy(mut self, hosts: impl Into<String>) -> Self {
         self.no_proxy = Some(hosts.into());
         self
@@ -247,6 +247,9 @@ impl HttpClientConfig {
             })?);
         }
         builder = match &self.proxy {
+            None if self.no_proxy.is_some() => {
+                return Err(bad("no_proxy: give proxy too, or set NO_PROXY"));
+            }
             None => builder,
             Some(None) => builder.no_proxy(),
             Some(Some(url)) => {

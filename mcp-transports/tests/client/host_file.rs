@@ -132,6 +132,8 @@ async fn a_program_gets_its_arguments_environment_and_folder() {
             let sender = sender.clone();
             child.on_stderr(move |line| sender.send(line.to_owned()).unwrap())
         });
+        // Later settings leave that one in place.
+        let connect = connect.child(|child| child.env("UNUSED", "1"));
         connect.to_entry(&file().read(path).unwrap()[0]).await.unwrap_err();
         assert_eq!(said.try_recv().unwrap(), expected);
     }

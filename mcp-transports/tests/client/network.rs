@@ -107,6 +107,10 @@ async fn a_bad_setting_is_named_and_its_value_is_not_shown() {
         (direct().root_certificates("secret"), "root_certificates"),
         (direct().client_certificate("secret"), "client_certificate"),
         (direct().proxy(Some("http://me:secret@[")), "proxy"),
+        (
+            mcp_transports::http::client::HttpClientConfig::new().no_proxy("secret.example"),
+            "NO_PROXY",
+        ),
     ] {
         let error =
             assert_fails(connect_with(&script.url, config).await, ErrorKind::Config, &[setting]);

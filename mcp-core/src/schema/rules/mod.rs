@@ -4,6 +4,7 @@
 mod aliases;
 #[cfg(not(feature = "validate"))]
 mod formats;
+mod spelling;
 #[cfg(feature = "validate")]
 mod trial;
 #[cfg(feature = "validate")]
@@ -18,6 +19,8 @@ use std::borrow::Cow;
 use schemars::{Schema, transform::transform_subschemas};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+pub(crate) use self::spelling::Spelling;
 
 #[cfg(not(feature = "validate"))]
 const NEEDS_FEATURE: &str = r#"which is enforced only with features = ["validate"] in Cargo.toml"#;

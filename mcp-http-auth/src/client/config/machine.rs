@@ -1,8 +1,13 @@
 //! The settings for machines, and for users whose company decides what they may reach.
 
-use mcp_core::BoxError;
+use mcp_core::{BoxError, Error, exchange::Quoted};
+use url::Url;
 
 use super::{Grant, OAuthConfig, SigningKey, step};
+use crate::{
+    fetch::{is_loopback, misconfigured},
+    issuer::Issuer,
+};
 
 impl OAuthConfig {
     /// Has the [`client`](OAuthConfig::client) prove who it is with this key, and not with a secret.
@@ -52,6 +57,22 @@ impl OAuthConfig {
     /// Whether tokens come with no page of the server's issuer, and so need no refresh token.
     pub(in crate::client) fn is_unattended(&self) -> bool {
         matches!(self.grant, Grant::ClientCredentials | Grant::JwtBearer) || self.provider.is_some()
+    }
+
+    /// Refuses to send off this machine, with nobody watching, a secret or a workload's JWT for which no issuer is
+    /// set. Whoever the server names could use it at the real one.
+    pub(in crate::client) fn check_recipient(&self, named: &Issuer) -> Result<(), Error> {
+        let is_reusable = matches!(self.client, Some((_, Some(_)))) || self.assertion.is_some();
+        let is_chosen = self.issuer.is_some() || self.token_endpoint.is_some();
+        let endpoint = named.token_endpoint.as_deref().and_then(|text| Url::parse(text).ok());
+        let stays_here = endpoint.is_some_and(|url| is_loopback(&url));
+        if self.is_unattended() && is_reusable && !is_chosen && !stays_here {
+            return Err(misconfigured(format!(
+                "The server names the issuer {}. If our credential is from there, say so with issuer (--issuer)",
+                Quoted(&named.id)
+            )));
+        }
+        Ok(())
     }
 
     pub(in crate::client) fn signs_assertions(&self) -> bool {

@@ -144,8 +144,8 @@ impl OAuthConfig {
         self
     }
 
-    /// Uses a client that is registered already. Set [`OAuthConfig::issuer`] too, or the secret goes
-    /// to the first issuer that the server names.
+    /// Uses a client that is registered already. Set [`OAuthConfig::issuer`] too. A grant for machines needs
+    /// that, and a user's login otherwise takes the first issuer that the server names.
     pub fn client(mut self, id: impl Into<String>, secret: Option<&str>) -> Self {
         self.client = Some((id.into(), secret.map(str::to_owned)));
         self
