@@ -17,8 +17,8 @@ services:
       interval: 10s
       timeout: 3s
       retries: 3
-    # Running calls get 30 seconds.
-    stop_grace_period: 35s
+    # Running calls get 30 seconds, and a tool that is writing then gets 30 more to stop.
+    stop_grace_period: 65s
     read_only: true
     restart: unless-stopped
 

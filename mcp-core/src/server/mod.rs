@@ -14,6 +14,7 @@ mod outline;
 mod output;
 mod parts;
 mod paths;
+mod pattern;
 mod prompts;
 mod resources;
 mod route;
@@ -28,7 +29,7 @@ use futures::future::{BoxFuture, Either};
 pub use self::{
     around::ToolCall,
     output::{Json, PromptOutput, ResourceOutput, ToolOutput},
-    template::UriPattern,
+    pattern::UriPattern,
 };
 use self::{catalog::Catalog, filters::OwnGuards};
 use crate::{

@@ -70,7 +70,8 @@ pub trait Jobs: Send + Sync + 'static {
         _answers: BTreeMap<String, RawJson>,
         _cx: &Context,
     ) -> Result<(), BoxError> {
-        Err("The answers were not taken, because the server has no Jobs::answer".into())
+        Err(Error::invalid_params("No answer is taken, because the server has no Jobs::answer")
+            .into())
     }
 }
 

@@ -29,7 +29,7 @@ async fn client_as(name: &str, endpoint: &Endpoint, (revision, via): (&str, Via)
         Via::Http => {
             let config = HttpConfig::new().auth(Auth::tokens([(name, Caller::new(name))]));
             let address = serve_http(endpoint.clone(), config).await;
-            let key = HttpClientConfig::new().header("authorization", &format!("Bearer {name}"));
+            let key = HttpClientConfig::new().header("authorization", format!("Bearer {name}"));
             Box::new(http_transport(address, key))
         }
     };

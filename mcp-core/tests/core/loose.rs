@@ -167,7 +167,7 @@ async fn an_argument_that_is_all_but_named_right_is_refused_and_not_ignored() {
 
     for (arguments, seen) in [
         (json!({"dry_run": true, "unrelated": {"dryRun": 1}}), "true None 0 0"),
-        (json!({"maxDepth": 2, "more": [{"maxDepth": "3"}]}), "false Some(2) 1 0"),
+        (json!({"maxDepth": 2, "more": [{"maxDepth": 3, "dry_run": "true"}]}), "false Some(2) 1 0"),
         (json!({"labels": {"dryRun": r#"{"dryRun": true}"#}}), "false None 0 1"),
     ] {
         assert_eq!(text(&wire.call(call(1, "remove", arguments)).await), seen);

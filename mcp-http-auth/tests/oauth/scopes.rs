@@ -131,7 +131,7 @@ async fn a_caller_hears_of_no_resource_whose_scopes_it_lacks() {
         let config = HttpConfig::new().auth(guarded(&issuer).build().unwrap());
         let address = serve_http(Endpoint::new(server.clone()).unwrap(), config).await;
         for (scope, first) in [("secrets", "notes://all/private/a"), ("", "notes://all/open")] {
-            let key = direct().header("authorization", &bearer(&issuer, scope));
+            let key = direct().header("authorization", bearer(&issuer, scope));
             let config = ClientConfig::new().protocol(revision.parse().unwrap());
             let transport = Box::new(http_transport(address, key));
             let client = Client::connect_with(vec![transport], config).await.unwrap();

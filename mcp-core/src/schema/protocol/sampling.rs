@@ -15,7 +15,7 @@ object! {
     /// use mcp_transports::{Context, Error, protocol::CreateMessageParams};
     ///
     /// async fn poem(cx: Context, (): ()) -> Result<String, Error> {
-    ///     let written = cx.ask("poem", CreateMessageParams::prompt("Write a haiku", 100))?;
+    ///     let written = cx.ask("poem", CreateMessageParams::prompt("Write a haiku", 100)).await?;
     ///     Ok(written.content.text())
     /// }
     /// ```
