@@ -6,6 +6,7 @@ mod template;
 
 #[path = "../../mcp-core/src/wire"]
 mod wire {
+    pub(crate) mod names;
     pub(crate) mod uri;
 }
 
@@ -20,5 +21,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let normal = uri::normal(uri);
     assert_eq!(uri::normal(&normal), normal);
     assert!(uri::parents(&normal).all(|parent| parent.len() < normal.len()));
-    assert!(template.capture(&normal).iter().flatten().all(|(name, _)| template.has(name)));
+    assert_eq!(uri::plain_spellings(&normal)[0].matches('/').count(), normal.matches('/').count());
+    if let Some(values) = template.capture(&normal) {
+        assert!(values.keys().all(|name| template.has(name)));
+        let _ = template.plain_uri(&values);
+    }
 });

@@ -24,6 +24,8 @@ pub struct Spy {
     pub reads: AtomicUsize,
     /// How many of the next messages are reported as heard, and lost.
     pub losses: AtomicUsize,
+    /// How many of the next events are reported as written, and lost.
+    pub lost_appends: AtomicUsize,
     pub repeats_messages: AtomicBool,
     pub is_away: AtomicBool,
 }
@@ -73,6 +75,9 @@ impl Store for Spy {
         life: Duration,
     ) -> Result<(), Error> {
         self.count(key, event.len())?;
+        if self.lost_appends.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+            return Ok(());
+        }
         self.store.append(key, number, event, keep, life).await
     }
 

@@ -55,10 +55,11 @@ impl<'a> Record<'a> {
         request: &Request,
         cx: &Context,
     ) -> Option<Self> {
-        if !matches!(
+        let is_call = matches!(
             *request.method(),
             Method::TOOLS_CALL | Method::PROMPTS_GET | Method::RESOURCES_READ
-        ) {
+        );
+        if !is_call || cx.is_trial_read() {
             return None;
         }
         counts.inspect(|counts| counts.tally().running += 1);

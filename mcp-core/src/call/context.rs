@@ -60,8 +60,8 @@ struct Call {
     questions: OnceLock<Box<Lock<Questions>>>,
     cancellation: Cancellation,
     settings: Arc<CallSettings>,
-    /// The handler that the call was first given to. Only a listener needs it.
-    outermost: OnceLock<Arc<dyn Handler>>,
+    /// The handler that a listener's trial reads go to, where that is not the endpoint's.
+    judge_of_reads: OnceLock<Arc<dyn Handler>>,
 }
 
 impl Context {
@@ -79,7 +79,7 @@ impl Context {
             questions: OnceLock::new(),
             cancellation: Cancellation::default(),
             settings,
-            outermost: OnceLock::new(),
+            judge_of_reads: OnceLock::new(),
         });
         Self { call, layer: Layer::default(), routed: None }
     }
@@ -121,8 +121,8 @@ impl Context {
         &self.call.settings
     }
 
-    pub(crate) fn outermost_handler(&self) -> &OnceLock<Arc<dyn Handler>> {
-        &self.call.outermost
+    pub(crate) fn judge_of_reads(&self) -> &OnceLock<Arc<dyn Handler>> {
+        &self.call.judge_of_reads
     }
 
     /// How many of the peer's bytes the call holds on to.

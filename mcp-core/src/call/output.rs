@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::{CallOptions, Context, Negotiated, outbox::Outbox};
 use crate::{
     lock::Lock,
-    schema::protocol::{JsonObject, LogLevel, LogMessage, Progress},
+    schema::protocol::{JsonObject, LogLevel, LogMessage, Progress, ResourceParams},
     wire::{
         Error, ErrorKind, Id, Member, Method, Notification, RawJson, Reply, Request, encode,
         json::Members, key,
@@ -118,7 +118,9 @@ impl Context {
             }
         }
         if *notification.method() == Method::RESOURCE_UPDATED
-            && !self.is_permitted_to_hear(&notification)
+            && !notification
+                .params()
+                .is_ok_and(|updated: ResourceParams| self.is_permitted_to_read(&updated.uri))
         {
             return Ok(());
         }

@@ -122,11 +122,14 @@ impl Endpoint {
 
     fn build(handler: impl Handler, config: EndpointConfig, is_client: bool) -> Self {
         let keys = config.state_keys.clone();
+        let handler: Arc<dyn Handler> = Arc::new(handler);
+        let calls =
+            CallSettings::new(Some(&handler), keys, config.answer_timeout, config.grace_period);
         Self(Arc::new(Shared {
-            handler: Arc::new(handler),
+            handler,
             is_client,
             admission: Admission::new(&config),
-            calls: CallSettings::new(keys, config.answer_timeout, config.grace_period),
+            calls,
             parked: ParkedCalls::new(&config),
             replicas: OnceLock::new(),
             rules: NamedRules::new(),
@@ -296,7 +299,6 @@ impl Endpoint {
 
     /// Runs the handler for a `subscriptions/listen`, which takes no call's place.
     async fn listen(self, cx: Context) -> Result<Reply, Error> {
-        cx.outermost_handler().get_or_init(|| self.0.handler.clone());
         cx.run_handler(&*self.0.handler, None).await
     }
 

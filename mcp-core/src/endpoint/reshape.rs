@@ -8,7 +8,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    call::Context,
+    call::{Context, ask::Malformed},
     schema::{
         protocol::{
             CallToolResult, Content, EmbeddedResource, ResourceContents, ResourceParams, Text,
@@ -29,6 +29,10 @@ pub(super) fn failure(cx: &Context, error: Error) -> Result<Reply, Error> {
         (&Method::TOOLS_CALL, _)
             if error.kind() == ErrorKind::Arguments && version >= Version::V2025_11_25 =>
         {
+            replies::tool_result(&CallToolResult::error(error.message()))
+        }
+        // As if the tool had failed with it.
+        (&Method::TOOLS_CALL, _) if error.find::<Malformed>().is_some() => {
             replies::tool_result(&CallToolResult::error(error.message()))
         }
         (&Method::RESOURCES_READ, ErrorCode::INVALID_PARAMS)

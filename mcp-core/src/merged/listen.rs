@@ -49,7 +49,7 @@ impl Follower {
         let (mut acknowledged, mut backoff) = (Some(acknowledged), Backoff::default());
         loop {
             let (handler, began) = (self.part.handler.clone(), Instant::now());
-            let mut call = self.cx.detach(handler, self.request.clone(), Default::default());
+            let mut call = self.cx.listen_to(handler, self.request.clone());
             while let Step::Notified(said) = call.step().await {
                 if *said.method() != Method::LISTEN_ACKNOWLEDGED {
                     self.pass_on(said).await;
@@ -234,7 +234,11 @@ impl Merged {
         cx.notify(Notification::new(Method::LISTEN_ACKNOWLEDGED, &agreed)?).await?;
         loop {
             tokio::select! {
-                Some(notification) = said.recv() => cx.notify(notification).await?,
+                Some(notification) = said.recv() => {
+                    if cx.may_forward(&notification).await {
+                        cx.notify(notification).await?;
+                    }
+                }
                 Ok(()) = state.changed() => {
                     let changes = state.borrow_and_update().changes;
                     listener.renew();

@@ -94,6 +94,13 @@ pub(super) struct Owner<'a> {
     pub(super) is_alias: bool,
 }
 
+impl Owner<'_> {
+    /// The transport has judged an alias only by that name.
+    fn is_open_to(&self, cx: &Context) -> bool {
+        !self.is_alias || cx.is_permitted_to_read(self.own)
+    }
+}
+
 impl Part {
     pub(super) fn alias(&self, uri: &str) -> String {
         format!("{ALIAS}{}/{uri}", self.name)
@@ -118,8 +125,12 @@ impl Part {
 
 pub(super) fn owner<'a>(uri: &'a str, parts: &[Arc<Part>]) -> Option<Owner<'a>> {
     if let Some((name, own)) = uri.strip_prefix(ALIAS).and_then(|rest| rest.split_once('/')) {
-        let part = parts.iter().find(|part| part.name == name)?.clone();
-        return Some(Owner { part, own, is_alias: true });
+        // Any other alias would be a second name, which a rule in front of the merge does not know.
+        let index = parts.iter().position(|part| part.name == name)?;
+        let has_clash =
+            parts[..index].iter().any(|part| part.claims.lock().strength(own).is_some());
+        let owner = Owner { part: parts[index].clone(), own, is_alias: true };
+        return (has_clash || own.starts_with(ALIAS)).then_some(owner);
     }
     let claims = parts.iter().filter_map(|part| Some((part.claims.lock().strength(uri)?, part)));
     let only = parts.first().filter(|_| parts.len() == 1);
@@ -145,12 +156,15 @@ impl Merged {
     }
 
     pub(super) async fn read(&self, request: Request, cx: &Context) -> Result<Reply, Error> {
+        if let Some(reply) = cx.trial_reply() {
+            return reply;
+        }
         let uri = request
             .name()
             .ok_or_else(|| Error::invalid_params("Invalid params: uri is missing"))?;
         let parts = self.parts(cx);
         self.learn_owners(&[uri.to_string()], &parts, &request, cx).await?;
-        match owner(&uri, &parts) {
+        match owner(&uri, &parts).filter(|owner| owner.is_open_to(cx)) {
             Some(Owner { part, own, is_alias: true }) => {
                 let reply = part.call(with_param(&request, "uri", own)?, cx).await?;
                 let Some(contents) = reply.parse::<Members>()?.remove("contents") else {
@@ -190,7 +204,7 @@ impl Merged {
         } else {
             let parts = self.parts(cx);
             self.learn_owners(std::slice::from_ref(&name), &parts, &request, cx).await?;
-            owner(&name, &parts).map(|it| (it.part, it.own))
+            owner(&name, &parts).filter(|owner| owner.is_open_to(cx)).map(|it| (it.part, it.own))
         };
         let what = if is_prompt { "prompt" } else { "resource template" };
         let unknown = || Error::invalid_params(format!("Unknown {what} {}", Quoted(&name)));

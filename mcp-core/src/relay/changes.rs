@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Change, Client, Context, Error, ErrorKind, Method, Notification, Reply, Request,
-    call::listeners::{Listeners, MAX_URI, agree},
+    call::listeners::{Listeners, MAX_URI, agree, notification},
     lock::Lock,
     protocol::ResourceParams,
 };
@@ -81,12 +81,12 @@ async fn subscribe(client: &Client, uris: &[String]) -> Result<(), Error> {
     outcome
 }
 
-pub(super) fn read(notification: &Notification) -> Option<Change> {
-    match *notification.method() {
+pub(super) fn read(told: &Notification) -> Option<Change> {
+    match *told.method() {
         Method::TOOLS_CHANGED => Some(Change::Tools),
         Method::PROMPTS_CHANGED => Some(Change::Prompts),
         Method::RESOURCES_CHANGED => Some(Change::Resources),
-        _ => Some(Change::Resource(notification.params::<ResourceParams>().ok()?.uri)),
+        _ => Some(Change::Resource(told.params::<ResourceParams>().ok()?.uri)),
     }
 }
 
@@ -177,7 +177,10 @@ impl Relay {
         let listening = connection.followers.listeners.register(&agreed, cx);
         listening.acknowledge(Box::new(agreed)).await?;
         loop {
-            listening.send(listening.next().await.change).await?;
+            let told = notification(listening.next().await.change, cx)?;
+            if cx.may_forward(&told).await {
+                cx.notify(told).await?;
+            }
         }
     }
 }

@@ -56,7 +56,8 @@ pub(super) struct Connection {
 
 /// What [`Relay::supervise`] passes on.
 pub(super) struct Duties {
-    between_calls: Option<Mail>,
+    /// A session's mail, with the call that has opened its connection.
+    between_calls: Option<(Mail, Context)>,
     /// What may have changed while the connection was down.
     missed: Option<BoxStream<'static, Change>>,
 }
@@ -146,6 +147,7 @@ impl Relay {
             config = config.on_log(LogLevel::Debug, drop);
         }
         let (inbound, between_calls) = Inbound::new(session, followers.clone(), self, &declared);
+        let between_calls = between_calls.map(|mail| (mail, cx.clone()));
         let config = config.handler(inbound.clone());
         let (relay, key, capabilities) =
             (self.clone(), need.key.clone(), need.capabilities.clone());
@@ -251,12 +253,14 @@ impl Relay {
 }
 
 /// Sends a session what the server says between calls. Its host expects none of it during the handshake.
-async fn deliver(session: &Arc<dyn Session>, mut mail: Mail) {
+async fn deliver(session: &Arc<dyn Session>, (mut mail, opener): (Mail, Context)) {
     session.initialized().await;
     loop {
         match mail.next().await {
             Message::Notification(notification) => {
-                if session.notify(notification).await.is_err() {
+                if opener.may_forward(&notification).await
+                    && session.notify(notification).await.is_err()
+                {
                     return;
                 }
             }

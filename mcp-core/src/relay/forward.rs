@@ -133,7 +133,9 @@ impl Forwarded {
                 .and_then(|token| translate::for_token(&notification, &token).ok()),
             _ => Some(notification),
         };
-        if let Some(notification) = ours {
+        if let Some(notification) = ours
+            && cx.may_forward(&notification).await
+        {
             // One that is malformed must not cost the caller its result.
             let _ = cx.notify(notification).await;
         }

@@ -188,6 +188,9 @@ impl Relay {
     }
 
     async fn pass(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        if let Some(reply) = cx.trial_reply() {
+            return reply;
+        }
         if matches!(*request.method(), Method::DISCOVER | Method::LISTEN) {
             return Box::pin(self.describe_or_listen(&request, &cx)).await;
         }

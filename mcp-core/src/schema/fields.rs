@@ -4,7 +4,12 @@ use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned, Visitor, value::Error as Stop};
 use serde_json::Value;
 
-use super::{Rules, convert::converted, derive, rules::ArgumentType};
+use super::{
+    Rules,
+    convert::converted,
+    derive,
+    rules::{ArgumentType, Spelling},
+};
 use crate::{schema::protocol::JsonObject, wire::json};
 
 pub(crate) struct Field {
@@ -60,6 +65,8 @@ impl<'de> de::Deserializer<'de> for FieldNames<'_> {
 /// Fills a struct from values that all arrive as text.
 pub(crate) struct TextArguments {
     pub(crate) fields: Vec<Field>,
+    schema: Value,
+    spelling: Spelling,
     rules: Rules,
     takes_nothing: bool,
 }
@@ -71,6 +78,8 @@ impl TextArguments {
             fields: fields::<T>()?,
             rules: Rules::derived(&accepted, &ArgumentType::of::<T>())?,
             takes_nothing: derive::is_unit(&accepted),
+            spelling: Spelling::of(&accepted),
+            schema: accepted,
         })
     }
 
@@ -95,6 +104,8 @@ impl TextArguments {
 
     pub(crate) fn parse<T: DeserializeOwned>(&self, values: JsonObject) -> Result<T, String> {
         let text = if self.takes_nothing { Value::Null } else { values.into() }.to_string();
-        json::parse(&self.rules.check(&text, &ArgumentType::of::<T>())?)
+        let kind = ArgumentType::of::<T>();
+        self.spelling.check(&self.schema, &text, &kind)?;
+        json::parse(&self.rules.check(&text, &kind)?)
     }
 }

@@ -116,6 +116,9 @@ impl Server {
         else {
             return self.start_within(None, entry, request, cx);
         };
+        if !entry.item.is_stateless() {
+            cx.check_state()?;
+        }
         cx.finish_when_cancelled();
         let count = middleware.len();
         let request = entry.item.with_converted_arguments(request)?;
@@ -156,7 +159,7 @@ impl Server {
                 return outcome;
             }
             let message = format!(
-                "The tool {} was stopped after {time:?}, and may have run in part",
+                "The tool {} was stopped after {time:?}, and may have run in part or to its end",
                 Quoted(&tool.name)
             );
             let too_late = Error::new(ErrorKind::Timeout, message);

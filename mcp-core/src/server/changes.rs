@@ -71,7 +71,7 @@ impl Server {
             let listening = shared.listeners.register(&agreed, &cx);
             let mut access = Access::default();
             for uri in agreed.resource_subscriptions.iter().flatten() {
-                Box::pin(access.follow(uri, &cx)).await;
+                access.note(uri, Box::pin(cx.may_read(uri, Extensions::new())).await);
             }
             Box::pin(listening.acknowledge(agreed)).await?;
             loop {
@@ -98,22 +98,20 @@ struct Access {
 }
 
 impl Access {
-    /// Says whether the caller may read `uri` now.
-    async fn follow(&mut self, uri: &str, cx: &Context) -> bool {
-        let is_readable = may_know_of(uri, cx).await;
+    fn note(&mut self, uri: &str, is_readable: bool) {
         self.readable.remove(uri);
         self.unreadable.remove(uri);
         let set = if is_readable { &mut self.readable } else { &mut self.unreadable };
         set.insert(uri.into());
-        is_readable
     }
 
     async fn may_hear(&mut self, uri: &str, cx: &Context) -> bool {
         let was_readable = self.readable.contains(uri);
+        let is_readable = may_know_of(uri, cx).await;
         if was_readable || self.unreadable.contains(uri) {
-            return self.follow(uri, cx).await || was_readable;
+            self.note(uri, is_readable);
         }
-        may_know_of(uri, cx).await
+        is_readable || was_readable
     }
 }
 

@@ -157,8 +157,8 @@ impl Server {
     /// [`Server::filter_tools`], for resources: their lists, reads, completions and changes.
     ///
     /// A template comes as a resource with the template's name. Its `uri` is the template's text for a list or
-    /// a completion, and for a read the URI that is read, percent-decoded. If that could be taken in two
-    /// ways, as `a%2Fb` or `a/./b` can, the filter must agree to both.
+    /// a completion, and for a read the URI that is read, percent-decoded. If that could be taken in several
+    /// ways, as `a%2Fb`, `a/./b`, `a?b` or the number `1.0` can, the filter must agree to each.
     ///
     /// ```
     /// let server = mcp_transports::Server::new("s", "1").filter_resources(|cx, resource| {

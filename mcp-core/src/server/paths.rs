@@ -27,6 +27,8 @@ pub(super) fn check(values: &JsonObject, fields: &[Field]) -> Result<(), String>
 fn has_way_out(value: &Value) -> bool {
     match value {
         Value::String(text) => leads_out(text),
+        // Segments that begin with an empty one are joined to a path that begins with a slash.
+        Value::Array(items) if items.len() > 1 && items[0] == "" => true,
         Value::Array(items) => items.iter().any(has_way_out),
         Value::Object(members) => members.values().any(has_way_out),
         _ => false,

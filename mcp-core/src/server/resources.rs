@@ -37,6 +37,7 @@ pub(super) struct Item {
 
 pub(super) struct TemplateItem {
     pub(super) template: Arc<Template>,
+    reader: Arc<TextArguments>,
     /// What filters see of it, with its text for a URI.
     as_resource: Arc<Resource>,
     guards: Arc<Guards>,
@@ -86,6 +87,7 @@ impl Kind for TemplateItem {
     fn through(entry: Arc<Entry<Self>>, part: Part) -> Self {
         Self {
             template: entry.item.template.clone(),
+            reader: entry.item.reader.clone(),
             as_resource: entry.item.as_resource.clone(),
             guards: part.guards.clone(),
             part: Some((part.clone(), entry.clone())),
@@ -228,7 +230,7 @@ impl Server {
     {
         let (templates, text) = (&self.0.shared.templates, &listing.uri_template);
         let mistake = |reason| templates.mistake(text, reason);
-        let reader = TextArguments::of::<P>().map_err(mistake)?;
+        let reader = Arc::new(TextArguments::of::<P>().map_err(mistake)?);
         let is_list = |name: &str| {
             reader.fields.iter().any(|it| it.name == name && it.schema["type"] == "array")
         };
@@ -238,13 +240,14 @@ impl Server {
             return Err(mistake(format!("has no variable for the field {:?}", field.name)));
         }
         let format = listing.mime_type.clone();
-        let start = move |cx, uri: &str, variables| {
-            let values = reader.converted(variables)?;
-            paths::check(&values, &reader.fields)?;
-            Ok(read(function(cx, reader.parse(values)?), uri, format.clone()))
+        let parser = reader.clone();
+        let start = move |cx, uri: &str, values| {
+            paths::check(&values, &parser.fields)?;
+            Ok(read(function(cx, parser.parse(values)?), uri, format.clone()))
         };
         let item = TemplateItem {
             template: Arc::new(template),
+            reader,
             as_resource: Arc::new(as_resource(listing.clone())),
             guards: self.0.guards.0.clone(),
             part: None,
@@ -284,12 +287,11 @@ impl Server {
         let mut first_reason = None;
         for entry in self.0.shared.templates.after(0) {
             let Some(variables) = entry.item.template.capture(&normal) else { continue };
-            for spelling in &spellings {
-                if !self.is_shown(&entry.item, Some(spelling), &cx).await? {
-                    return Err(not_found(uri, None).into());
-                }
+            let values = entry.item.reader.converted(variables);
+            if !self.is_open(&entry.item, &spellings, values.as_ref().ok(), &cx).await? {
+                return Err(not_found(uri, None).into());
             }
-            match (entry.item.start)(cx.clone(), uri, variables) {
+            match values.and_then(|values| (entry.item.start)(cx.clone(), uri, values)) {
                 Ok(work) => return Ok(work),
                 Err(reason) => _ = first_reason.get_or_insert(reason),
             }
@@ -298,6 +300,24 @@ impl Server {
             self.note_unserved(spellings, &cx).await?;
         }
         Err(not_found(uri, first_reason).into())
+    }
+
+    /// Whether the filters and the caller's scopes agree to a URI as it is spelled, and as its function takes it.
+    async fn is_open(
+        &self,
+        item: &TemplateItem,
+        spellings: &[String],
+        values: Option<&JsonObject>,
+        cx: &Context,
+    ) -> Result<bool, BoxError> {
+        let taken = values.map(|values| item.template.plain_uri(values));
+        let taken = taken.filter(|taken| !spellings.contains(taken));
+        for spelling in spellings.iter().chain(&taken) {
+            if !self.is_shown(item, Some(spelling), cx).await? {
+                return Ok(false);
+            }
+        }
+        Ok(taken.is_none_or(|taken| cx.is_permitted_to_read(&taken)))
     }
 
     /// Tells a listener's trial read that no resource has its URI, unless the filters would hide one that had.

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::{protocol::JsonObject, wire::uri};
+use crate::{
+    protocol::JsonObject,
+    wire::{names::is_slip_for, uri},
+};
 
 pub(super) struct Template {
     parts: Vec<Part>,
@@ -156,6 +159,23 @@ impl Template {
         Some(values)
     }
 
+    /// The URI that has these values, with no query and nothing escaped. All ways of writing them give the same.
+    pub(super) fn plain_uri(&self, values: &JsonObject) -> String {
+        let mut text = String::new();
+        for part in &self.parts {
+            match part {
+                Part::Literal(literal) => text += &uri::plain_spellings(literal)[0],
+                Part::Variable { lead, variable, .. } => {
+                    if let Some(value) = values.get(&variable.name) {
+                        text += lead;
+                        text += &variable.text_of(value);
+                    }
+                }
+            }
+        }
+        text
+    }
+
     /// Takes the query's variables out of `uri`, and returns what is left for the parts to match.
     fn capture_query(&self, uri: &str, values: &mut JsonObject) -> Option<String> {
         let (before, fragment) = uri.split_at(uri.find('#').unwrap_or(uri.len()));
@@ -167,6 +187,14 @@ impl Template {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             match self.query.iter().find(|variable| variable.name == name) {
                 Some(variable) if pair.contains('=') => variable.fill(value, values)?,
+                // To ignore `dryRun` would be to read as if `dry_run` had been left out.
+                None if self
+                    .query
+                    .iter()
+                    .any(|meant| is_slip_for(name.as_bytes(), meant.name.as_bytes())) =>
+                {
+                    return None;
+                }
                 _ => others.push(pair),
             }
         }
@@ -213,6 +241,21 @@ impl Part {
 }
 
 impl Variable {
+    fn text_of(&self, value: &Value) -> String {
+        match value {
+            Value::String(text) => text.clone(),
+            Value::Array(items) => {
+                let items: Vec<_> = items.iter().map(|item| self.text_of(item)).collect();
+                items.join(self.separator.as_deref().unwrap_or(","))
+            }
+            // Without the zeros of `41.0`.
+            Value::Number(number) if number.is_f64() => {
+                number.as_f64().unwrap_or_default().to_string()
+            }
+            other => other.to_string(),
+        }
+    }
+
     fn fill(&self, text: &str, values: &mut JsonObject) -> Option<()> {
         let whole = uri::decoded(text)?;
         // A list may also be written as JSON.

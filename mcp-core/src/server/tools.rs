@@ -306,6 +306,10 @@ impl Item {
         }
     }
 
+    pub(super) fn is_stateless(&self) -> bool {
+        self.own().is_stateless.load(Relaxed)
+    }
+
     pub(super) fn start(&self, request: &Request, cx: Context) -> Result<Started, Error> {
         match &self.home {
             Home::Here(own) => {

@@ -101,11 +101,10 @@ impl Engine {
 
     /// [`Engine::read`], for a caller that is about to be told that its task is unknown. A store that is full may
     /// have evicted the record, and then the replica that has the task writes it again.
-    pub(super) async fn find(&self, id: TaskId, cx: &Context) -> Result<Option<Record>, Error> {
-        let record = self.read(id, cx).await?;
-        let (None, Some(replicas)) = (&record, self.replicas()) else { return Ok(record) };
+    pub(super) async fn recover(&self, id: TaskId, cx: &Context) -> Result<Option<Record>, Error> {
+        let Some(replicas) = self.replicas() else { return Ok(None) };
         self.restore(id).await?;
-        Box::pin(replicas.recover_record(id)).await?;
+        replicas.recover_record(id).await?;
         self.read(id, cx).await
     }
 

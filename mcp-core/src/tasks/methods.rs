@@ -23,12 +23,17 @@ impl Tasks {
         let Some(text) = request.task_id() else {
             return Err(Error::invalid_params("Invalid params: taskId must be a string"));
         };
-        let found = match TaskId::parse(&text) {
-            Some(id) => self.engine().find(id, &cx).await?.map(|record| (id, record)),
-            None => None,
-        };
-        let Some((id, record)) = found else {
+        let Some(id) = TaskId::parse(&text) else {
             return Box::pin(self.pass_on(&text, request, cx)).await;
+        };
+        let record = match self.engine().read(id, &cx).await? {
+            Some(record) => record,
+            None => match Box::pin(self.pass_on(&text, request.clone(), cx.clone())).await {
+                Err(unknown) if unknown.code() == ErrorCode::INVALID_PARAMS => {
+                    Box::pin(self.engine().recover(id, &cx)).await?.ok_or(unknown)?
+                }
+                outcome => return outcome,
+            },
         };
         match (request.method(), &record.state) {
             (_, State::Elsewhere { tool, job }) => {

@@ -37,6 +37,8 @@ const MAX_EDITS: usize = 128;
 const MAX_RACES: usize = 32;
 /// How often, and at which interval, a key that was asked for again is looked for.
 const RECOVERY_LOOKS: usize = 10;
+/// How many records are looked for at once, since any caller can name one that never was.
+const MAX_RECOVERIES: usize = 128;
 const RECOVERY_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Replicas {
@@ -46,6 +48,7 @@ pub(super) struct Replicas {
     /// When the store was last seen to fail or to come back.
     steady_since: Lock<Instant>,
     edits: Semaphore,
+    recoveries: Semaphore,
     _tasks: JoinSet<()>,
 }
 
@@ -91,6 +94,7 @@ impl Replicas {
             renewed: Lock::default(),
             steady_since: Lock::new(Instant::now()),
             edits: Semaphore::new(MAX_EDITS),
+            recoveries: Semaphore::new(MAX_RECOVERIES),
             _tasks: tasks,
         }
     }
@@ -187,6 +191,9 @@ impl Replicas {
     }
 
     pub(super) async fn recover_record(&self, id: TaskId) -> Result<(), Error> {
+        let Ok(_turn) = self.recoveries.try_acquire() else {
+            return Err(unavailable("too many unknown tasks are being looked for"));
+        };
         self.recover(id, &record_key(id)).await.map(drop)
     }
 

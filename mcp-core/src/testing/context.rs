@@ -33,7 +33,7 @@ pub fn context(server: &Server, caller: Option<Caller>) -> Context {
     let (negotiated, envelope) =
         (Negotiated::bare(ProtocolVersion::V2026_07_28), Envelope::new().extensions(extensions));
     let request = Request::new(Method::TOOLS_CALL, &()).expect("it has no params to be wrong");
-    let settings = CallSettings::new(Vec::new(), Duration::ZERO, Duration::ZERO);
+    let settings = CallSettings::new(None, Vec::new(), Duration::ZERO, Duration::ZERO);
     routed_by(
         Context::new(Some(1.into()), request, Origin { negotiated, envelope }, settings),
         server,

@@ -13,6 +13,7 @@ mod lossy;
 mod message;
 mod metered;
 mod method;
+pub(crate) mod names;
 pub(crate) mod object;
 mod outcome;
 mod params;

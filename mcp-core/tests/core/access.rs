@@ -7,13 +7,14 @@ use std::sync::{
 
 use futures::StreamExt;
 use mcp_core::{
-    Caller, Change, Client, ClientConfig, Context, Endpoint, Error, ErrorKind, Handler, Method,
-    Server, Transport,
+    Caller, Change, Client, ClientConfig, Context, Endpoint, EndpointConfig, Error, ErrorKind,
+    Handler, Merged, Method, Relay, Server, Transport,
     memory::InMemory,
     protocol::{
         CallToolResult, GetPromptResult, ListPromptsResult, ListResourcesResult, Prompt, Reference,
         Resource, ResourceTemplate,
     },
+    tasks::Tasks,
 };
 use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, auth::Auth, client::HttpClientConfig};
@@ -45,6 +46,12 @@ fn changed(uri: &str) -> Change {
     Change::Resource(uri.into())
 }
 
+fn relay_to(server: &Server, revision: &str) -> Relay {
+    let only = EndpointConfig::new().protocols([revision.parse().unwrap()]);
+    let upstream = InMemory::new(Endpoint::with_config(server.clone(), only).unwrap());
+    Relay::new(move |config| Client::connect_with(vec![Box::new(upstream.clone())], config))
+}
+
 /// `notes://all` is for everyone, and `notes://all/a/...` for `a` alone, which is enforced by `guard`.
 fn notes(guard: &str) -> (Server, Box<dyn Handler>) {
     let is_allowed = |cx: &Context, uri: &str| !uri.starts_with("notes://all/a/") || is(cx, "a");
@@ -62,7 +69,18 @@ fn notes(guard: &str) -> (Server, Box<dyn Handler>) {
             (server.clone(), Box::new(server))
         }
         _ => {
-            let handler = server.clone().around(move |request, cx, next| async move {
+            let inner: Box<dyn Handler> = match guard {
+                "middleware around tasks" => Box::new(Tasks::new(server.clone())),
+                "middleware around a merge" => {
+                    let merged = Merged::new("m", "1");
+                    merged.insert("part", server.clone()).unwrap();
+                    Box::new(merged)
+                }
+                "middleware around a legacy server's relay" => Box::new(relay_to(&server, LEGACY)),
+                "middleware around a modern server's relay" => Box::new(relay_to(&server, MODERN)),
+                _ => Box::new(server.clone()),
+            };
+            let handler = inner.around(move |request, cx, next| async move {
                 if *request.method() == Method::RESOURCES_READ
                     && !is_allowed(&cx, &request.name().unwrap())
                 {
@@ -78,7 +96,14 @@ fn notes(guard: &str) -> (Server, Box<dyn Handler>) {
 #[tokio::test]
 async fn a_caller_hears_only_of_what_it_may_read_whatever_keeps_it_out() {
     for way in WAYS {
-        for guard in ["function", "filter", "middleware"] {
+        for guard in [
+            "function",
+            "filter",
+            "middleware",
+            "middleware around a merge",
+            "middleware around a legacy server's relay",
+            "middleware around a modern server's relay",
+        ] {
             let (server, handler) = notes(guard);
             let endpoint = Endpoint::new(handler).unwrap();
             let owner = client_as("a", &endpoint, way).await;
@@ -103,6 +128,38 @@ async fn a_caller_hears_only_of_what_it_may_read_whatever_keeps_it_out() {
             );
         }
     }
+}
+
+#[tokio::test]
+async fn following_a_task_as_well_does_not_get_a_listener_past_middleware() {
+    let (server, handler) = notes("middleware around tasks");
+    let tasks = json!({"extensions": {mcp_core::protocol::Task::EXTENSION: {}}});
+    let mut wire = Wire::to(handler).await.speaking_with(MODERN, tasks).await;
+    let wanted = json!({"resourceSubscriptions": ["notes://all"], "taskIds": ["x"]});
+    wire.call(request(1, "subscriptions/listen", json!({"notifications": wanted}))).await;
+    server.announce(changed("notes://all/a/plan"));
+    server.announce(changed("notes://all/open"));
+    assert_eq!(wire.next().await["params"]["uri"], "notes://all/open");
+}
+
+#[tokio::test]
+async fn a_merge_has_no_second_name_by_which_to_get_past_a_rule() {
+    let (_, handler) = notes("middleware around a merge");
+    let client = client_as("b", &Endpoint::new(handler).unwrap(), WAYS[0]).await;
+    let aliased = client.read_resource("merged://part/notes://all/a/plan").await;
+    assert_fails(aliased, ErrorKind::Peer, &["not found"]);
+
+    let merged = Merged::new("m", "1");
+    for name in ["first", "second"] {
+        merged.insert(name, notes("function").0).unwrap();
+    }
+    let caller = Caller::new("a")
+        .restricted(|_, request| request.name().as_deref() != Some("notes://all/a/plan"));
+    let transport = InMemory::new(Endpoint::new(merged).unwrap()).caller(caller);
+    let client = Client::connect(transport).await.unwrap();
+    client.read_resource("merged://second/notes://all/open").await.unwrap();
+    let aliased = client.read_resource("merged://second/notes://all/a/plan").await;
+    assert_fails(aliased, ErrorKind::Peer, &["not found"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -276,6 +333,40 @@ async fn no_spelling_of_a_uri_gets_past_a_filter() {
 }
 
 #[tokio::test]
+async fn a_filter_also_judges_a_uri_as_its_function_takes_it() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Variables {
+        name: Option<String>,
+        number: Option<u32>,
+        path: Option<Vec<String>>,
+    }
+    let mut server = Server::new("s", "1");
+    for text in ["doc://{name}{?format}", "order://{number}", "list://x{/path*}"] {
+        let template = ResourceTemplate::new(text, text);
+        server = server
+            .resource_template(template, |_, Variables { name, number, path }| async move {
+                format!("{name:?} {number:?} {path:?}")
+            });
+    }
+    let hidden = ["doc://secret", "order://41", "list://x/a/b"];
+    let server = server.filter_resources(move |_, resource| !hidden.contains(&&*resource.uri));
+    let client = client_of(server, WAYS[0], ClientConfig::new()).await;
+    for uri in [
+        "doc://secret?",
+        "doc://secret?format=a",
+        "order://41.0",
+        "order://4.1e1",
+        "order://%2041",
+        r#"list://x/["a","b"]"#,
+    ] {
+        assert_fails(client.read_resource(uri).await, ErrorKind::Peer, &["not found"]);
+    }
+    for uri in ["doc://open?format=a", "order://42.0", r#"list://x/["a","c"]"#] {
+        client.read_resource(uri).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_value_that_leads_out_of_a_folder_is_refused_unless_its_field_allows_that() {
     #[derive(serde::Deserialize, schemars::JsonSchema)]
     struct AnyPath {
@@ -323,6 +414,8 @@ async fn a_value_that_leads_out_of_a_folder_is_refused_unless_its_field_allows_t
         }
         let as_json = client.read_resource("list://x/%5B%22%5Cu002e.%22%5D").await;
         assert_fails(as_json, ErrorKind::Peer, &["out of a folder"]);
+        let from_the_root = client.read_resource("list://x//etc/passwd").await;
+        assert_fails(from_the_root, ErrorKind::Peer, &["out of a folder"]);
         let allowed = client.read_resource("any://..%2Fkeys").await.unwrap();
         assert_eq!(allowed.contents[0].text.as_deref(), Some("../keys"));
     }

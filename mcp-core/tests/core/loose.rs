@@ -173,3 +173,25 @@ async fn an_argument_that_is_all_but_named_right_is_refused_and_not_ignored() {
         assert_eq!(text(&wire.call(call(1, "remove", arguments)).await), seen);
     }
 }
+
+#[tokio::test]
+async fn so_is_one_of_a_prompt_a_uri_or_a_form() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Run {
+        dry_run: Option<bool>,
+    }
+    let show = |_, run: Run| async move { format!("{:?}", run.dry_run) };
+    let template = mcp_core::protocol::ResourceTemplate::new("a://b{?dry_run}", "b");
+    let server = Server::new("s", "1").prompt("p", "", show).resource_template(template, show);
+    let server = server.tool("t", "", |cx: mcp_core::Context, ()| async move {
+        cx.ask("q", mcp_core::ask::Form::<Run>::new("?")).await.map(drop)
+    });
+    let mut wire = Wire::to(server).await.speaking_with(MODERN, all_capabilities()).await;
+
+    let prompt = request(1, "prompts/get", json!({"name": "p", "arguments": {"dryRun": "true"}}));
+    assert_error(&wire.call(prompt).await, -32602, "dry_run");
+    let read = request(1, "resources/read", json!({"uri": "a://b?dryRun=true"}));
+    assert_error(&wire.call(read).await, -32602, "not found");
+    let said = wire.converse(call(1, "t", json!({})), |_| accept(json!({"dryRun": true}))).await;
+    assert_error(&said[1], -32602, "dry_run");
+}

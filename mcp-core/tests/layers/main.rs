@@ -32,6 +32,7 @@ mod wire {
     pub(crate) mod json;
     pub(crate) mod key;
     mod metered;
+    pub(crate) mod names;
     pub(crate) mod object;
     pub(crate) mod uri;
 }

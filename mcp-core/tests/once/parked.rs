@@ -43,11 +43,23 @@ async fn after_a_restart_an_answer_runs_nothing_and_reaches_no_other_call() {
         let asked =
             modern_wire(paying(&Journal::default()), config.clone()).await.call(pay()).await;
         let journal = Journal::default();
-        let mut restarted = modern_wire(paying(&journal), config).await;
+        let mut restarted = modern_wire(audited(paying(&journal)), config).await;
         restarted.call(pay()).await;
         assert_error(&restarted.call(approving(&asked)).await, -32602, "a store");
         assert_eq!(journal.entries(), ["begun"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn coming_back_with_no_answer_gains_no_time() {
+    let journal = Journal::default();
+    let mut wire = modern_wire(audited(paying(&journal)), EndpointConfig::new()).await;
+    let asked = wire.call(pay()).await;
+    sleep(seconds(540)).await;
+    let again = wire.call(retry(pay(), &asked, json!({}))).await;
+    sleep(seconds(120)).await;
+    assert_error(&wire.call(approving(&again)).await, -32602, "timed out");
+    assert_eq!(journal.entries(), ["begun", "ended Cancelled"]);
 }
 
 #[tokio::test]

@@ -208,3 +208,42 @@ async fn middleware_in_front_of_a_relay_runs_once_whichever_era_the_server_has()
         );
     }
 }
+
+#[tokio::test]
+async fn a_mistake_in_a_form_does_not_pass_for_a_host_with_no_forms() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Nested {
+        #[serde(rename = "inner")]
+        _inner: Approval,
+    }
+    for way in WAYS {
+        let journal = Journal::default();
+        let server = journal.server().tool("t", "", |cx: Context, ()| async move {
+            let form = Form::<Nested>::new("Pay?");
+            if !cx.can_ask(&form) || cx.ask("pay", form).await.is_err() {
+                Journal::of(&cx).note("paid unasked");
+            }
+        });
+        let result = client_of(server, way, journal.user()).await.call_tool("t", ()).await.unwrap();
+        assert!(result.failed() && result.text().contains("forms are flat"), "{result:?}");
+        assert!(journal.entries().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_tool_does_not_run_again_because_a_server_that_it_calls_wants_a_visit() {
+    let upstream = Server::new("upstream", "1").tool("t", "", |_, ()| async {
+        let link = json!({"mode": "url", "elicitationId": "1", "message": "Log in", "url": "https://login.example"});
+        let refusal = Error::protocol(mcp_core::ErrorCode::new(-32042), "Log in first");
+        Err::<(), _>(refusal.with_data(&json!({"elicitations": [link]})))
+    });
+    let upstream = client_of(upstream, (LEGACY, Via::Memory), ClientConfig::new()).await;
+    let journal = Journal::default();
+    let server = journal.server().state(upstream).tool("pay", "", |cx: Context, ()| async move {
+        Journal::of(&cx).note("debited");
+        cx.state::<Client>()?.call_tool("t", ()).await
+    });
+    let mut wire = modern_wire(audited(server), EndpointConfig::new()).await;
+    assert_tool_error(&wire.call(pay()).await, "Log in first");
+    assert_eq!(journal.entries(), ["debited", "ended Peer"]);
+}

@@ -120,3 +120,30 @@ async fn a_replica_that_is_stopping_still_takes_an_answer_through_another() {
     let ((), done) = tokio::join!(stopping.shutdown(), answering);
     assert_eq!(text(&done), "paid");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_stops_it_as_gently_as_a_call_whose_request_is_here() {
+    let store = Arc::<Spy>::default();
+    let journal = Journal::default();
+    let stopping = Endpoint::with_config(counting(&journal, 1000, true), store.replica()).unwrap();
+    let mut wire =
+        Wire::to_endpoint(stopping.clone()).await.speaking_with(MODERN, all_capabilities()).await;
+    let asked = wire.call(pay()).await;
+    let mut other = modern_wire(paying(&journal), store.replica()).await;
+    other.send(approving(&asked)).await;
+    stopping.shutdown().await;
+    assert_eq!(journal.entries(), ["ended Cancelled"]);
+    assert_error(&other.next().await, -32603, "server stopped");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outcome_that_the_store_has_lost_is_unknown_and_not_an_invitation_to_pay_again() {
+    let store = Arc::<Spy>::default();
+    let journal = Journal::default();
+    let mut wire = modern_wire(paying(&journal), store.replica()).await;
+    let asked = wire.call(pay()).await;
+    let mut other = modern_wire(paying(&journal), store.replica()).await;
+    store.lost_appends.store(1, SeqCst);
+    assert_error(&other.call(approving(&asked)).await, -32603, "outcome is unknown");
+    assert_eq!(journal.entries(), ["begun", "paid"]);
+}

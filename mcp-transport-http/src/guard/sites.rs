@@ -163,8 +163,8 @@ impl Sites {
     }
 }
 
-const ORIGINS: &str = "allowed_origins (MCP_ALLOWED_ORIGINS)";
-const HOSTS: &str = "allowed_hosts (MCP_ALLOWED_HOSTS)";
+const ORIGINS: &str = "allowed_origins, or to MCP_ALLOWED_ORIGINS, which replaces that";
+const HOSTS: &str = "allowed_hosts, or to MCP_ALLOWED_HOSTS, which replaces that";
 
 fn checked(list: &[String], is_valid: fn(&str) -> bool) -> Result<Option<Vec<String>>, &str> {
     let entries = || list.iter().map(|entry| entry.trim());

@@ -47,8 +47,8 @@ impl<H> Observed<H> {
 #[async_trait]
 impl<H: Handler> Handler for Observed<H> {
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        // It lasts as long as its client does.
-        if *request.method() == Method::LISTEN {
+        // A listener lasts as long as its client does.
+        if *request.method() == Method::LISTEN || cx.is_trial_read() {
             return self.next.call(request, cx).await;
         }
         let operation = self.start(&request, &cx);

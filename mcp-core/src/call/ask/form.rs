@@ -11,7 +11,7 @@ use crate::{
     schema::{
         Field, Rules, derive, fields,
         protocol::{ElicitParams, InputRequest},
-        rules::ArgumentType,
+        rules::{ArgumentType, Spelling},
     },
     wire::{
         Error, ErrorKind, RawJson,
@@ -77,6 +77,7 @@ impl<T: DeserializeOwned + JsonSchema> Question for Form<T> {
         Answer::read(result, |content| {
             let accepted = derive::accepted::<T>();
             let kind = ArgumentType::of::<T>();
+            Spelling::of(&accepted).check(&accepted, content, &kind)?;
             let content = Rules::derived(&accepted, &kind)?.check(content, &kind)?;
             json::parse(if derive::is_unit(&accepted) { "null" } else { &content })
         })

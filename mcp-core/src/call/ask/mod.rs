@@ -62,6 +62,11 @@ use crate::{
 /// A client's answers, each under the name of its question.
 pub(crate) type Answers = BTreeMap<String, RawJson>;
 
+/// The source of an error that a question's author has caused.
+#[derive(Debug, thiserror::Error)]
+#[error("the question is malformed")]
+pub(crate) struct Malformed;
+
 /// A question on its way to the client.
 struct Asked {
     key: String,
@@ -76,11 +81,18 @@ impl Context {
     ///
     /// An `Err` means that this client cannot be asked this question, and says why. If it can be asked
     /// but gives no good answer in time, or cancels the call, the handler is stopped here and the call
-    /// fails. Code that cannot be stopped, such as a task that the handler has spawned, is then told that
+    /// fails. So it does for a question that is malformed. Code that cannot be stopped, such as a task that the handler has spawned, is then told that
     /// a form or a link was [cancelled](Answer::Cancelled), and gets an error for any other question.
     #[doc(alias("elicitation", "sampling", "roots", "MRTR", "input_required"))]
     pub async fn ask<Q: Question>(&self, key: &str, question: Q) -> Result<Q::Answer, Error> {
-        let request = question.request()?;
+        let request = match question.request() {
+            Ok(request) => request,
+            // As an error, this mistake of the author's would pass for a client that cannot be asked.
+            Err(mistake) => {
+                tracing::error!("{mistake}");
+                return self.give_up::<Q>(mistake.with_source(Malformed)).await;
+            }
+        };
         capabilities::fit(self, &request)?;
         let asked = Asked { key: key.into(), request, check: |answer| Q::read(answer).map(drop) };
 
@@ -91,6 +103,10 @@ impl Context {
             },
             Err(failure) => failure,
         };
+        self.give_up::<Q>(failure).await
+    }
+
+    async fn give_up<Q: Question>(&self, failure: Error) -> Result<Q::Answer, Error> {
         self.stop_with(failure.clone()).await;
         Q::unanswered().ok_or(failure)
     }
@@ -130,9 +146,9 @@ impl Context {
         Ok(try_join_all(asking).await?.into_iter().collect())
     }
 
-    /// Whether the client can be asked this question.
+    /// Whether the client can be asked this question. A malformed one is left for [`Context::ask`] to fail on.
     pub fn can_ask(&self, question: &impl Question) -> bool {
-        question.request().and_then(|request| capabilities::fit(self, &request)).is_ok()
+        question.request().map_or(true, |request| capabilities::fit(self, &request).is_ok())
     }
 
     /// Keeps a [stateless](crate::Server::stateless) tool from repeating `work`: it runs in the first round
@@ -194,10 +210,11 @@ pub(crate) fn answers_in(request: &Request) -> Result<Answers, Error> {
 /// The refusal of an answer whose call cannot be found.
 pub(crate) fn not_waiting() -> Error {
     Error::invalid_params(
-        "Invalid requestState: no call is waiting for this answer, so nothing was done with it. The state \
-         was altered or used before, or is for another caller or other arguments, or its call has timed out \
-         or its server has stopped. Start the request again without it. Replicas must share state_keys and \
-         a store (MCP_STATE_KEY, MCP_REDIS_URL), or the keys alone for a stateless tool",
+        "Invalid requestState: no call is waiting for this answer, so this request has run no tool. If the \
+         state was used before, that request may have, so look before you repeat it. Otherwise the state was \
+         altered or is for another caller or other arguments, or its call has timed out or its server has \
+         stopped. Start the request again without it. Replicas must share MCP_STATE_KEY and a store \
+         (MCP_REDIS_URL under serve, or else EndpointConfig::store), or the key alone for a stateless tool",
     )
 }
 

@@ -13,7 +13,7 @@ use crate::{
         protocol::{ElicitParams, InputRequiredResult},
         retry::{self, Polling},
     },
-    wire::{Error, ErrorCode, Quoted, Reply, Request, Shape},
+    wire::{Error, ErrorCode, ErrorKind, Quoted, Reply, Request, Shape},
 };
 
 /// How often one handler may return questions in one call.
@@ -30,6 +30,8 @@ impl Context {
     pub(in crate::call) fn may_be_questions(&self, outcome: &Result<Reply, Error>) -> bool {
         match outcome {
             Ok(reply) => reply.shape == Shape::InputRequired,
+            // A tool that merely fails with what its own client was told has run in part.
+            Err(error) if error.kind() == ErrorKind::Peer && !error.is_verbatim() => false,
             Err(error) => error.code() == LINKS_REQUIRED && self.protocol_version().is_modern(),
         }
     }

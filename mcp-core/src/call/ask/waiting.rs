@@ -60,6 +60,7 @@ struct Open {
     request: InputRequest,
     check: fn(&RawJson) -> Result<(), String>,
     answer: oneshot::Sender<RawJson>,
+    since: Instant,
 }
 
 impl Questions {
@@ -100,7 +101,12 @@ impl<'a> Wait<'a> {
         {
             let mut questions = self.cx.questions();
             let name = questions.unused_name(&asked.key);
-            let open = Open { request: asked.request.clone(), check: asked.check, answer };
+            let open = Open {
+                request: asked.request.clone(),
+                check: asked.check,
+                answer,
+                since: Instant::now(),
+            };
             questions.open.insert(name.clone(), open);
             questions.have_changed = true;
             self.name = Some(name);
@@ -279,6 +285,11 @@ impl Context {
     pub(crate) fn open_questions(&self) -> BTreeMap<String, InputRequest> {
         let questions = self.questions();
         questions.open.iter().map(|(name, open)| (name.clone(), open.request.clone())).collect()
+    }
+
+    /// When the oldest open question was asked.
+    pub(crate) fn asking_since(&self) -> Option<Instant> {
+        self.questions().open.values().map(|open| open.since).min()
     }
 
     /// Refuses answers of which one does not fit its question. The questions stay open.

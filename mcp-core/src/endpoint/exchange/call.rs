@@ -117,7 +117,7 @@ impl Running {
             }
             (Err(End::Finished), Step::Finished(response)) => response.take(),
             (Err(End::Aborted), _) => self.cx.request_id().map(|id| {
-                let message = "The call was stopped because its session ended";
+                let message = "The call was stopped because its session ended, and may have run in part or to its end";
                 Outgoing::response(Some(id), Err(Error::new(ErrorKind::Closed, message)))
             }),
             (Err(End::Failed), _) => {

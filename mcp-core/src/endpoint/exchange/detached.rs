@@ -79,13 +79,28 @@ impl Context {
     ) -> Detached {
         let cx = self.apart(request, extensions);
         if *cx.received().method() == Method::LISTEN {
-            cx.outermost_handler().get_or_init(|| handler.clone());
+            if let Some(judge) = self.judge_of_reads().get() {
+                cx.judge_of_reads().get_or_init(|| judge.clone());
+            }
         } else {
             cx.send_questions_to(Recipient::Parent(self.clone()));
         }
-        let inner = cx.clone().never_outermost();
+        cx.start_detached(handler)
+    }
+
+    /// [`Context::detach`], for a `subscriptions/listen` to a handler that may have other names for its resources
+    /// than this caller has. Its trial reads go through that handler alone, so put what it tells of to
+    /// [`Context::may_forward`].
+    pub fn listen_to(&self, handler: Arc<dyn Handler>, request: Request) -> Detached {
+        let cx = self.apart(request, Extensions::new());
+        cx.judge_of_reads().get_or_init(|| handler.clone());
+        cx.start_detached(handler)
+    }
+
+    fn start_detached(self, handler: Arc<dyn Handler>) -> Detached {
+        let inner = self.clone().never_outermost();
         let work = Box::pin(async move { inner.run_handler(&*handler, None).await });
-        Detached::new(cx, work, None)
+        Detached::new(self, work, None)
     }
 }
 

@@ -96,7 +96,10 @@ impl Endpoint {
         let parked = &self.0.parked;
         let questions = cx.open_questions();
         let params = questions.values().filter_map(|question| question.params.as_ref());
-        let size = cx.size() + params.map(|params| params.as_str().len()).sum::<usize>();
+        let headers = cx.headers().into_iter().flatten();
+        let size = cx.size()
+            + params.map(|params| params.as_str().len()).sum::<usize>()
+            + headers.map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
 
         let inserted = parked.table.lock().insert(cx, size);
         let (number, claim) = inserted.inspect_err(|refusal| cx.fail(refusal.clone()))?;
@@ -120,13 +123,15 @@ impl Endpoint {
     async fn keep(self, number: u64, mut call: Detached, claim: oneshot::Receiver<Claim>) {
         let cx = call.context().clone();
         let timeout = cx.settings().answer_timeout;
+        // A caller that comes back with no answer gains no time by that.
+        let waited = cx.asking_since().map(|since| since.elapsed()).unwrap_or_default();
         let reason = tokio::select! {
             biased;
             claim = claim => match claim {
                 Ok(claim) => return drop(claim.send(call)),
                 Err(_) => Error::other("The call gave way to those of other callers (max_waiting_calls)"),
             },
-            () = sleep(timeout) => Error::other(format!("No answer came in {timeout:?} (answer_timeout)")),
+            () = sleep(timeout.saturating_sub(waited)) => Error::other(format!("No answer came in {timeout:?} (answer_timeout)")),
             () = cx.settings().answers_end.cancelled() => {
                 Error::new(ErrorKind::Closed, "The server stopped before the client answered")
             }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::ArgumentType;
 use crate::{
     schema::convert::branches,
-    wire::{Quoted, allowance},
+    wire::{Quoted, allowance, names::is_slip_for},
 };
 
 /// How many different wrong names a call may have that all turn out to be aliases.
@@ -47,7 +47,7 @@ impl Spelling {
         }
         let arguments: Value = allowance::from_str(arguments).map_err(|error| error.to_string())?;
         let mut slips = Vec::new();
-        find_slips(schema, &[schema], &arguments, "", &mut slips);
+        find_slips(schema, &[schema], &arguments, &mut Vec::new(), &mut slips);
         for (count, slip) in slips.iter().enumerate() {
             if count == MAX_ALIASES || !slip.is_alias(&arguments, kind) {
                 let (given, meant) = (Quoted(&slip.given), Quoted(&slip.meant));
@@ -87,14 +87,6 @@ impl Slip {
     }
 }
 
-/// Whether the two differ, but only in letter case and in what parts their words.
-fn is_slip_for(given: &[u8], meant: &[u8]) -> bool {
-    fn letters(name: &[u8]) -> impl Iterator<Item = u8> {
-        name.iter().filter(|byte| !b"_- ".contains(byte)).map(u8::to_ascii_lowercase)
-    }
-    given != meant && letters(given).eq(letters(meant))
-}
-
 fn collect_optional(schema: &Value, optional: &mut BTreeSet<String>) {
     let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
     let names = schema["properties"].as_object().into_iter().flat_map(|members| members.keys());
@@ -108,12 +100,12 @@ fn collect_optional(schema: &Value, optional: &mut BTreeSet<String>) {
     }
 }
 
-/// Adds the first slip of each spelling. `value` lies at `pointer`, and is described by `schemas`.
+/// Adds the first slip of each spelling. `value` lies at `path`, and is described by `schemas`.
 fn find_slips(
     root: &Value,
     schemas: &[&Value],
     value: &Value,
-    pointer: &str,
+    path: &mut Vec<String>,
     slips: &mut Vec<Slip>,
 ) {
     let schemas = branches(root, schemas);
@@ -124,7 +116,9 @@ fn find_slips(
         let inner = schemas
             .iter()
             .filter_map(|schema| schema["prefixItems"].get(index).or(schema.get("items")));
-        find_slips(root, &inner.collect::<Vec<_>>(), item, &format!("{pointer}/{index}"), slips);
+        path.push(format!("/{index}"));
+        find_slips(root, &inner.collect::<Vec<_>>(), item, path, slips);
+        path.pop();
     }
     for (given, member) in value.as_object().into_iter().flatten() {
         let inner = schemas.iter().filter_map(|schema| {
@@ -132,8 +126,9 @@ fn find_slips(
         });
         let inner: Vec<_> = inner.collect();
         if !inner.is_empty() {
-            let step = given.replace('~', "~0").replace('/', "~1");
-            find_slips(root, &inner, member, &format!("{pointer}/{step}"), slips);
+            path.push(format!("/{}", given.replace('~', "~0").replace('/', "~1")));
+            find_slips(root, &inner, member, path, slips);
+            path.pop();
             continue;
         }
         let mut names = schemas
@@ -141,13 +136,10 @@ fn find_slips(
             .filter_map(|schema| schema["properties"].as_object())
             .flat_map(|members| members.keys());
         if let Some(meant) = names.find(|name| is_slip_for(given.as_bytes(), name.as_bytes()))
+            && slips.len() <= MAX_ALIASES
             && !slips.iter().any(|slip| slip.given == *given)
         {
-            slips.push(Slip {
-                pointer: pointer.into(),
-                given: given.clone(),
-                meant: meant.clone(),
-            });
+            slips.push(Slip { pointer: path.concat(), given: given.clone(), meant: meant.clone() });
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The replica that has the call: it runs that on, and writes its output to the visit's log.
 
+use std::pin::pin;
+
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Arrival, Event, HEARTBEAT, News, PATIENCE, Visit, WINDOW, log_key};
@@ -10,11 +12,14 @@ use crate::{
 
 /// Serves one visit. If the visitor leaves or the store stays away, the call is cancelled.
 pub(super) async fn serve(endpoint: Endpoint, visit: Visit, arrival: Arrival) {
-    let _delay = endpoint.delay_shutdown();
+    let delay = endpoint.delay_shutdown();
     let mut log = Log { visit, written: 0 };
     if let Err(error) = run(&endpoint, &mut log, arrival).await {
         tracing::warn!("a call's output could not reach the replica that has its request: {error}");
     }
+    drop((delay, endpoint));
+    // If the store has lost the outcome, the answers come again. They must not be told that nothing has run.
+    sleep(PATIENCE).await;
 }
 
 async fn run(endpoint: &Endpoint, log: &mut Log, arrival: Arrival) -> Result<(), Error> {
@@ -23,6 +28,7 @@ async fn run(endpoint: &Endpoint, log: &mut Log, arrival: Arrival) -> Result<(),
         Ok(call) => call,
         Err(refusal) => return log.write(&Output::Response(Err(refusal)).into()).await,
     };
+    let mut cancelling = pin!(endpoint.cancelling());
     let mut last_heard = Instant::now();
     let mut last_written = Instant::now();
     loop {
@@ -37,6 +43,11 @@ async fn run(endpoint: &Endpoint, log: &mut Log, arrival: Arrival) -> Result<(),
                 continue;
             }
             () = sleep_until(last_heard + PATIENCE) => return Err(Error::other("it has gone silent")),
+            () = &mut cancelling => {
+                drop(call);
+                let stopped = Error::other("The server stopped before the call's end");
+                return log.write(&Output::Response(Err(stopped)).into()).await;
+            }
             output = call.next(), if has_room => Event::from(output),
             () = sleep_until(last_written + HEARTBEAT) => Event::Working,
         };
