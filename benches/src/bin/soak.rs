@@ -115,7 +115,8 @@ async fn main() -> Result<()> {
     tokio::spawn(serve.run());
     sleep(Duration::from_secs(1)).await;
 
-    let (url, local) = (format!("http://{address}/mcp"), Endpoint::with_config(server, settings)?);
+    let url = format!("http://{address}/mcp");
+    let local = Endpoint::with_config(server, settings)?;
     // The first sessions set up what lasts as long as the process.
     let before = soak(200, &url, &local).await?;
     let after = soak(sessions, &url, &local).await?;

@@ -30,8 +30,11 @@ impl Context {
     /// Whether the transport's [restrictions](crate::Caller::restricted) let this caller read `uri`. A handler that
     /// takes one URI for another should ask that about the other.
     pub fn is_permitted_to_read(&self, uri: &str) -> bool {
-        let Some(caller) = self.caller() else { return true };
-        read_of(uri).is_ok_and(|read| caller.is_permitted(&read))
+        self.caller().is_none() || read_of(uri).is_ok_and(|read| self.is_permitted(&read))
+    }
+
+    fn is_permitted(&self, request: &Request) -> bool {
+        self.caller().is_none_or(|caller| caller.is_permitted(request))
     }
 
     /// Whether this is a read that no caller has sent, and that only finds out whether one may hear of a change.
@@ -74,7 +77,7 @@ impl Context {
         let Some(handler) = handler.or_else(|| self.settings().handler.as_ref()?.upgrade()) else {
             return false;
         };
-        if !self.is_permitted_to_read(uri) {
+        if !self.is_permitted(&read) {
             return false;
         }
         // This also lets other tasks run between many quick ones.

@@ -37,9 +37,9 @@ const MAX_EDITS: usize = 128;
 const MAX_RACES: usize = 32;
 /// How often, and at which interval, a key that was asked for again is looked for.
 const RECOVERY_LOOKS: usize = 10;
+const RECOVERY_INTERVAL: Duration = Duration::from_millis(50);
 /// How many records are looked for at once, since any caller can name one that never was.
 const MAX_RECOVERIES: usize = 128;
-const RECOVERY_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Replicas {
     store: Arc<dyn Store>,

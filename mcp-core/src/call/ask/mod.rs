@@ -81,8 +81,9 @@ impl Context {
     ///
     /// An `Err` means that this client cannot be asked this question, and says why. If it can be asked
     /// but gives no good answer in time, or cancels the call, the handler is stopped here and the call
-    /// fails. So it does for a question that is malformed. Code that cannot be stopped, such as a task that the handler has spawned, is then told that
-    /// a form or a link was [cancelled](Answer::Cancelled), and gets an error for any other question.
+    /// fails. So it does for a question that is malformed. Code that cannot be stopped, such as a task that the
+    /// handler has spawned, is then told that a form or a link was [cancelled](Answer::Cancelled), and gets an
+    /// error for any other question.
     #[doc(alias("elicitation", "sampling", "roots", "MRTR", "input_required"))]
     pub async fn ask<Q: Question>(&self, key: &str, question: Q) -> Result<Q::Answer, Error> {
         let request = match question.request() {

@@ -75,7 +75,8 @@ impl Peer {
     /// A new session of `endpoint`.
     pub fn new(endpoint: &Endpoint, info: SessionInfo) -> Self {
         let (state, handshake, pending, outbox, backlog, subscriptions) = Default::default();
-        let (endpoint, ending) = (endpoint.clone(), endpoint.0.shutdown.stopping.child_token());
+        let ending = endpoint.0.shutdown.stopping.child_token();
+        let endpoint = endpoint.clone();
         Self(Arc::new(Shared {
             endpoint,
             info,

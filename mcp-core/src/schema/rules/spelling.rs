@@ -50,7 +50,8 @@ impl Spelling {
         find_slips(schema, &[schema], &arguments, &mut Vec::new(), &mut slips);
         for (count, slip) in slips.iter().enumerate() {
             if count == MAX_ALIASES || !slip.is_alias(&arguments, kind) {
-                let (given, meant) = (Quoted(&slip.given), Quoted(&slip.meant));
+                let given = Quoted(&slip.given);
+                let meant = Quoted(&slip.meant);
                 return Err(format!("there is no argument {given}; write {meant}"));
             }
         }
