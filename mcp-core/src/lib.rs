@@ -50,7 +50,7 @@ pub mod testing;
 pub use async_trait::async_trait;
 
 pub use self::{
-    call::{Around, CallOptions, Caller, Context, Handler, Session, SessionInfo, ask},
+    call::{Around, CallOptions, Caller, Context, Handler, Revocation, Session, SessionInfo, ask},
     client::{Call, CallInfo, Client, ClientConfig, ConnectionState, ServerInfo, Started},
     endpoint::{Endpoint, EndpointConfig, Observer, exchange, store},
     merged::Merged,

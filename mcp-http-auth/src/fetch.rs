@@ -52,7 +52,7 @@ impl Fetcher {
     pub(crate) fn new(remote: Remote) -> Result<Self, Error> {
         // Shown without its password and query, as a resource's name must be.
         Ok(Self {
-            home: Url::parse(&remote.to_string()).map_err(Error::other)?,
+            home: Url::parse(&remote.bare_url()).map_err(Error::other)?,
             remote,
             trusts_home: false,
             given: None,

@@ -31,6 +31,14 @@ impl Body {
         Self(Kind::Stream(chunks.boxed()))
     }
 
+    /// Ends a stream when `end` comes. Any other body is as good as sent.
+    pub(crate) fn until(self, end: impl Future<Output = ()> + Send + 'static) -> Self {
+        match self.0 {
+            Kind::Stream(chunks) => Self::stream(chunks.take_until(end)),
+            whole => Self(whole),
+        }
+    }
+
     /// A response with no body.
     pub fn status(status: StatusCode) -> Response<Self> {
         let mut response = Response::new(Self::default());

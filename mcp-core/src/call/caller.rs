@@ -1,8 +1,9 @@
 //! Who is calling.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, future::pending, sync::Arc, time::SystemTime};
 
 use http::Extensions;
+use tokio_util::sync::CancellationToken;
 
 use crate::wire::Request;
 
@@ -10,6 +11,37 @@ type Permits = dyn Fn(&Caller, &Request) -> bool + Send + Sync;
 
 /// Among a caller's data, which requests its transport lets through.
 struct Restriction(Box<Permits>);
+
+/// Among a caller's data, when its key expires.
+struct Expiry(SystemTime);
+
+/// Takes away the access of the [callers that were given it](Caller::revocable). Clones share it.
+///
+/// ```
+/// use mcp_transports::{Caller, Revocation};
+///
+/// // Keep one for each account, and give it to that account's caller in every request.
+/// let revocation = Revocation::new();
+/// let caller = Caller::new("ada").revocable(&revocation);
+/// revocation.revoke();
+/// assert!(caller.is_revoked());
+/// ```
+#[doc(alias("logout", "ban"))]
+#[derive(Clone, Debug, Default)]
+pub struct Revocation(CancellationToken);
+
+impl Revocation {
+    /// One that has yet to happen.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Ends all that its callers have open over HTTP or in a relay: streams, running calls, sessions and
+    /// connections. Their later requests are refused.
+    pub fn revoke(&self) {
+        self.0.cancel();
+    }
+}
 
 /// An authenticated caller: an identity, and any typed data that tools need.
 ///
@@ -56,6 +88,40 @@ impl Caller {
 
     pub(super) fn is_permitted(&self, request: &Request) -> bool {
         self.data().is_none_or(|Restriction(permits)| permits(self, request))
+    }
+
+    /// Lets `revocation` take this caller's access away.
+    pub fn revocable(self, revocation: &Revocation) -> Self {
+        self.with(revocation.clone())
+    }
+
+    /// Whether it has a [`Revocation`].
+    pub fn is_revocable(&self) -> bool {
+        self.data::<Revocation>().is_some()
+    }
+
+    /// Whether its access has been taken away.
+    pub fn is_revoked(&self) -> bool {
+        self.data().is_some_and(|Revocation(token)| token.is_cancelled())
+    }
+
+    /// Waits until its access is taken away, which may be never.
+    pub async fn revoked(&self) {
+        match self.data() {
+            Some(Revocation(token)) => token.cancelled().await,
+            None => pending().await,
+        }
+    }
+
+    /// Says when this caller's key expires. The streams on which it listens end then. A call that has begun is
+    /// still answered, and a session goes on with a new key.
+    pub fn expiring_at(self, time: SystemTime) -> Self {
+        self.with(Expiry(time))
+    }
+
+    /// When its key expires, if that is known.
+    pub fn expiry(&self) -> Option<SystemTime> {
+        self.data().map(|Expiry(time)| *time)
     }
 
     /// The identity.

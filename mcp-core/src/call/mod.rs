@@ -26,7 +26,7 @@ pub(crate) use self::{
     settings::CallSettings,
 };
 pub use self::{
-    caller::Caller,
+    caller::{Caller, Revocation},
     context::Context,
     envelope::Envelope,
     handler::Handler,

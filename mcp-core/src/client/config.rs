@@ -160,10 +160,14 @@ impl ClientConfig {
         self
     }
 
-    /// Replaces these values in all that the server sends, as for the keys that a gateway has given it. Give
-    /// only long ones: a word or a number would be replaced wherever it stands.
+    /// Keeps these values out of what the server sends, as for the keys that a gateway has given it. A call whose
+    /// result holds one fails, since a changed result would pass for the real one. In errors, logs and progress
+    /// they become `[hidden]`. A second call of this adds its values to the first's.
     pub fn hide(mut self, secrets: Secrets) -> Self {
-        self.secrets = Some(secrets);
+        self.secrets = Some(match self.secrets {
+            Some(earlier) => earlier.and(&secrets),
+            None => secrets,
+        });
         self
     }
 

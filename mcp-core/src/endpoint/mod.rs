@@ -4,6 +4,7 @@ mod admission;
 mod config;
 pub mod exchange;
 mod legacy;
+mod likely_secrets;
 mod modern;
 mod observer;
 mod parked;
@@ -17,9 +18,9 @@ mod subscriptions;
 mod unsent;
 pub(crate) mod watchdog;
 mod wire_log;
+mod withheld;
 
 use std::{
-    borrow::Cow,
     cell::LazyCell,
     fmt,
     future::poll_fn,
@@ -149,8 +150,8 @@ impl Endpoint {
         self
     }
 
-    /// Has this endpoint and its clones hide `secrets` in each frame that they [read](Endpoint::decode), unless
-    /// they have some already.
+    /// Has this endpoint and its clones keep `secrets` out of what they [read](Endpoint::decode), as
+    /// [`ClientConfig::hide`](crate::ClientConfig::hide) describes, unless they have some already.
     #[must_use]
     pub fn with_secrets(self, secrets: Secrets) -> Self {
         let _ = self.0.secrets.set(secrets);
@@ -216,16 +217,25 @@ impl Endpoint {
     }
 
     /// Reads a frame under this endpoint's limit on nesting. A response's id `"7"` is read as our 7.
-    pub fn decode(&self, mut frame: Bytes) -> Result<Message, Refusal> {
-        if let Some(Cow::Owned(hidden)) = self.0.secrets.get().map(|it| it.hide(&frame)) {
-            frame = hidden.into();
-        }
-        if let Some(log) = self.wire_log() {
-            log.received(&frame);
+    pub fn decode(&self, frame: Bytes) -> Result<Message, Refusal> {
+        let secrets = self.secrets();
+        match (self.wire_log(), secrets) {
+            (Some(log), Some(secrets)) => log.received(&secrets.hide(&frame)),
+            (Some(log), None) => log.received(&frame),
+            (None, _) => {}
         }
         let mut outcome = Message::decode_from(frame, self.0.config.max_depth, self.is_client());
-        outcome.iter_mut().for_each(Message::read_ids_as_ours);
+        if let Ok(message) = &mut outcome {
+            message.read_ids_as_ours();
+            if let Some(secrets) = secrets {
+                withheld::screen(message, secrets);
+            }
+        }
         outcome
+    }
+
+    fn secrets(&self) -> Option<&Secrets> {
+        self.0.secrets.get().filter(|secrets| !secrets.is_empty())
     }
 
     /// Starts a modern request, which needs no session. Dropping the exchange cancels it.

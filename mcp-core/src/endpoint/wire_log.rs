@@ -1,12 +1,15 @@
 //! A log of the frames that pass, with secrets hidden.
 
-use std::{fmt, sync::Arc};
+use std::{collections::VecDeque, fmt, sync::Arc};
 
-use super::secrets::{Secrets, without_likely_secrets};
+use super::{likely_secrets::without_likely_secrets, secrets::Secrets};
+use crate::lock::Lock;
 
 const MAX_LINE: usize = 16 * 1024;
 /// Anything shorter is too likely to be in a frame by chance.
 const SHORTEST_SECRET: usize = 8;
+/// A login may bring a new token every few minutes.
+const MAX_TOKENS: usize = 256;
 
 /// Shows each frame of an [`Endpoint`](crate::Endpoint) as a line: `-> JSON` if it is sent, and `<- JSON`
 /// if it is received. A line is cut at 16 KiB.
@@ -17,18 +20,35 @@ const SHORTEST_SECRET: usize = 8;
 pub struct WireLog {
     write: Arc<dyn Fn(&str) + Send + Sync>,
     secrets: Secrets,
+    /// Those of the secrets that come and go, the oldest first.
+    tokens: Arc<Lock<VecDeque<String>>>,
 }
 
 impl WireLog {
     /// Gives each line to `write`, which must be quick.
     pub fn new(write: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self { write: Arc::new(write), secrets: Secrets::new() }
+        Self { write: Arc::new(write), secrets: Secrets::new(), tokens: Arc::default() }
     }
 
     /// Hides this value from now on, wherever it appears, unless it has fewer than 8 bytes.
     pub fn hide(&self, secret: &str) {
         if secret.len() >= SHORTEST_SECRET {
             self.secrets.add(secret);
+        }
+    }
+
+    /// [`WireLog::hide`], for a value that is replaced from time to time. The latest 256 are hidden.
+    pub fn hide_token(&self, token: &str) {
+        let mut tokens = self.tokens.lock();
+        if tokens.iter().rev().any(|known| known == token) {
+            return;
+        }
+        self.hide(token);
+        tokens.push_back(token.to_owned());
+        if tokens.len() > MAX_TOKENS
+            && let Some(oldest) = tokens.pop_front()
+        {
+            self.secrets.remove(&oldest);
         }
     }
 

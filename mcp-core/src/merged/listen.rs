@@ -12,7 +12,7 @@ use super::{
     LISTS, Merged, Part, State,
     lists::capabilities,
     members::{text_of, with, with_param},
-    resources::owner,
+    resources::Owner,
 };
 use crate::{
     Backoff, Change, Context, Error, ErrorCode, Method, Notification, Reply, Request,
@@ -27,6 +27,7 @@ const STABLE: Duration = Duration::from_secs(10);
 
 /// What one listener wants of one part.
 struct Follower {
+    merged: Merged,
     part: Arc<Part>,
     request: Request,
     /// The resources, as the part knows them, that are wanted under their own URIs, and under aliases.
@@ -108,7 +109,10 @@ impl Follower {
     async fn pass_on(&self, said: Notification) {
         let (method, params) = (said.method().clone(), said.raw_params());
         let renamed = match (&method, &params) {
-            (&Method::TASK_CHANGED, Some(task)) => self.part.with_task_prefixed(task),
+            (&Method::TASK_CHANGED, Some(task)) => {
+                let relinked = self.merged.relinked(task, &self.part, None, &self.cx);
+                self.part.with_task_prefixed(relinked.as_ref().unwrap_or(task))
+            }
             (&Method::RESOURCE_UPDATED, Some(params)) => {
                 let own = text_of(params, "uri").filter(|own| is_within(own, &self.aliased));
                 if own.as_ref().is_some_and(|own| is_within(own, &self.plain)) {
@@ -128,6 +132,8 @@ struct Listener<'a> {
     merged: &'a Merged,
     request: Request,
     wanted: SubscriptionFilter,
+    /// Where the wanted resources led when it began. A part that is replaced keeps those of its name.
+    resources: Vec<Owner>,
     cx: &'a Context,
     to: mpsc::Sender<Notification>,
     /// Each on a task of its own, since a legacy session's listener is polled only while it has a stream.
@@ -136,17 +142,13 @@ struct Listener<'a> {
 
 impl Listener<'_> {
     /// Gives what the part agrees to, which fails if it cannot be listened to now.
-    fn follow(
-        &mut self,
-        part: &Arc<Part>,
-        parts: &[Arc<Part>],
-    ) -> oneshot::Receiver<SubscriptionFilter> {
+    fn follow(&mut self, part: &Arc<Part>) -> oneshot::Receiver<SubscriptionFilter> {
         let (mut plain, mut aliased) = (Vec::new(), Vec::new());
-        for uri in self.wanted.resource_subscriptions.iter().flatten() {
-            match owner(uri, parts) {
-                Some(owner) if !Arc::ptr_eq(&owner.part, part) => {}
-                Some(owner) if owner.is_alias => aliased.push(owner.own.to_owned()),
-                _ => plain.push(uri.clone()),
+        for owner in self.resources.iter().filter(|owner| owner.part.name == part.name) {
+            if owner.is_alias {
+                aliased.push(owner.own.clone());
+            } else {
+                plain.push(owner.own.clone());
             }
         }
         let own_id = |id: &String| part.unprefixed(id).map(String::from);
@@ -161,8 +163,10 @@ impl Listener<'_> {
             Ok(request) if filter != SubscriptionFilter::new() => {
                 let (part, wanted, cx, to) =
                     (part.clone(), self.wanted.clone(), self.cx.clone(), self.to.clone());
+                let merged = self.merged.clone();
                 task.spawn(
-                    Follower { part, request, plain, aliased, wanted, cx, to }.run(acknowledge),
+                    Follower { merged, part, request, plain, aliased, wanted, cx, to }
+                        .run(acknowledge),
                 );
             }
             _ => drop(acknowledge.send(SubscriptionFilter::new())),
@@ -176,18 +180,19 @@ impl Listener<'_> {
         let (merged, parts) = (self.merged, self.merged.parts(self.cx));
         let uris = self.wanted.resource_subscriptions.clone().unwrap_or_default();
         merged.learn_owners(&uris, &parts, &self.request, self.cx).await?;
+        for uri in &uris {
+            self.resources.extend(merged.owner(uri, &parts, self.cx).await);
+        }
         let is_concerned = |part: &&Arc<Part>| {
             let has_task = |id: &String| part.unprefixed(id).is_some();
             lists(&self.wanted).next().is_some()
                 || self.wanted.task_ids.iter().flatten().any(has_task)
-                || uris
-                    .iter()
-                    .any(|uri| owner(uri, &parts).is_none_or(|it| Arc::ptr_eq(&it.part, part)))
+                || self.resources.iter().any(|owner| owner.part.name == part.name)
         };
         let concerned: Vec<_> = parts.iter().filter(is_concerned).cloned().collect();
         let (state, mut agreed) = (merged.state.clone(), self.wanted.clone());
         let ask = |part: &Arc<Part>| {
-            let acknowledged = self.follow(part, &parts);
+            let acknowledged = self.follow(part);
             async { acknowledged.await.ok() }
         };
         // Its lists may have been left out meanwhile.
@@ -216,7 +221,7 @@ impl Listener<'_> {
             .retain(|_, (followed, _)| parts.iter().any(|part| Arc::ptr_eq(part, followed)));
         for part in &parts {
             if !self.followers.contains_key(&part.name) {
-                drop(self.follow(part, &parts));
+                drop(self.follow(part));
             }
         }
     }
@@ -228,8 +233,15 @@ impl Merged {
         wanted.task_ids = request.params::<ListenParams>()?.notifications.task_ids;
         let (mut state, (to, mut said)) = (self.state.subscribe(), mpsc::channel(16));
         let mut told = state.borrow().changes;
-        let mut listener =
-            Listener { merged: self, request, wanted, cx, to, followers: BTreeMap::new() };
+        let mut listener = Listener {
+            merged: self,
+            request,
+            wanted,
+            resources: Vec::new(),
+            cx,
+            to,
+            followers: BTreeMap::new(),
+        };
         let agreed = ListenParams::new(listener.begin().await?).meta(tag(cx)?);
         cx.notify(Notification::new(Method::LISTEN_ACKNOWLEDGED, &agreed)?).await?;
         loop {

@@ -187,7 +187,9 @@ impl Merged {
                 List::Tools | List::Prompts => {
                     with(entry, "name", &part.prefixed(&text_of(entry, "name")?)).ok()
                 }
-                List::Resources | List::Templates => part.unclashed(list, entry, &parts[..index]),
+                List::Resources | List::Templates => {
+                    self.unclashed(part, list, entry, &parts[..index], cx)
+                }
                 List::Tasks => Some(entry.clone()),
             };
             all.extend(entries.iter().filter_map(shown));

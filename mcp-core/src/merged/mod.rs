@@ -1,6 +1,7 @@
 //! Several handlers as one server.
 
 mod gather;
+mod links;
 mod listen;
 mod lists;
 mod members;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 use tokio::sync::{Semaphore, watch};
 
 use self::{
+    links::Links,
     lists::{Kept, List},
     members::with_param,
     resources::Claims,
@@ -41,7 +43,9 @@ type Filter = dyn Fn(&Context, &str) -> bool + Send + Sync;
 ///
 /// - A tool or a prompt is named `PART__NAME`.
 /// - A resource keeps its URI. If several parts list one, it is that of the first by name, and the others'
-///   are `merged://PART/URI`. A URI that no part has listed is offered to each in turn.
+///   are `merged://PART/URI`.
+/// - A link in a result leads to the part that gave it. It gets such an alias if its URI leads to another part.
+///   A URI that no part has listed or linked to is offered to none, and is reached by its alias.
 /// - Completion, subscriptions, progress, cancellation, questions and tasks go to the part that they are about.
 ///   Other methods and extensions are not offered.
 /// - A list is asked of all parts at once, and leaves out one that fails or is [too slow](Merged::list_timeout).
@@ -67,6 +71,7 @@ pub struct Merged {
     list_timeout: Duration,
     filters: Vec<Arc<Filter>>,
     state: Arc<watch::Sender<State>>,
+    links: Arc<Lock<Links>>,
     /// Until they shut down, for the parts that are yet to come.
     endpoints: Arc<Lock<Vec<Endpoint>>>,
 }
@@ -123,6 +128,7 @@ impl Merged {
             list_timeout: Duration::from_secs(3),
             filters: Vec::new(),
             state: Arc::default(),
+            links: Arc::default(),
             endpoints: Arc::default(),
         }
     }
@@ -220,6 +226,7 @@ impl Merged {
             return Err(Error::invalid_params(format!("Unknown {what} {}", Quoted(&name))));
         };
         let reply = part.call(with_param(&request, "name", own)?, cx).await?;
+        let reply = self.with_own_links(reply, &part, &request, cx).await?;
         part.with_task_noted(reply, cx)
     }
 

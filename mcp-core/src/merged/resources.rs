@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     hash::{BuildHasher, RandomState},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
 };
 
 use serde_json::json;
@@ -14,13 +14,13 @@ use super::{
     members::{for_all, text_of, with, with_param},
 };
 use crate::{
-    Context, Error, ErrorCode, RawJson, Reply, Request,
-    exchange::{Quoted, patiently},
+    Context, Error, ErrorCode, Method, Notification, RawJson, Reply, Request,
+    exchange::Quoted,
     wire::{json::Members, uri},
 };
 
-/// Begins the URI of a resource that a part with an earlier name has too. The part's name follows.
-const ALIAS: &str = "merged://";
+/// Begins the URI of a resource whose own URI leads to another part, or to none. The part's name follows.
+pub(super) const ALIAS: &str = "merged://";
 /// Of what is remembered of one part. With more, all is forgotten and learnt again.
 const MAX_URIS: usize = 100_000;
 const MAX_TEMPLATES: usize = 1000;
@@ -29,6 +29,8 @@ const MAX_TEMPLATE: usize = 1024;
 /// What a part has ever listed, to any caller.
 #[derive(Default)]
 pub(super) struct Claims {
+    /// Whether it has been asked for its resources, with or without success.
+    pub(super) was_asked: bool,
     hasher: RandomState,
     uris: BTreeSet<u64>,
     templates: BTreeSet<Vec<String>>,
@@ -49,6 +51,7 @@ impl Claims {
         if self.uris.len() > MAX_URIS || self.templates.len() > MAX_TEMPLATES {
             *self = Self::default();
         }
+        self.was_asked |= list == List::Resources;
         let texts = entries.iter().filter_map(|entry| text_of(entry, member(list)));
         match list {
             List::Resources => {
@@ -87,58 +90,110 @@ impl Claims {
 }
 
 /// Where a URI leads.
-pub(super) struct Owner<'a> {
+#[derive(Clone)]
+pub(super) struct Owner {
     pub(super) part: Arc<Part>,
     /// The URI as that part knows it.
-    pub(super) own: &'a str,
+    pub(super) own: String,
     pub(super) is_alias: bool,
-}
-
-impl Owner<'_> {
-    /// The transport has judged an alias only by that name.
-    fn is_open_to(&self, cx: &Context) -> bool {
-        !self.is_alias || cx.is_permitted_to_read(self.own)
-    }
 }
 
 impl Part {
     pub(super) fn alias(&self, uri: &str) -> String {
         format!("{ALIAS}{}/{uri}", self.name)
     }
-
-    /// An entry of its list, under an alias if one of the `earlier` parts has the same.
-    pub(super) fn unclashed(
-        &self,
-        list: List,
-        entry: &RawJson,
-        earlier: &[Arc<Part>],
-    ) -> Option<RawJson> {
-        let text = text_of(entry, member(list))?;
-        // One that looks like an alias must not lead to another part.
-        if text.starts_with(ALIAS) || earlier.iter().any(|part| part.claims.lock().has(list, &text))
-        {
-            return with(entry, member(list), &self.alias(&text)).ok();
-        }
-        Some(entry.clone())
-    }
 }
 
-pub(super) fn owner<'a>(uri: &'a str, parts: &[Arc<Part>]) -> Option<Owner<'a>> {
-    if let Some((name, own)) = uri.strip_prefix(ALIAS).and_then(|rest| rest.split_once('/')) {
-        // Any other alias would be a second name, which a rule in front of the merge does not know.
-        let index = parts.iter().position(|part| part.name == name)?;
-        let has_clash =
-            parts[..index].iter().any(|part| part.claims.lock().strength(own).is_some());
-        let owner = Owner { part: parts[index].clone(), own, is_alias: true };
-        return (has_clash || own.starts_with(ALIAS)).then_some(owner);
-    }
+/// The part whose lists say the most of `uri`, and of equals the first.
+pub(super) fn claimant<'a>(uri: &str, parts: &'a [Arc<Part>]) -> Option<&'a Arc<Part>> {
     let claims = parts.iter().filter_map(|part| Some((part.claims.lock().strength(uri)?, part)));
-    let only = parts.first().filter(|_| parts.len() == 1);
-    let part = claims.rev().max_by_key(|(strength, _)| *strength).map(|(_, part)| part).or(only)?;
-    Some(Owner { part: part.clone(), own: uri, is_alias: false })
+    claims.rev().max_by_key(|(strength, _)| *strength).map(|(_, part)| part)
+}
+
+/// Whether the middleware in front of the merge would let this caller read `uri`.
+async fn passes_the_rules_in_front(uri: &str, cx: &Context) -> bool {
+    let change = Notification::new(Method::RESOURCE_UPDATED, &json!({"uri": uri}));
+    match change {
+        Ok(change) => cx.may_forward(&change).await,
+        Err(_) => false,
+    }
 }
 
 impl Merged {
+    /// An entry of a part's list, under an alias if its URI leads to one of the `earlier` parts, or by a link to
+    /// any other.
+    pub(super) fn unclashed(
+        &self,
+        part: &Part,
+        list: List,
+        entry: &RawJson,
+        earlier: &[Arc<Part>],
+        cx: &Context,
+    ) -> Option<RawJson> {
+        let text = text_of(entry, member(list))?;
+        let giver = self.links.lock().giver(&text, cx);
+        let leads_elsewhere = match giver {
+            Some(giver) => giver != part.name,
+            None => earlier.iter().any(|other| other.claims.lock().has(list, &text)),
+        };
+        // One that looks like an alias must not lead to another part.
+        if leads_elsewhere || text.starts_with(ALIAS) {
+            return with(entry, member(list), &part.alias(&text)).ok();
+        }
+        Some(entry.clone())
+    }
+
+    /// The part that a URI which is no alias leads to.
+    fn plain_owner(&self, uri: &str, parts: &[Arc<Part>], cx: &Context) -> Option<Arc<Part>> {
+        let giver = self.links.lock().giver(uri, cx);
+        let part = match (giver, parts) {
+            (Some(giver), _) => parts.iter().find(|part| part.name == giver),
+            (None, [only]) => Some(only),
+            (None, _) => claimant(uri, parts),
+        };
+        part.cloned()
+    }
+
+    /// Where `uri` leads for this caller, as far as is known.
+    pub(super) async fn owner(
+        &self,
+        uri: &str,
+        parts: &[Arc<Part>],
+        cx: &Context,
+    ) -> Option<Owner> {
+        let Some(alias) = uri.strip_prefix(ALIAS) else {
+            let part = self.plain_owner(uri, parts, cx)?;
+            return Some(Owner { part, own: uri.into(), is_alias: false });
+        };
+        let (name, own) = alias.split_once('/')?;
+        let index = parts.iter().position(|part| part.name == name)?;
+        let is_as_listed = own.starts_with(ALIAS) || claimant(own, &parts[..index]).is_some();
+        // Rules have judged only the alias, and know it only if a list shows it.
+        let is_allowed = if is_as_listed {
+            cx.is_permitted_to_read(own)
+        } else {
+            let needs_none = self.plain_owner(own, parts, cx).is_some_and(|it| it.name == name);
+            !needs_none && passes_the_rules_in_front(own, cx).await
+        };
+        is_allowed.then(|| Owner { part: parts[index].clone(), own: own.into(), is_alias: true })
+    }
+
+    /// Lists the resources and templates of these parts.
+    pub(super) async fn learn_claims(
+        &self,
+        parts: &[Arc<Part>],
+        request: &Request,
+        cx: &Context,
+    ) -> Result<(), Error> {
+        let params = for_all(request)?;
+        let of = |list| self.entries(list, parts, &params, cx);
+        futures::future::join(of(List::Resources), of(List::Templates)).await;
+        for part in parts {
+            part.claims.lock().was_asked = true;
+        }
+        Ok(())
+    }
+
     /// Lists the resources and templates, if that may show whose one of these URIs is.
     pub(super) async fn learn_owners(
         &self,
@@ -147,10 +202,12 @@ impl Merged {
         request: &Request,
         cx: &Context,
     ) -> Result<(), Error> {
-        if uris.iter().any(|uri| owner(uri, parts).is_none()) {
-            let params = for_all(request)?;
-            let of = |list| self.entries(list, parts, &params, cx);
-            futures::future::join(of(List::Resources), of(List::Templates)).await;
+        let is_unknown = |uri: &String| match uri.strip_prefix(ALIAS) {
+            Some(_) => parts.iter().any(|part| !part.claims.lock().was_asked),
+            None => self.plain_owner(uri, parts, cx).is_none(),
+        };
+        if uris.iter().any(is_unknown) {
+            self.learn_claims(parts, request, cx).await?;
         }
         Ok(())
     }
@@ -164,33 +221,18 @@ impl Merged {
             .ok_or_else(|| Error::invalid_params("Invalid params: uri is missing"))?;
         let parts = self.parts(cx);
         self.learn_owners(&[uri.to_string()], &parts, &request, cx).await?;
-        match owner(&uri, &parts).filter(|owner| owner.is_open_to(cx)) {
-            Some(Owner { part, own, is_alias: true }) => {
-                let reply = part.call(with_param(&request, "uri", own)?, cx).await?;
-                let Some(contents) = reply.parse::<Members>()?.remove("contents") else {
-                    return Ok(reply);
-                };
-                let aliased = |it: RawJson| {
-                    with(&it, "uri", &part.alias(text_of(&it, "uri").as_deref().unwrap_or(own)))
-                };
-                let contents: Result<Vec<_>, _> =
-                    contents.parse::<Vec<_>>()?.into_iter().map(aliased).collect();
-                return Reply::new(&with(reply.json(), "contents", &contents?)?);
+        let Some(owner) = self.owner(&uri, &parts, cx).await else {
+            let mut message = format!("Resource {} not found", Quoted(&uri));
+            if !uri.starts_with(ALIAS) {
+                message += &format!("; if a server has it in no list, read {ALIAS}SERVER/URI");
             }
-            Some(Owner { part, .. }) => return part.call(request.clone(), cx).await,
-            None => {}
+            return Err(Error::invalid_params(message).with_data(&json!({"uri": uri})));
+        };
+        let reply = owner.part.call(with_param(&request, "uri", &owner.own)?, cx).await?;
+        match self.relinked(reply.json(), &owner.part, Some(&owner), cx) {
+            Some(json) => Reply::new(&json),
+            None => Ok(reply),
         }
-        // A result may link to a resource that is in no list.
-        for part in parts.iter().filter(|it| !it.is_late.load(Relaxed) && !uri.starts_with(ALIAS)) {
-            let limit = self.list_timeout.saturating_mul(3);
-            match patiently(limit, || cx.last_pause(), part.call(request.clone(), cx)).await {
-                Some(Err(_)) => {}
-                Some(outcome) => return outcome,
-                None => part.is_late.store(true, Relaxed),
-            }
-        }
-        let missing = Error::invalid_params(format!("Resource {} not found", Quoted(&uri)));
-        Err(missing.with_data(&json!({"uri": uri})))
     }
 
     pub(super) async fn complete(&self, request: Request, cx: &Context) -> Result<Reply, Error> {
@@ -200,16 +242,16 @@ impl Merged {
         let key = if is_prompt { "name" } else { "uri" };
         let name = text_of(&about, key).unwrap_or_default();
         let found = if is_prompt {
-            self.split(&name, cx)
+            self.split(&name, cx).map(|(part, own)| (part, own.to_owned()))
         } else {
             let parts = self.parts(cx);
             self.learn_owners(std::slice::from_ref(&name), &parts, &request, cx).await?;
-            owner(&name, &parts).filter(|owner| owner.is_open_to(cx)).map(|it| (it.part, it.own))
+            self.owner(&name, &parts, cx).await.map(|owner| (owner.part, owner.own))
         };
         let what = if is_prompt { "prompt" } else { "resource template" };
         let unknown = || Error::invalid_params(format!("Unknown {what} {}", Quoted(&name)));
         let (part, own) = found.ok_or_else(unknown)?;
-        match part.call(with_param(&request, "ref", &with(&about, key, own)?)?, cx).await {
+        match part.call(with_param(&request, "ref", &with(&about, key, &own)?)?, cx).await {
             Err(error) if error.code() == ErrorCode::METHOD_NOT_FOUND => {
                 Reply::new(&json!({"completion": {"values": []}}))
             }

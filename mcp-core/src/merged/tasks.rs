@@ -77,9 +77,12 @@ impl Merged {
         if cx.protocol_version().is_modern() {
             let (part, own) = self.split(&id, cx).ok_or_else(unknown)?;
             let reply = part.call(with_param(&request, ID, own)?, cx).await?;
+            let reply = self.with_own_links(reply, &part, &request, cx).await?;
             return part.with_task_noted(reply, cx);
         }
         let part = self.parts(cx).into_iter().find(|part| part.tasks.lock().has(&id, cx));
-        part.ok_or_else(unknown)?.call(request, cx).await
+        let part = part.ok_or_else(unknown)?;
+        let reply = part.call(request.clone(), cx).await?;
+        self.with_own_links(reply, &part, &request, cx).await
     }
 }

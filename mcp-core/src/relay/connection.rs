@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{StreamExt, future::OptionFuture, stream::BoxStream};
 use serde::Deserialize;
 use tokio::{
     sync::OwnedSemaphorePermit,
@@ -21,8 +21,8 @@ use super::{
     turns::Turns,
 };
 use crate::{
-    CallOptions, Change, Client, ClientConfig, Context, Error, ErrorKind, Method, Notification,
-    ProtocolVersion, Request, Session,
+    CallOptions, Caller, Change, Client, ClientConfig, Context, Error, ErrorKind, Method,
+    Notification, ProtocolVersion, Request, Session,
     lock::Lock,
     protocol::{ClientCapabilities, LogLevel, Task},
 };
@@ -60,6 +60,8 @@ pub(super) struct Duties {
     between_calls: Option<(Mail, Context)>,
     /// What may have changed while the connection was down.
     missed: Option<BoxStream<'static, Change>>,
+    /// The caller for whom the connection was opened, with whose access it ends.
+    caller: Option<Caller>,
 }
 
 impl Connection {
@@ -146,18 +148,21 @@ impl Relay {
         if revision.is_modern() {
             config = config.on_log(LogLevel::Debug, drop);
         }
-        let (inbound, between_calls) = Inbound::new(session, followers.clone(), self, &declared);
+        let (inbound, between_calls) =
+            Inbound::new(session, followers.clone(), self, &declared, cx);
         let between_calls = between_calls.map(|mail| (mail, cx.clone()));
         let config = config.handler(inbound.clone());
         let (relay, key, capabilities) =
             (self.clone(), need.key.clone(), need.capabilities.clone());
 
         let closed = self.shared.closed.clone();
+        let caller = cx.caller().cloned();
+        let cx = cx.clone();
         let opening = async move {
-            let client = (relay.connect)(config)
+            let client = (relay.connect)(config, &cx)
                 .instrument(relay.span.clone())
                 .await
-                .map_err(|error| relay.unreachable(error))?;
+                .map_err(|error| relay.unreachable(error, &cx))?;
             inbound.connected(Upstream::of(&client.server(), relay.is_local));
             let is_modern = client.protocol_version().is_modern();
             // Between modern peers each listener has a subscription of its own.
@@ -191,7 +196,7 @@ impl Relay {
                 held_until: Lock::default(),
                 awaited: Lock::default(),
             };
-            Ok((connection, Duties { between_calls, missed }))
+            Ok((connection, Duties { between_calls, missed, caller }))
         };
         async move {
             let outcome = closed.run_until_cancelled(opening).await;
@@ -211,6 +216,7 @@ impl Relay {
             futures::stream::iter(duties.missed).flatten().chain(futures::stream::pending());
         let is_lost = tokio::select! {
             () = connection.stop.cancelled() => false,
+            Some(()) = OptionFuture::from(duties.caller.as_ref().map(Caller::revoked)) => false,
             Some(()) = async { deliver(session?, duties.between_calls?).await; Some(()) } => false,
             Some(_) = async { Some(session?.closed().await) } => false,
             () = connection.client.disconnected(), if !connection.reconnects => true,

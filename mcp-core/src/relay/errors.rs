@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Relay, connection::Connection};
-use crate::{Context, Error, ErrorCode, ErrorKind};
+use crate::{Caller, Context, Error, ErrorCode, ErrorKind};
 
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
@@ -32,34 +32,39 @@ impl Relay {
         match error.kind() {
             // We have found fault with the request.
             ErrorKind::Protocol if error.code() == ErrorCode::INVALID_PARAMS => error,
-            ErrorKind::Unsent | ErrorKind::Config => self.unreachable(error),
-            _ => self.conceal(error, "The server failed during the call, whose outcome is unknown"),
+            ErrorKind::Unsent | ErrorKind::Config => self.unreachable(error, cx),
+            _ => self.conceal(
+                error,
+                "The server failed during the call, whose outcome is unknown",
+                cx,
+            ),
         }
     }
 
     /// What a caller is told when there is no connection.
-    pub(super) fn unreachable(&self, error: Error) -> Error {
+    pub(super) fn unreachable(&self, error: Error, cx: &Context) -> Error {
         match sent_by_server(&error).filter(|_| error.status().is_none()) {
             Some(sent) if !self.is_local => {
-                self.log(&error);
+                self.log(&error, cx);
                 sent
             }
-            _ => self.conceal(error, "The server could not be reached"),
+            _ => self.conceal(error, "The server could not be reached", cx),
         }
     }
 
     /// Once, while every call fails alike.
-    fn log(&self, error: &Error) {
+    fn log(&self, error: &Error, cx: &Context) {
         let (text, mut last) = (error.to_string(), self.shared.logged.lock());
         if last.as_ref().is_none_or(|(said, when)| *said != text || when.elapsed() >= REPEAT_AFTER)
         {
-            tracing::error!(parent: &self.span, "{text:?}");
+            let caller = cx.caller().map(Caller::id);
+            tracing::error!(parent: &self.span, caller, "{text:?}");
             *last = Some((text, Instant::now()));
         }
     }
 
     /// The cause may hold a child's stderr or an address, which are for the operator.
-    fn conceal(&self, error: Error, summary: &str) -> Error {
+    fn conceal(&self, error: Error, summary: &str, cx: &Context) -> Error {
         let kind = match error.kind() {
             ErrorKind::Peer | ErrorKind::Protocol => ErrorKind::Other,
             local => local,
@@ -67,7 +72,7 @@ impl Relay {
         let told = if self.is_local {
             Error::new(kind, error.to_string())
         } else {
-            self.log(&error);
+            self.log(&error, cx);
             Error::new(kind, format!("{summary}; the operator's log has the cause"))
         };
         let told = error.status().into_iter().fold(told, Error::with_status);

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicBool, AtomicI64, Ordering::SeqCst},
     },
     time::Duration,
@@ -11,10 +11,10 @@ use std::{
 
 use async_trait::async_trait;
 use serde::{Deserialize, de::IgnoredAny};
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
 
 use super::{
-    Relay,
+    Relay, RootsGoTo,
     changes::{self, Followers},
     mailbox::{Mail, Mailbox, Message, Question},
     roots::Roots,
@@ -56,6 +56,7 @@ pub(super) struct Upstream {
     has_tasks: bool,
     pub(super) has_tasks_extension: bool,
     is_local: bool,
+    is_child: bool,
 }
 
 impl Upstream {
@@ -67,6 +68,7 @@ impl Upstream {
             has_tasks_extension: server.protocol_version.is_modern()
                 && waiting::has_tasks(&server.capabilities),
             is_local,
+            is_child: server.process_id.is_some(),
         }
     }
 }
@@ -76,7 +78,7 @@ pub(super) struct Inbound {
     /// The session that has the connection to itself, and its mailbox for what belongs to no call.
     session: Option<(Arc<dyn Session>, Mailbox)>,
     log_level: Lock<Option<LogLevel>>,
-    upstream: OnceLock<Upstream>,
+    upstream: SetOnce<Upstream>,
     calls: Lock<BTreeMap<i64, Arc<Owner>>>,
     last_number: AtomicI64,
     /// Whether a call was given up that a legacy server may still be running.
@@ -86,7 +88,8 @@ pub(super) struct Inbound {
     answer_timeout: Duration,
     /// Whether a session's changes go by its listener, since the whole may have other names for them.
     is_part: bool,
-    pub(super) hides_roots: bool,
+    /// As it holds for the caller for whom the connection was opened.
+    roots_go_to: RootsGoTo,
     samples_with_tools: bool,
 }
 
@@ -105,12 +108,18 @@ impl Inbound {
         followers: Arc<Followers>,
         relay: &Relay,
         declared: &ClientCapabilities,
+        cx: &Context,
     ) -> (Arc<Self>, Option<Mail>) {
+        let is_of_this_machine = relay.is_local || !is_over_http(cx);
+        let roots_go_to = match relay.roots_go_to {
+            RootsGoTo::WhereHarmless if is_of_this_machine => RootsGoTo::Everybody,
+            other => other,
+        };
         let (mailbox, mail) = session.is_some().then(Mailbox::new).unzip();
         let inbound = Self {
             session: session.zip(mailbox),
             log_level: Lock::default(),
-            upstream: OnceLock::new(),
+            upstream: SetOnce::new(),
             calls: Lock::default(),
             last_number: AtomicI64::new(0),
             has_stray_call: AtomicBool::new(false),
@@ -118,14 +127,22 @@ impl Inbound {
             roots: Roots::default(),
             answer_timeout: relay.answer_timeout(),
             is_part: relay.is_part,
-            hides_roots: relay.hides_roots,
+            roots_go_to,
             samples_with_tools: declared.sampling.as_ref().is_some_and(|it| it.tools.is_some()),
         };
         (Arc::new(inbound), mail)
     }
 
     pub(super) fn connected(&self, upstream: Upstream) {
-        self.upstream.get_or_init(|| upstream);
+        let _ = self.upstream.set(upstream);
+    }
+
+    pub(super) fn hides_roots(&self) -> bool {
+        match self.roots_go_to {
+            RootsGoTo::Nobody => true,
+            RootsGoTo::WhereHarmless => self.upstream(|it| it.is_child),
+            RootsGoTo::Everybody => false,
+        }
     }
 
     pub(super) fn upstream(&self, has: impl FnOnce(&Upstream) -> bool) -> bool {
@@ -260,6 +277,12 @@ impl Inbound {
     }
 }
 
+/// What a session does by itself, as for its subscriptions, comes with no headers.
+fn is_over_http(cx: &Context) -> bool {
+    cx.headers().is_some()
+        || cx.session().is_some_and(|it| matches!(it.info().transport(), "streamable_http" | "sse"))
+}
+
 fn question(request: &Request) -> (Question, oneshot::Receiver<Result<Reply, Error>>) {
     let mut input = InputRequest::new(request.method().clone());
     input.params = request.raw_params();
@@ -276,8 +299,13 @@ pub(super) fn nobody_to_ask() -> Error {
 #[async_trait]
 impl Handler for Inbound {
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        let wants_roots = *request.method() == Method::ROOTS_LIST;
+        if wants_roots && self.roots_go_to == RootsGoTo::WhereHarmless {
+            // It may ask before we know what it is.
+            self.upstream.wait().await;
+        }
         let outcome = match self.session {
-            _ if self.hides_roots && *request.method() == Method::ROOTS_LIST => {
+            _ if wants_roots && self.hides_roots() => {
                 Err(Error::method_not_found(request.method()))
             }
             Some(_) => self.ask_session(request, &cx).await,

@@ -39,7 +39,19 @@ use crate::{
     Reply, Request, exchange::Quoted, lock::Lock,
 };
 
-type Connect = dyn Fn(ClientConfig) -> BoxFuture<'static, Result<Client, Error>> + Send + Sync;
+type Connect =
+    dyn Fn(ClientConfig, &Context) -> BoxFuture<'static, Result<Client, Error>> + Send + Sync;
+
+type Separate = dyn Fn(&Context) -> String + Send + Sync;
+
+/// Which servers are given callers' roots.
+#[derive(Clone, Copy, PartialEq)]
+enum RootsGoTo {
+    Nobody,
+    /// A child gets none from a caller over HTTP, since its files are those of this machine.
+    WhereHarmless,
+    Everybody,
+}
 
 /// Passes requests on to a server, and its progress, logs, changes and questions back, each to the
 /// caller that it is for. Unknown methods and members pass through. Put [`Handler::around`] in front
@@ -84,7 +96,8 @@ pub struct Relay {
     idle_timeout: Option<Duration>,
     is_local: bool,
     is_part: bool,
-    hides_roots: bool,
+    roots_go_to: RootsGoTo,
+    separate: Option<Arc<Separate>>,
     /// In which it was made, and so logs.
     span: Span,
     shared: Arc<Shared>,
@@ -108,14 +121,27 @@ impl Relay {
     where
         Fut: Future<Output = Result<Client, Error>> + Send + 'static,
     {
+        Self::for_callers(move |config, _| connect(config))
+    }
+
+    /// [`Relay::new`], where `connect` also gets the call that a connection is made for, so that each caller can
+    /// have a login or a folder of their own. That connection serves no other [identity](Context::caller), and is
+    /// closed when the caller is [revoked](crate::Caller::revocable).
+    pub fn for_callers<Fut>(
+        connect: impl Fn(ClientConfig, &Context) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<Client, Error>> + Send + 'static,
+    {
         Self {
-            connect: Arc::new(move |config| connect(config).boxed()),
+            connect: Arc::new(move |config, cx| connect(config, cx).boxed()),
             max_connections: 32,
             vacancies: Arc::new(Semaphore::new(32)),
             idle_timeout: None,
             is_local: false,
             is_part: false,
-            hides_roots: false,
+            roots_go_to: RootsGoTo::WhereHarmless,
+            separate: None,
             span: Span::current(),
             shared: Arc::default(),
         }
@@ -155,10 +181,25 @@ impl Relay {
         self
     }
 
-    /// Keeps callers' roots from the server. One that serves files may take them in place of the folders that it
-    /// was started with, and so give a remote caller any file on this machine.
+    /// Keeps callers' roots from the server, whatever it is. By default they are kept only from a child process,
+    /// and only if their caller has come over HTTP to a relay that is not [local](Relay::local).
     pub fn hide_roots(mut self) -> Self {
-        self.hides_roots = true;
+        self.roots_go_to = RootsGoTo::Nobody;
+        self
+    }
+
+    /// Gives callers' roots to a child process too. One that serves files may take them in place of the folders
+    /// that it was started with, and so give a caller any file on this machine.
+    pub fn pass_roots(mut self) -> Self {
+        self.roots_go_to = RootsGoTo::Everybody;
+        self
+    }
+
+    /// Lets calls of one identity share a connection only if `key` gives the same for them. It is for
+    /// [connections](Relay::for_callers) that are made from more than the identity, such as from a header. A legacy
+    /// session keeps the connection that it has.
+    pub fn separate_by(mut self, key: impl Fn(&Context) -> String + Send + Sync + 'static) -> Self {
+        self.separate = Some(Arc::new(key));
         self
     }
 
@@ -201,7 +242,7 @@ impl Relay {
             }
         }
         let params = Params::of(&request)?;
-        if let Some(id) = request.task_id() {
+        if let Some(id) = params.task_id()? {
             self.shared.owners.check(&id, &cx)?;
         }
         let lease = self.lease_for_call(&params, &cx).await?;
@@ -243,10 +284,18 @@ impl Relay {
     ) -> Result<(), Error> {
         let sets_level = *notification.method() == Method::SET_LOG_LEVEL;
         let is_of_roots = *notification.method() == Method::ROOTS_CHANGED;
-        if sets_level && cx.session().is_none() || is_of_roots && self.hides_roots {
+        // A call with no id has passed no middleware, and some servers would run it all the same.
+        if translate::is_judged(notification.method()) {
+            return Err(Error::invalid_request("A request needs an id"));
+        }
+        let is_hidden = is_of_roots && self.roots_go_to == RootsGoTo::Nobody;
+        if sets_level && cx.session().is_none() || is_hidden {
             return Ok(());
         }
         let lease = self.lease(&self.need(cx, Usage::Shared), cx).await?;
+        if is_of_roots && lease.connection.inbound.hides_roots() {
+            return Ok(());
+        }
         if sets_level {
             return lease.connection.set_log_level(&notification).await;
         }

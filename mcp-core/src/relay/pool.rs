@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Relay, Shared, changes::Followers, connection::Connection};
+use super::{Relay, RootsGoTo, Shared, changes::Followers, connection::Connection};
 use crate::{
     Context, Error, ErrorCode, ErrorKind, ProtocolVersion, RawJson, lock::Lock,
     protocol::ClientCapabilities,
@@ -26,7 +26,7 @@ const MAX_OPENING: usize = 4;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Key {
     Session(u64),
-    Calls { identity: Option<String>, revision: ProtocolVersion },
+    Calls { identity: Option<String>, separation: Option<String>, revision: ProtocolVersion },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +52,7 @@ impl Relay {
     /// What the server is told that the caller can do.
     pub(super) fn declared(&self, cx: &Context) -> ClientCapabilities {
         let mut declared = cx.client_capabilities();
-        declared.roots.take_if(|_| self.hides_roots);
+        declared.roots.take_if(|_| self.roots_go_to == RootsGoTo::Nobody);
         declared
     }
 
@@ -60,21 +60,26 @@ impl Relay {
         let revision = cx.protocol_version();
         let key = match cx.session() {
             Some(session) => Key::Session(session.info().number()),
-            None => Key::Calls { identity: cx.caller().map(|it| it.id().to_owned()), revision },
+            None => self.key_of_calls(cx, revision),
         };
         // With no session a legacy caller cannot be asked, whatever it declares.
         let capabilities =
             if revision.is_modern() { self.declared(cx) } else { ClientCapabilities::new() };
         Need { key, usage, capabilities, roots: None }
     }
-}
 
-impl Need {
+    fn key_of_calls(&self, cx: &Context, revision: ProtocolVersion) -> Key {
+        Key::Calls {
+            identity: cx.caller().map(|caller| caller.id().to_owned()),
+            separation: self.separate.as_ref().map(|separate| separate(cx)),
+            revision,
+        }
+    }
+
     /// For a legacy caller's call that only the modern era can serve.
-    pub(super) fn modern(cx: &Context) -> Self {
-        let identity = cx.caller().map(|it| it.id().to_owned());
-        let key = Key::Calls { identity, revision: ProtocolVersion::V2026_07_28 };
-        Self { key, usage: Usage::Shared, capabilities: ClientCapabilities::new(), roots: None }
+    pub(super) fn modern_need(&self, cx: &Context) -> Need {
+        let key = self.key_of_calls(cx, ProtocolVersion::V2026_07_28);
+        Need { key, usage: Usage::Shared, capabilities: ClientCapabilities::new(), roots: None }
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     Relay,
     connection::Connection,
     forward::Forwarded,
-    pool::{Lease, Need, Usage},
+    pool::{Lease, Usage},
     translate::{self, Params},
 };
 use crate::{
@@ -82,7 +82,7 @@ impl Relay {
     ) -> Result<Reply, Error> {
         // Its own connection must not make room for the other.
         let _own = self.lease(&self.need(cx, Usage::Listening), cx).await?;
-        let lease = self.lease(&Need::modern(cx), cx).await?;
+        let lease = self.lease(&self.modern_need(cx), cx).await?;
         if !lease.connection.serves_tasks() {
             return Err(refusal);
         }

@@ -5,6 +5,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{connection::Connection, tasks};
 use crate::{
     Context, Error, Id, Method, Notification, RawJson, Reply, Request,
+    exchange::Quoted,
     protocol::{ClientCapabilities, JsonObject, LogLevel, ServerCapabilities, Task, repair},
     wire::{json::Members, key},
 };
@@ -17,7 +18,22 @@ const TASKS: &str = "tasks";
 const EMPTY: &str = r#""""#;
 const STANDS_FOR_EMPTY: &str = r#""(empty)""#;
 
-/// A request whose members can be read and replaced.
+/// The members by which the relay, or a rule in front of it, judges a request.
+const JUDGED: [&str; 10] = [
+    "_meta",
+    "name",
+    "notifications",
+    "ref",
+    "resourceSubscriptions",
+    "task",
+    "taskId",
+    "taskIds",
+    "type",
+    "uri",
+];
+
+/// A request whose members can be read and replaced. The server gets these members, and never the caller's own
+/// text, in which it might read something else.
 #[derive(Clone)]
 pub(super) struct Params {
     request: Request,
@@ -29,10 +45,42 @@ fn members(object: Option<&RawJson>) -> Result<Members, Error> {
     Ok(object.map(RawJson::parse::<Option<Members>>).transpose()?.flatten().unwrap_or_default())
 }
 
+/// Go's JSON decoder takes `Name` for `name`, so a server could act on a member that was never judged.
+fn refuse_lookalikes(object: &Members) -> Result<(), Error> {
+    for (key, _) in &object.0 {
+        // By way of upper case, since that decoder also takes a long s for an s.
+        let folded = || key.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
+        let is_like = |name: &&str| folded().eq(name.chars().map(|it| it.to_ascii_lowercase()));
+        if !JUDGED.contains(&key.as_str())
+            && let Some(name) = JUDGED.into_iter().find(is_like)
+        {
+            let message = format!("Invalid params: {} must be written {name:?}", Quoted(key));
+            return Err(Error::invalid_params(message));
+        }
+    }
+    Ok(())
+}
+
 impl Params {
     pub(super) fn of(request: &Request) -> Result<Self, Error> {
-        let all: Members = request.params()?;
+        let mut all: Members = request.params()?;
+        if is_judged(request.method()) {
+            refuse_lookalikes(&all)?;
+            for name in ["notifications", "ref"] {
+                if let Some(inner) = all.get(name).and_then(|it| it.parse::<Members>().ok()) {
+                    refuse_lookalikes(&inner)?;
+                    all.set(name, RawJson::new(&inner)?);
+                }
+            }
+        }
         Ok(Self { request: request.clone(), meta: members(all.get("_meta"))?, members: all })
+    }
+
+    /// The task that the request is about. A server might take `7` or `["7"]` for the id "7".
+    pub(super) fn task_id(&self) -> Result<Option<String>, Error> {
+        let id = self.members.get("taskId").filter(|_| is_about_tasks(self.method()));
+        let text = id.map(RawJson::parse).transpose();
+        text.map_err(|_| Error::invalid_params("Invalid params: taskId must be a string"))
     }
 
     pub(super) fn method(&self) -> &Method {
@@ -84,11 +132,12 @@ impl Params {
     ) -> Result<Request, Error> {
         let is_modern = cx.protocol_version().is_modern();
         if !connection.is_modern() && cx.session().is_some() {
-            return Ok(self.request);
+            let members = self.request.raw_params().map(|_| &self.members);
+            return Request::new(self.request.method().clone(), &members);
         }
         if !carries_tasks(connection, cx) {
             // The tasks on a shared connection are those of other callers.
-            if self.method().as_str().starts_with("tasks/") {
+            if is_about_tasks(self.method()) {
                 return Err(Error::method_not_found(self.method()));
             }
             self.members.remove("task");
@@ -112,7 +161,7 @@ impl Params {
                 self.meta.set(key::CLIENT_INFO, RawJson::new(&info)?);
             }
         }
-        if connection.inbound.hides_roots
+        if connection.inbound.hides_roots()
             && let Some(declared) = self.meta.get(key::CAPABILITIES)
         {
             let mut declared = members(Some(declared))?;
@@ -133,6 +182,19 @@ impl Params {
         self.members.set("_meta", RawJson::new(&self.meta)?);
         Request::new(self.request.method().clone(), &self.members)
     }
+}
+
+fn is_about_tasks(method: &Method) -> bool {
+    method.as_str().starts_with("tasks/")
+}
+
+/// Whether `method` is a request of the specification that rules may be about.
+pub(super) fn is_judged(method: &Method) -> bool {
+    let family = method.as_str().split('/').next();
+    matches!(
+        family,
+        Some("tools" | "prompts" | "resources" | "completion" | "subscriptions" | "tasks")
+    )
 }
 
 fn is_set(member: &RawJson) -> bool {

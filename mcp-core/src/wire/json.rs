@@ -1,6 +1,6 @@
 //! Reading JSON text, and editing an object without parsing its members.
 
-use std::{borrow::Cow, fmt, marker::PhantomData};
+use std::{borrow::Cow, collections::BTreeSet, fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
@@ -107,7 +107,10 @@ pub(crate) fn is_empty_list(json: &str) -> bool {
     json.strip_prefix('[').is_some_and(|rest| rest.trim_ascii_start() == "]")
 }
 
-/// The members of a JSON object, in their order.
+/// The members of a JSON object, in their order. Every edit of a message goes through this type.
+///
+/// Of a key that is given twice only the last is kept, as in JavaScript, Python and Go. So what is written from
+/// this holds nothing but what could be read from it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Members<T = RawJson>(pub(crate) Vec<(String, T)>);
 
@@ -118,12 +121,24 @@ impl<T> Default for Members<T> {
 }
 
 impl<T> Members<T> {
+    /// Takes members as they were written, which may repeat a key.
+    pub(crate) fn new(mut members: Vec<(String, T)>) -> Self {
+        if may_repeat_a_key(&members) {
+            let mut seen = BTreeSet::new();
+            members.reverse();
+            members.retain(|(key, _)| seen.insert(key.clone()));
+            members.reverse();
+        }
+        Self(members)
+    }
+
     pub(crate) fn get(&self, key: &str) -> Option<&T> {
         self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
     pub(crate) fn remove(&mut self, key: &str) -> Option<T> {
-        self.0.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
+        let index = self.0.iter().position(|(name, _)| name == key)?;
+        Some(self.0.remove(index).1)
     }
 
     pub(crate) fn set(&mut self, key: &str, value: T) {
@@ -132,6 +147,14 @@ impl<T> Members<T> {
             None => self.0.push((key.to_owned(), value)),
         }
     }
+}
+
+/// Most objects are so small that comparing each pair of keys is quicker than making a set.
+fn may_repeat_a_key<T>(members: &[(String, T)]) -> bool {
+    let repeats = |(index, (key, _)): (usize, &(String, T))| {
+        members[..index].iter().any(|(earlier, _)| earlier == key)
+    };
+    members.len() > 16 || members.iter().enumerate().any(repeats)
 }
 
 impl<T: Serialize> Serialize for Members<T> {
@@ -154,7 +177,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Members<T> {
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 std::iter::from_fn(|| map.next_entry().transpose())
                     .collect::<Result<_, _>>()
-                    .map(Members)
+                    .map(Members::new)
             }
         }
 

@@ -6,9 +6,9 @@ use serde_json::value::RawValue;
 
 use super::{allowance, json::Members};
 
-/// An object that is written anew only if it has been changed.
+/// [`Members`] that borrow their text, and are written anew only if they have been changed.
 pub(crate) struct Object<'a> {
-    members: Vec<(String, Cow<'a, str>)>,
+    members: Members<Cow<'a, str>>,
     unchanged: Option<&'a str>,
 }
 
@@ -16,34 +16,33 @@ impl<'a> Object<'a> {
     pub(crate) fn read(json: &'a str) -> Option<Self> {
         let Members::<&RawValue>(members) = allowance::from_str(json).ok()?;
         let members = members.into_iter().map(|(key, value)| (key, value.get().into())).collect();
-        Some(Self { members, unchanged: Some(json) })
+        Some(Self { members: Members(members), unchanged: Some(json) })
     }
 
     pub(crate) fn empty() -> Self {
-        Self { members: Vec::new(), unchanged: None }
+        Self { members: Members::default(), unchanged: None }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.members.is_empty()
+        self.members.0.is_empty()
     }
 
     /// A member as it was sent.
     pub(crate) fn get(&self, key: &str) -> Option<&'a str> {
-        self.members.iter().rev().find_map(|member| match member {
-            (name, Cow::Borrowed(json)) if name == key => Some(*json),
-            _ => None,
-        })
+        match self.members.get(key)? {
+            Cow::Borrowed(json) => Some(json),
+            Cow::Owned(_) => None,
+        }
     }
 
     pub(crate) fn remove(&mut self, key: &str) {
-        if self.members.extract_if(.., |(name, _)| name == key).count() > 0 {
+        if self.members.remove(key).is_some() {
             self.unchanged = None;
         }
     }
 
     pub(crate) fn set(&mut self, key: &str, json: String) {
-        self.remove(key);
-        self.members.push((key.into(), json.into()));
+        self.members.set(key, json.into());
         self.unchanged = None;
     }
 
@@ -52,7 +51,7 @@ impl<'a> Object<'a> {
         &mut self,
         mut change: impl FnMut(&str, &'a str) -> Option<Cow<'a, str>>,
     ) {
-        self.members.retain_mut(|(key, value)| {
+        self.members.0.retain_mut(|(key, value)| {
             let Cow::Borrowed(json) = *value else { return true };
             let changed = change(key, json);
             if !matches!(changed, Some(Cow::Borrowed(_))) {
@@ -66,9 +65,10 @@ impl<'a> Object<'a> {
         if let Some(json) = self.unchanged {
             return json.into();
         }
-        let size = self.members.iter().map(|(key, json)| key.len() + json.len() + 4).sum::<usize>();
+        let size =
+            self.members.0.iter().map(|(key, json)| key.len() + json.len() + 4).sum::<usize>();
         let mut text = String::with_capacity(size + 2) + "{";
-        for (index, (key, json)) in self.members.into_iter().enumerate() {
+        for (index, (key, json)) in self.members.0.into_iter().enumerate() {
             let key = serde_json::Value::from(key).to_string();
             text.extend([if index > 0 { "," } else { "" }, &key, ":", &json]);
         }

@@ -192,7 +192,7 @@ mod tests {
             let text = tokens.concat();
             let expected = serde_json::from_str::<json::Members<&RawValue>>(&text).ok();
             let expected = expected.map(|it| it.0.into_iter().map(|(key, it)| (key, it.get())).collect());
-            prop_assert_eq!(members(&text), expected, "{}", text);
+            prop_assert_eq!(members(&text).map(|found| json::Members::new(found).0), expected, "{}", text);
         }
     }
 }

@@ -6,6 +6,7 @@ use oauth2::{CsrfToken, PkceCodeChallenge};
 use super::{
     account::{Account, OFFLINE},
     answers::Refusal,
+    config::Step,
     credentials::{Pending, Registration, Scopes, Tokens, now},
     redirect::{Answer, Redirect},
     requests::scope,
@@ -16,11 +17,17 @@ pub(super) const CONSENT: &str = "prompt=consent";
 
 impl Account {
     pub(super) async fn authorization_code(&mut self, scopes: &Scopes) -> Result<Tokens, BoxError> {
-        let (client, pending, redirect) = match self.unfinished(scopes).await {
-            Some(unfinished) => unfinished,
-            None => self.begin(scopes).await?,
+        let shared = self.shared.clone();
+        let outcome = if let Some(visit) = &shared.config.own_redirect {
+            let (client, pending) = self.begin(&shared.config.redirect_uri, scopes).await?;
+            self.finish_at_own_page(&client, pending, visit).await
+        } else {
+            let (client, pending, redirect) = match self.unfinished(scopes).await {
+                Some(unfinished) => unfinished,
+                None => self.begin_on_loopback(scopes).await?,
+            };
+            self.finish(&client, pending, redirect).await
         };
-        let outcome = self.finish(&client, pending, redirect).await;
         if let Err(error) = &outcome {
             // An issuer that has forgotten our client tells only the user, so the next try has a new one.
             let is_known = self.tokens().is_some()
@@ -43,10 +50,22 @@ impl Account {
         Some((client, pending, redirect))
     }
 
-    async fn begin(
+    async fn begin_on_loopback(
         &mut self,
         scopes: &Scopes,
     ) -> Result<(Registration, Pending, Redirect), BoxError> {
+        let earlier =
+            self.known_client().and_then(|client| client.redirect_uris?.into_iter().next());
+        let redirect = Redirect::bind_like(&self.shared.config.redirect_uri, earlier).await?;
+        let (client, pending) = self.begin(redirect.uri(), scopes).await?;
+        Ok((client, pending, redirect))
+    }
+
+    async fn begin(
+        &mut self,
+        redirect_uri: &str,
+        scopes: &Scopes,
+    ) -> Result<(Registration, Pending), BoxError> {
         let (shared, found) = (self.shared.clone(), self.found.clone());
         let (config, issuer) = (&shared.config, &found.issuer);
         let mut url = issuer.endpoint(
@@ -55,10 +74,7 @@ impl Account {
             &shared.fetcher,
         )?;
         self.check_pkce()?;
-        let earlier =
-            self.known_client().and_then(|client| client.redirect_uris?.into_iter().next());
-        let redirect = Redirect::bind_like(&config.redirect_uri, earlier).await?;
-        let client = self.client_for(Some(redirect.uri()), scopes).await?;
+        let client = self.client_for(Some(redirect_uri), scopes).await?;
 
         let ((challenge, verifier), state) =
             (PkceCodeChallenge::new_random_sha256(), CsrfToken::new_random());
@@ -69,7 +85,7 @@ impl Account {
                 ("state", state.secret()),
                 ("code_challenge", challenge.as_str()),
                 ("code_challenge_method", "S256"),
-                ("redirect_uri", redirect.uri()),
+                ("redirect_uri", redirect_uri),
             ])
             .extend_pairs(scope(scopes))
             .extend_pairs(&config.parameters)
@@ -78,7 +94,7 @@ impl Account {
         let pending = Pending {
             client_id: client.client_id.clone(),
             url: url.into(),
-            redirect_uri: redirect.uri().to_owned(),
+            redirect_uri: redirect_uri.to_owned(),
             state: state.into_secret(),
             verifier: verifier.into_secret(),
             scopes: scopes.clone(),
@@ -89,7 +105,7 @@ impl Account {
         }
         self.credentials.pending = Some(pending.clone());
         self.save().await?;
-        Ok((client, pending, redirect))
+        Ok((client, pending))
     }
 
     fn check_pkce(&self) -> Result<(), Error> {
@@ -139,19 +155,39 @@ impl Account {
             }
         };
         let (answer, page) = shared.in_time(waiting, || redirect.strays()).await?;
-        let exchange = async {
-            let form = vec![
-                ("grant_type", "authorization_code".into()),
-                ("code", self.code_in(answer)?),
-                ("code_verifier", pending.verifier),
-                ("redirect_uri", pending.redirect_uri),
-            ];
-            let issued = self.request_tokens("the code", client, form).await?;
-            self.keep(client, issued, &pending.scopes, None).await
-        };
-        let outcome = exchange.await;
+        let outcome = self.redeem(client, pending, answer).await;
         page.show(outcome.is_ok(), shared.config.success_url.as_deref()).await;
         outcome
+    }
+
+    async fn finish_at_own_page(
+        &mut self,
+        client: &Registration,
+        pending: Pending,
+        visit: &Step<String, String>,
+    ) -> Result<Tokens, BoxError> {
+        let query = self.shared.in_time(visit(pending.url.clone()), String::new).await?;
+        let answer: Answer = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        if answer.get("state") != Some(&pending.state) {
+            return Err("The login's answer has the state of another".into());
+        }
+        self.redeem(client, pending, answer).await
+    }
+
+    async fn redeem(
+        &mut self,
+        client: &Registration,
+        pending: Pending,
+        answer: Answer,
+    ) -> Result<Tokens, BoxError> {
+        let form = vec![
+            ("grant_type", "authorization_code".into()),
+            ("code", self.code_in(answer)?),
+            ("code_verifier", pending.verifier),
+            ("redirect_uri", pending.redirect_uri),
+        ];
+        let issued = self.request_tokens("the code", client, form).await?;
+        self.keep(client, issued, &pending.scopes, None).await
     }
 
     /// Nothing in an answer from the wrong issuer is used or shown (RFC 9207).

@@ -96,9 +96,10 @@ impl Account {
         let url =
             url.map_err(|error| misconfigured(format!("{error}; {cure}")).with_setting("client"))?;
         let methods = ["none", "client_secret_post", "client_secret_basic"];
+        let is_on_the_web = redirect_uri.is_some_and(|uri| uri.starts_with("https:"));
         let ours = Metadata {
             client_name: "mcp-transports",
-            application_type: "native",
+            application_type: if is_on_the_web { "web" } else { "native" },
             redirect_uris: redirect_uri.into_iter().collect(),
             grant_types: match config.grant {
                 Grant::DeviceCode => [super::device::GRANT, "refresh_token"],

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use mcp_core::{Caller, Error, RawJson};
@@ -30,6 +30,8 @@ pub struct Token {
     subject: String,
     scopes: BTreeSet<String>,
     claims: RawJson,
+    /// With the leeway.
+    expiry: Option<SystemTime>,
     /// The thumbprint of the key that it is bound to.
     pub(super) key: Option<String>,
 }
@@ -140,6 +142,10 @@ impl Rules {
             subject: subject(&all).ok_or("it has no subject")?,
             scopes: scopes.expand(granted.iter().flat_map(|it| it.split_whitespace())),
             claims: json,
+            expiry: claims.exp.and_then(|seconds| {
+                let since_1970 = Duration::try_from_secs_f64(seconds + self.leeway).ok()?;
+                SystemTime::UNIX_EPOCH.checked_add(since_1970)
+            }),
             key: key.transpose()?,
         })
     }
@@ -199,7 +205,11 @@ impl Token {
 
     pub(super) fn into_caller(self) -> Caller {
         // An issuer has no fragment, so no two pairs give one identity.
-        Caller::new(format!("{}#{}", self.issuer, self.subject)).with(self)
+        let mut caller = Caller::new(format!("{}#{}", self.issuer, self.subject));
+        if let Some(expiry) = self.expiry {
+            caller = caller.expiring_at(expiry);
+        }
+        caller.with(self)
     }
 }
 

@@ -10,10 +10,12 @@
 //! let config = HttpConfig::new().auth(auth);
 //! ```
 
+mod access;
 mod key;
+mod refusals;
 mod source;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
@@ -24,11 +26,12 @@ use mcp_core::{
 };
 use orion::util::secure_cmp;
 
-use self::source::Place;
 pub use self::{
+    access::Access,
     key::{Key, Proof, ProofRefused},
     source::Source,
 };
+use self::{refusals::RefusalLog, source::Place};
 use crate::{guard::Rejection, headers::DPOP_NONCE};
 
 type Check = dyn Fn(Key) -> BoxFuture<'static, Result<Option<Caller>, BoxError>> + Send + Sync;
@@ -36,9 +39,10 @@ type Check = dyn Fn(Key) -> BoxFuture<'static, Result<Option<Caller>, BoxError>>
 type Lacks = dyn Fn(&Caller, Option<&Request>) -> Option<String> + Send + Sync;
 
 /// Where a request's key is looked for, and how it is checked. Every request is checked, and a
-/// session serves only the identity that opened it.
+/// session serves only the identity that opened it. A stream or a long call is [checked again](Auth::recheck_every),
+/// and ends once its key is refused.
 ///
-/// A request with no key or a wrong one gets 401. For an identity provider's tokens there is
+/// A request with no key or a wrong one gets 401, and at most ten wrong ones a minute are logged. For an identity provider's tokens there is
 /// `oauth::ResourceServer`.
 ///
 /// ```
@@ -61,7 +65,12 @@ pub struct Auth {
     pub(crate) names: Vec<(&'static str, Offer)>,
     /// Two identities that have the same fixed token.
     sharers: Option<(String, String)>,
+    recheck_interval: Duration,
+    refusals: Arc<RefusalLog>,
 }
+
+/// Among a caller's data, that the second of two [alternatives](Auth::or) has let it in.
+struct ByAlternative;
 
 impl Auth {
     /// Checks bearer tokens with `check`, which returns the caller, or `None` to refuse with 401.
@@ -80,6 +89,8 @@ impl Auth {
             lacks: None,
             names: Vec::new(),
             sharers: None,
+            recheck_interval: Duration::from_secs(10),
+            refusals: Arc::default(),
         }
     }
 
@@ -104,6 +115,38 @@ impl Auth {
             std::future::ready(Ok(found.cloned()))
         });
         Self { sharers, ..auth }
+    }
+
+    /// Also lets in the callers that `other` knows, such as robots with fixed tokens beside an issuer's users.
+    /// `other` gets each key first, and only its own scopes hold for its callers. All other settings are this one's.
+    pub fn or(mut self, other: Self) -> Self {
+        let (own_check, other_check) = (self.check, other.check);
+        self.check = Arc::new(move |key: Key| {
+            let (own_check, checking) = (own_check.clone(), other_check(key.clone()));
+            Box::pin(async move {
+                match checking.await? {
+                    Some(caller) => Ok(Some(caller.with(ByAlternative))),
+                    None => own_check(key).await,
+                }
+            })
+        });
+        let own_lacks = self.lacks.take();
+        self.lacks = Some(Arc::new(move |caller, request| {
+            let is_others = caller.data::<ByAlternative>().is_some();
+            let lacks = if is_others { &other.lacks } else { &own_lacks };
+            lacks.as_ref()?(caller, request)
+        }));
+        self.names.extend(other.names);
+        self.sharers = self.sharers.or(other.sharers);
+        self
+    }
+
+    /// How often the key of an open stream or a running call is checked again: every 10 seconds by default. If
+    /// that check fails for a minute, the stream ends too. For an end with no delay, give the caller a
+    /// [`Revocation`](mcp_core::Revocation).
+    pub fn recheck_every(mut self, interval: Duration) -> Self {
+        self.recheck_interval = interval.max(Duration::from_millis(10));
+        self
     }
 
     /// The places to look, in order. The first key that is found is the only one checked.
@@ -207,17 +250,32 @@ impl Auth {
         Ok(())
     }
 
-    /// The caller, or `None` if the request has no key.
-    pub(crate) async fn identify(&self, request: &mut Parts) -> Result<Option<Caller>, Rejection> {
+    /// The caller and its key, or `None` if the request has no key.
+    pub(crate) async fn identify(
+        &self,
+        request: &mut Parts,
+    ) -> Result<Option<(Caller, Key)>, Rejection> {
         // Every source is read, so that each header with a key is marked as sensitive.
         let found =
             self.sources.iter().filter_map(|source| source.find(request)).reduce(|first, _| first);
         let Some(key) = found else { return Ok(None) };
         match (self.check)(key.clone()).await {
-            Ok(Some(caller)) => self.authorize(&caller, None).map(|()| Some(self.restrict(caller))),
-            Ok(None) => Err(self.refuse("The key was refused", "invalid_token")),
+            Ok(Some(caller)) if !caller.is_revoked() => {
+                if let Err(rejection) = self.authorize(&caller, None) {
+                    self.refusals.note(request, Some(&caller), "it may not be used here");
+                    return Err(rejection);
+                }
+                Ok(Some((self.restrict(caller), key)))
+            }
+            Ok(_) => {
+                self.refusals.note(request, None, "it is unknown, or no longer good");
+                Err(self.refuse("The key was refused", "invalid_token"))
+            }
             Err(error) => {
                 if let Some(refused) = error.downcast_ref() {
+                    if let ProofRefused::Invalid(reason) = refused {
+                        self.refusals.note(request, None, reason);
+                    }
                     return Err(self.refuse_proof(refused));
                 }
                 let reason = error.to_string().replace(key.expose(), "[key]");

@@ -91,7 +91,7 @@ impl Download {
         // The status matters more than the rest of a body that breaks off or never ends.
         let _ = tokio::time::timeout(Duration::from_secs(1), self.read(MAX_ERROR_BODY, &mut body))
             .await;
-        let body = body.freeze();
+        let body = Bytes::from(self.from.keys.hide(&body).into_owned());
         if let Some(log) = &self.from.log {
             log.received(
                 &[format!("HTTP {} ", self.response.status().as_u16()).as_bytes(), &body].concat(),

@@ -13,7 +13,10 @@ use http::{
     HeaderMap, HeaderValue, Method,
     header::{AUTHORIZATION, CONTENT_TYPE, HOST, LOCATION, WWW_AUTHENTICATE},
 };
-use mcp_core::{Endpoint, Error, ErrorKind, exchange::WireLog};
+use mcp_core::{
+    Endpoint, Error, ErrorKind,
+    exchange::{Secrets, WireLog},
+};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
@@ -30,7 +33,7 @@ const MAX_NONCES: usize = 3;
 const MAX_FETCHED: usize = 1 << 20;
 
 /// A URL, and the client that reaches it. Clones share connections and cookies. It is shown without
-/// its password and query, which may hold a key.
+/// its password, its query and any part of its path that may be a key.
 #[derive(Clone)]
 pub struct Remote {
     url: Url,
@@ -42,6 +45,8 @@ pub struct Remote {
     direct: Arc<OnceLock<reqwest::Client>>,
     tokens: Option<Arc<Tokens>>,
     pub(super) log: Option<WireLog>,
+    /// The keys in the URL and the headers, which a server may repeat in a refusal.
+    pub(super) keys: Secrets,
 }
 
 /// What a 401 means for a request.
@@ -79,6 +84,7 @@ impl Remote {
             fixed.entry(HOST).or_insert(HeaderValue::from_static("localhost:80"));
         }
         Ok(Self {
+            keys: keys_in(&url, &fixed),
             url,
             client: config.build(socket.as_deref())?,
             socket,
@@ -111,6 +117,7 @@ impl Remote {
                 log.hide(value.rsplit(' ').next().unwrap_or(value));
                 log.hide(value);
             }
+            Secrets::found_in_path(self.url.as_str()).iter().for_each(|key| log.hide(key));
             self.url.query_pairs().for_each(|(_, value)| log.hide(&value));
             log.hide(
                 &percent_decode_str(self.url.password().unwrap_or_default()).decode_utf8_lossy(),
@@ -212,7 +219,7 @@ impl Remote {
             let mut request = self.client.request(method.clone(), at.url.clone());
             request = request.headers(self.fixed(token.is_some())).headers(headers.clone());
             if let Some((tokens, token)) = self.tokens.as_ref().zip(token.as_ref()) {
-                self.log.as_ref().inspect(|log| log.hide(token));
+                self.log.as_ref().inspect(|log| log.hide_token(token));
                 request = request.headers(tokens.present(token, &method, &at.bare_url())?);
             }
             request = json.iter().cloned().fold(request, reqwest::RequestBuilder::body);
@@ -261,7 +268,11 @@ impl Remote {
                         renewals.push(status);
                         let renewed =
                             tokens.renew(Challenge { status, token, header, is_background }).await;
-                        token = if is_doubtful { renewed.unwrap_or_default() } else { renewed? };
+                        token = if is_doubtful {
+                            renewed.unwrap_or_default()
+                        } else {
+                            renewed.map_err(|error| self.without_keys(error))?
+                        };
                         if token.is_some() {
                             is_renewed = true;
                             continue;
@@ -321,7 +332,14 @@ impl Remote {
         limited(self.config.headers_timeout, "headers_timeout", sending).await?
     }
 
-    fn bare_url(&self) -> String {
+    /// A login's errors name addresses that are made from ours.
+    fn without_keys(&self, error: Error) -> Error {
+        let message = self.keys.hide_in(&error.to_string());
+        error.reworded(message)
+    }
+
+    /// The URL without its password and query. Its path may still hold a key.
+    pub fn bare_url(&self) -> String {
         self.url.origin().ascii_serialization() + self.url.path()
     }
 
@@ -334,11 +352,23 @@ impl Remote {
     }
 }
 
+fn keys_in(url: &Url, headers: &HeaderMap) -> Secrets {
+    let keys = Secrets::new();
+    let named = headers.iter().filter(|(name, _)| Secrets::is_name(name.as_str()));
+    // Without a scheme, such as `Bearer`.
+    let in_headers = named.filter_map(|(_, value)| value.to_str().ok()?.rsplit(' ').next());
+    let in_url = [Secrets::found_in(&[url]), Secrets::found_in_path(url.as_str())].concat();
+    for key in in_headers.chain(in_url.iter().map(String::as_str)).filter(|key| key.len() >= 8) {
+        keys.add(key);
+    }
+    keys
+}
+
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.socket {
             Some(socket) => write!(f, "unix://{}#{}", socket.display(), self.url.path()),
-            None => f.write_str(&self.bare_url()),
+            None => f.write_str(&self.keys.hide_in(&self.bare_url())),
         }
     }
 }

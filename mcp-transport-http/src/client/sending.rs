@@ -38,7 +38,10 @@ impl OwnClient {
             request.map(|body| Bytes::copy_from_slice(body.as_bytes().unwrap_or_default()));
         self.0(request).await.map_err(|error| {
             // A query may hold a key.
-            let told = causes(&*error).replace(&format!("?{}", url.query().unwrap_or("?")), "");
+            let mut told = causes(&*error).replace(&format!("?{}", url.query().unwrap_or("?")), "");
+            for key in mcp_core::exchange::Secrets::found_in_path(url.as_str()) {
+                told = told.replace(&key, "[hidden]");
+            }
             explained(told, chain(&*error).any(is_before_sending))
         })
     }

@@ -57,6 +57,7 @@ pub trait TokenSource: Send + Sync + 'static {
 }
 
 /// A 401, or a 403 that speaks of `insufficient_scope`.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Challenge {
     /// The status.

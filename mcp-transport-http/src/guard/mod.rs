@@ -22,7 +22,10 @@ use tracing::Span;
 
 use self::sites::Sites;
 pub use self::{rejection::Rejection, session_id::SessionId, sites::is_loopback};
-use crate::{Body, HttpConfig, Route};
+use crate::{
+    Body, HttpConfig, Route,
+    auth::{Access, Auth},
+};
 
 /// `Host` and `Origin` checks, CORS, credentials, and the limits on a caller and on a body, in front
 /// of one endpoint. Clones share the limits.
@@ -33,6 +36,8 @@ pub struct Guard(Arc<Shared>);
 struct Shared {
     endpoint: Endpoint,
     config: HttpConfig,
+    /// That of the settings, for the streams that check their keys again.
+    auth: Option<Arc<Auth>>,
     sites: Sites,
     public_prefix: Option<String>,
     /// The bytes of bodies that are still arriving.
@@ -52,6 +57,7 @@ impl Guard {
             config.public_url.as_ref().and_then(|url| config.paths.public_prefix(url));
         Ok(Self(Arc::new(Shared {
             sites: Sites::new(&config)?,
+            auth: config.auth.clone().map(Arc::new),
             endpoint,
             config,
             public_prefix,
@@ -111,16 +117,28 @@ impl Guard {
     }
 
     /// Checks the request's key and puts its [`Caller`] among the extensions. If keys are asked for
-    /// and the request has none, it is refused unless it is `optional`.
-    pub async fn authenticate(&self, request: &mut Parts, optional: bool) -> Result<(), Rejection> {
-        let Some(auth) = &self.config().auth else { return Ok(()) };
+    /// and the request has none, it is refused unless it is `optional`. Give a response that is a stream to
+    /// [`Access::limit`].
+    pub async fn authenticate(
+        &self,
+        request: &mut Parts,
+        optional: bool,
+    ) -> Result<Access, Rejection> {
+        let Some(auth) = &self.0.auth else {
+            if request.extensions.get().is_some_and(Caller::is_revoked) {
+                return Err(Rejection::revoked());
+            }
+            return Ok(Access::of(request, None));
+        };
         // Boxed, so that it adds nothing to the future of a server with no keys.
         match Box::pin(auth.identify(request)).await? {
-            Some(caller) => drop(request.extensions.insert(caller)),
-            None if optional => {}
-            None => return Err(auth.demand()),
+            Some((caller, key)) => {
+                request.extensions.insert(caller);
+                Ok(Access::of(request, Some((auth.clone(), key))))
+            }
+            None if optional => Ok(Access::default()),
+            None => Err(auth.demand()),
         }
-        Ok(())
     }
 
     /// Checks the scopes of the requests in `message`, and counts them against the caller's rate; with

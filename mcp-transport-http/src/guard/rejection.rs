@@ -45,6 +45,11 @@ impl Rejection {
         rejection
     }
 
+    /// Not a 401, after which a client would send a call again that may have run.
+    pub(crate) fn revoked() -> Self {
+        Self::new(StatusCode::FORBIDDEN, "This caller's access has ended")
+    }
+
     pub(crate) fn challenge(status: StatusCode, message: String, challenge: HeaderValue) -> Self {
         Self::new(status, message).header(WWW_AUTHENTICATE, challenge)
     }

@@ -11,6 +11,7 @@ mod streams;
 use std::{
     convert::Infallible,
     fmt,
+    pin::pin,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -85,14 +86,16 @@ impl Shared {
         request: Request<B>,
     ) -> Result<Response<Body>, Rejection> {
         let (mut parts, body) = request.into_parts();
-        self.guard.authenticate(&mut parts, false).await?;
+        let access = self.guard.authenticate(&mut parts, false).await?;
         if parts.method == Method::POST {
-            return self.post(&mut parts, body).await;
+            // Pinned here, or this future would hold two copies of that one.
+            let response = access.unless_ended(pin!(self.post(&mut parts, body, &access))).await?;
+            return Ok(access.limit(response));
         }
         let is_modern = self.version(&parts.headers)?.is_some_and(ProtocolVersion::is_modern);
         match (self.sessions.as_ref().filter(|_| !is_modern), &parts.method) {
             (Some(sessions), &Method::GET) if sessions.is_named(&parts) => {
-                Box::pin(self.listen(sessions, parts)).await
+                Ok(access.limit(Box::pin(self.listen(sessions, parts)).await?))
             }
             (Some(sessions), &Method::DELETE) => {
                 Box::pin(sessions.find(&parts).await?.delete()).await?;

@@ -15,19 +15,27 @@ use super::{
     replicas::is_for_a_running_call,
     session_info,
 };
-use crate::{Body, ResponseMode, guard::Rejection, headers};
+use crate::{Body, ResponseMode, auth::Access, guard::Rejection, headers};
+
+fn is_listener(message: &Message) -> bool {
+    matches!(message, Message::Request(_, request) if *request.method() == Method::LISTEN)
+}
 
 impl Shared {
     pub(super) async fn post(
         &self,
         parts: &mut Parts,
         body: impl http_body::Body,
+        access: &Access,
     ) -> Result<Response<Body>, Rejection> {
         let message = match self.guard.read(&parts.headers, body).await {
             Ok(message) => message,
             Err(rejection) => return Err(Box::pin(self.settle(parts, rejection)).await),
         };
         let id = message.request_id().cloned();
+        if !is_listener(&message) {
+            access.outlast_expiry();
+        }
         let answering = async {
             self.guard.admit(parts, Some(&message))?;
             let mode = self.mode(&message, &parts.headers)?;
@@ -41,8 +49,7 @@ impl Shared {
         let refuse = |types| {
             Err(Rejection::new(StatusCode::NOT_ACCEPTABLE, format!("Accept must allow {types}")))
         };
-        let listens =
-            matches!(message, Message::Request(_, request) if *request.method() == Method::LISTEN);
+        let listens = is_listener(message);
         match Accept::of(headers) {
             Accept { events: true, .. } if listens => Ok(ResponseMode::Stream),
             Accept { events: false, .. } if listens => refuse("text/event-stream"),

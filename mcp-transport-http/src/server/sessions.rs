@@ -8,7 +8,7 @@ use std::{
 };
 
 use http::{HeaderValue, StatusCode, request::Parts};
-use mcp_core::{Endpoint, Error, ErrorCode, ProtocolVersion, Session as _, exchange::Peer};
+use mcp_core::{Caller, Endpoint, Error, ErrorCode, ProtocolVersion, Session as _, exchange::Peer};
 use tokio::{task::AbortHandle, time::Instant};
 
 use super::{
@@ -118,6 +118,10 @@ impl Sessions {
             .get_or_insert_with(|| tokio::spawn(sweep(Arc::downgrade(self))).abort_handle());
         drop(table);
         evicted.inspect(|session| session.peer.finish(Ok(())));
+        if let Some(caller) = session.peer.info().caller().filter(|caller| caller.is_revocable()) {
+            let (sessions, peer) = (Arc::downgrade(self), session.peer.clone());
+            tokio::spawn(delete_when_revoked(sessions, id, peer, caller.clone()));
+        }
         Ok(Lease { sessions: self.clone(), session })
     }
 
@@ -212,6 +216,19 @@ impl Sessions {
             drop(table);
             expired.inspect(|session| session.peer.finish(Ok(())));
         }
+    }
+}
+
+async fn delete_when_revoked(sessions: Weak<Sessions>, id: SessionId, peer: Peer, caller: Caller) {
+    tokio::select! {
+        biased;
+        () = caller.revoked() => {}
+        _ = peer.closed() => return,
+    }
+    let Some(lease) = sessions.upgrade().and_then(|it| it.lease(id, |_| true)) else { return };
+    lease.end();
+    if let Err(error) = lease.delete().await {
+        tracing::warn!("a revoked caller's session stays in the store until it expires: {error}");
     }
 }
 

@@ -74,9 +74,9 @@ impl LegacySse {
         let (guard, id) = (self.guard(), guard::query(&request.uri, "sessionId"));
         match (&request.method, id.map(|id| SessionId::parse(id.as_bytes()))) {
             (&Method::GET, None) => {
-                guard.authenticate(&mut request, false).await?;
+                let access = guard.authenticate(&mut request, false).await?;
                 guard.admit(&request, None)?;
-                self.sessions.open(guard, request).await
+                Ok(access.limit(self.sessions.open(guard, request).await?))
             }
             (&Method::POST, Some(id)) => {
                 guard.authenticate(&mut request, guard.keyless_messages()).await?;

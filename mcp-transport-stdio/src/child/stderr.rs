@@ -96,7 +96,13 @@ impl Reader {
 impl Tail {
     /// As a clause for an error message.
     pub(super) fn clause(&self) -> Option<String> {
-        let bytes = Vec::from(self.0.borrow().clone());
+        let mut bytes = Vec::from(self.0.borrow().clone());
+        // Its first word may be the rest of a key, which a log would not know to hide.
+        if bytes.len() == KEPT
+            && let Some(end_of_word) = bytes.iter().position(u8::is_ascii_whitespace)
+        {
+            bytes.drain(..end_of_word);
+        }
         let text = String::from_utf8_lossy(bytes.trim_ascii());
         (!text.is_empty()).then(|| format!("its stderr ends with {text:?}"))
     }

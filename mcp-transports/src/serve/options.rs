@@ -3,7 +3,7 @@
 use std::{env, net::IpAddr};
 
 use mcp_core::{EndpointConfig, Error, ErrorKind, ProtocolVersion, exchange::Quoted};
-use mcp_transport_http::{HttpConfig, environment::switch};
+use mcp_transport_http::{HttpConfig, environment::switch, guard::is_loopback};
 
 /// The flags of every server. A flag beats its environment variable, and an empty value is unset.
 ///
@@ -144,6 +144,40 @@ impl Options {
     /// Whether these options, with the environment, choose stdio.
     pub fn is_stdio(&self) -> Result<bool, Error> {
         self.address().map(|address| address.is_none())
+    }
+
+    /// The setting by which callers beyond this machine can reach the server, if there is one: an address to listen
+    /// on, a public URL, a name that a proxy sends, or leave for every web page.
+    pub fn exposure(&self) -> Result<Option<&'static str>, Error> {
+        let Some(Address { host, .. }) = self.address()? else { return Ok(None) };
+        let is_local_name = |name: &str| {
+            let authority = name.parse::<http::uri::Authority>();
+            is_loopback(name) || authority.is_ok_and(|authority| is_loopback(authority.host()))
+        };
+        let names = Setting::find("--allowed-hosts", &self.allowed_hosts, &["MCP_ALLOWED_HOSTS"]);
+        let origins =
+            Setting::find("--allowed-origins", &self.allowed_origins, &["MCP_ALLOWED_ORIGINS"]);
+        let exposing = [
+            Some(host).filter(|host| !is_local_name(&host.value)),
+            self.public_url_setting(),
+            names.filter(|names| !names.items().all(is_local_name)),
+            origins.filter(|origins| origins.items().any(|origin| origin == "*")),
+        ];
+        Ok(exposing.into_iter().flatten().next().map(|setting| setting.source))
+    }
+
+    /// The value of `--public-url`, or of its variable.
+    pub fn public_url(&self) -> Option<String> {
+        self.public_url_setting().map(|setting| setting.value)
+    }
+
+    fn public_url_setting(&self) -> Option<Setting> {
+        Setting::find("--public-url", self.public_url.as_slice(), &["MCP_PUBLIC_URL"])
+    }
+
+    /// The file of `--tls-key`, or of its variable.
+    pub fn tls_key(&self) -> Result<Option<std::path::PathBuf>, Error> {
+        Ok(self.tls_files()?.map(|files| files.key.value.into()))
     }
 
     pub(super) fn metrics(&self) -> Result<Option<bool>, Error> {

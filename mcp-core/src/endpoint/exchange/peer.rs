@@ -19,7 +19,7 @@ use crate::{
         CallOptions, Context, Envelope, Negotiated, Session, SessionInfo, WeakSession,
         outbox::{End, Outbox},
     },
-    endpoint::{Endpoint, Quota, legacy, modern, subscriptions::Subscriptions},
+    endpoint::{Endpoint, Quota, legacy, modern, subscriptions::Subscriptions, withheld},
     lock::Lock,
     schema::protocol::Cancelled,
     wire::{
@@ -156,6 +156,9 @@ impl Peer {
         envelope.extensions.extend(self.0.pending.extensions_for(&request));
         self.start(endpoint.context(id, request, negotiated, envelope), |cx| async move {
             if cx.request_id().is_some() {
+                if let Some(secrets) = endpoint.secrets() {
+                    withheld::check_request(cx.received(), secrets)?;
+                }
                 return endpoint.call(&cx, None).await;
             }
             endpoint.0.handler.notify(Notification(cx.received().clone()), cx).await;

@@ -134,19 +134,19 @@ macro_rules! object {
                 fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<$name, A::Error> {
                     $(let mut $required = None;)*
                     $(let mut $optional = None;)*
-                    let mut unknown = $crate::wire::json::Members::default();
+                    let mut unknown = Vec::new();
                     while let Some($crate::schema::protocol::object::Key(key)) = map.next_key()? {
                         match &*key {
                             $($required_key => $required = Some(map.next_value()?),)*
                             $($optional_key => $optional = map.next_value()?,)*
-                            _ => unknown.0.push((key.into(), map.next_value()?)),
+                            _ => unknown.push((key.into(), map.next_value()?)),
                         }
                     }
                     Ok($name {
                         $($required: $required
                             .ok_or_else(|| de::Error::missing_field($required_key))?,)*
                         $($optional,)*
-                        unknown,
+                        unknown: $crate::wire::json::Members::new(unknown),
                     })
                 }
             }

@@ -73,6 +73,8 @@ pub struct OAuthConfig {
     pub(super) login_timeout: Duration,
     pub(super) allow_http: bool,
     pub(super) on_authorize: Step<String>,
+    /// Takes the place of `on_authorize` and of the loopback listener.
+    pub(super) own_redirect: Option<Step<String, String>>,
     pub(super) on_device_code: Step<DeviceCode>,
     pub(super) assumes_pkce: bool,
     pub(super) success_url: Option<String>,
@@ -119,6 +121,7 @@ impl OAuthConfig {
             id_token: None,
             provider: None,
             on_authorize: step(browser::open),
+            own_redirect: None,
             on_device_code: step(|DeviceCode { url, code }| async move {
                 tracing::warn!("to log in, open {url} and enter the code {}", Quoted(&code));
                 Ok(())
@@ -245,6 +248,23 @@ impl OAuthConfig {
     {
         self.on_authorize = step(callback);
         self
+    }
+
+    /// Has the browser come back to `uri`, a page of your own, as for a user who is not at this machine. `visit`
+    /// gets the URL of the login page, sends the user there, and returns the query with which they come back.
+    ///
+    /// Anyone can finish a login whose URL they were sent. So before you keep its tokens, make sure that the
+    /// person who came back is the one whom they are for.
+    pub fn own_redirect<Fut>(
+        mut self,
+        uri: &str,
+        visit: impl Fn(String) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<String, BoxError>> + Send + 'static,
+    {
+        self.own_redirect = Some(step(visit));
+        self.redirect_uri(uri)
     }
 
     /// Replaces the step that shows the user a device code. By default it is logged.

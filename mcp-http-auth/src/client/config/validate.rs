@@ -39,8 +39,15 @@ impl OAuthConfig {
         };
         let mistakes = [
             (
-                is_bad(Some(&self.redirect_uri), |url| url.scheme() == "http" && is_loopback(url)),
+                self.own_redirect.is_none()
+                    && is_bad(Some(&self.redirect_uri), |url| {
+                        url.scheme() == "http" && is_loopback(url)
+                    }),
                 "redirect_uri must be an http:// URL on loopback",
+            ),
+            (
+                is_bad(Some(&self.redirect_uri), is_secure),
+                "The page that a login comes back to must be HTTPS or on loopback",
             ),
             (
                 is_bad(self.metadata_url.as_ref(), |url| {

@@ -1,0 +1,116 @@
+//! Ending a request, and its stream, when its caller's access ends.
+
+use std::{
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, SystemTime},
+};
+
+use http::{Response, request::Parts};
+use mcp_core::Caller;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Auth, Key, ProofRefused};
+use crate::{Body, guard::Rejection};
+
+/// How long a stream outlasts the last time that its key could be checked.
+const MAX_DOUBT: Duration = Duration::from_secs(60);
+
+/// What a request was let in with. [`Guard::authenticate`](crate::guard::Guard::authenticate) returns it.
+#[derive(Debug, Default)]
+pub struct Access(Option<Box<Granted>>);
+
+#[derive(Debug)]
+struct Granted {
+    caller: Caller,
+    /// Absent behind an application's own login.
+    checked: Option<(Arc<Auth>, Key)>,
+    /// Whether the request is a call, which is owed its answer even if its key expires meanwhile.
+    is_call: AtomicBool,
+}
+
+impl Access {
+    /// That of the caller among the request's extensions, if there is one.
+    pub(crate) fn of(request: &Parts, checked: Option<(Arc<Auth>, Key)>) -> Self {
+        let Some(caller) = request.extensions.get::<Caller>().cloned() else { return Self(None) };
+        Self(Some(Box::new(Granted { caller, checked, is_call: false.into() })))
+    }
+
+    pub(crate) fn outlast_expiry(&self) {
+        if let Some(granted) = &self.0 {
+            granted.is_call.store(true, Relaxed);
+        }
+    }
+
+    /// Awaits `answering`, or gives it up with 403 if the access ends first.
+    pub(crate) async fn unless_ended(
+        &self,
+        answering: impl Future<Output = Result<Response<Body>, Rejection>>,
+    ) -> Result<Response<Body>, Rejection> {
+        let Some(granted) = &self.0 else { return answering.await };
+        // Boxed, and only once the answer is seen to take time.
+        let ended = async { Box::pin(granted.ended()).await };
+        tokio::select! {
+            biased;
+            outcome = answering => outcome,
+            () = ended => Err(Rejection::revoked()),
+        }
+    }
+
+    /// Has the stream of `response`, if it has one, end when the access does.
+    pub fn limit(self, response: Response<Body>) -> Response<Body> {
+        match self.0 {
+            Some(granted) => response.map(|body| body.until(async move { granted.ended().await })),
+            None => response,
+        }
+    }
+}
+
+impl Granted {
+    async fn ended(&self) {
+        tokio::select! {
+            () = self.caller.revoked() => {}
+            () = self.key_is_refused() => {}
+            () = self.key_expires() => {}
+        }
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        Some(self.caller.expiry()?.duration_since(SystemTime::now()).unwrap_or_default())
+    }
+
+    async fn key_expires(&self) {
+        let Some(time_left) = self.time_left() else { return pending().await };
+        sleep(time_left).await;
+        if self.is_call.load(Relaxed) {
+            pending().await
+        }
+    }
+
+    /// Checks the key again and again, for as long as a refusal would mean more than that it has expired.
+    async fn key_is_refused(&self) {
+        let Some((auth, key)) = &self.checked else { return pending().await };
+        let mut last_good = Instant::now();
+        loop {
+            sleep(auth.recheck_interval).await;
+            let verdict = timeout(MAX_DOUBT, (auth.check)(key.clone())).await;
+            if self.time_left() == Some(Duration::ZERO) {
+                return pending().await;
+            }
+            match verdict {
+                Ok(Ok(Some(caller))) if self.is_still(&caller, auth) => last_good = Instant::now(),
+                // A proof is good only once, and is looked at after its token.
+                Ok(Err(error)) if error.is::<ProofRefused>() => last_good = Instant::now(),
+                Ok(Err(_)) if last_good.elapsed() < MAX_DOUBT => {}
+                _ => return,
+            }
+        }
+    }
+
+    fn is_still(&self, caller: &Caller, auth: &Auth) -> bool {
+        caller.id() == self.caller.id() && auth.authorize(caller, None).is_ok()
+    }
+}
