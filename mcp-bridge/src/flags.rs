@@ -3,7 +3,8 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{
-    Args, Parser, Subcommand,
+    Args, Parser, Subcommand, ValueEnum,
+    builder::NonEmptyStringValueParser,
     error::{ContextKind, ContextValue},
 };
 use mcp_transports::{Options, Strategy};
@@ -17,7 +18,7 @@ use mcp_transports::{Options, Strategy};
     args_override_self = true
 )]
 #[command(
-    after_help = "Tokens, and the logs of spawned servers, are kept in MCP_BRIDGE_DIR, or else in ~/.mcp-bridge."
+    after_help = "Logins, callers' homes and the logs of spawned servers are kept in MCP_BRIDGE_DIR, or else in ~/.mcp-bridge."
 )]
 pub struct Flags {
     #[command(subcommand)]
@@ -34,11 +35,29 @@ pub enum Command {
     Inspect(Box<Look>),
     /// Call a tool and print its result; exit with 1 if it has failed
     Call(Box<Call>),
+    /// Add a person to the file of `serve --token-file` and print their token, or remove one
+    Token(TokenCommand),
     /// Stop the server that --spawn has started
     Stop {
         /// The URL that was given with --spawn
         url: String,
     },
+}
+
+#[derive(Args)]
+pub struct TokenCommand {
+    pub action: TokenAction,
+    /// The person's name
+    pub name: String,
+    /// The file, which gets only a hash of the token
+    #[arg(long, value_name = "FILE")]
+    pub token_file: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum TokenAction {
+    Add,
+    Remove,
 }
 
 #[derive(Args, Clone)]
@@ -51,12 +70,15 @@ pub struct Serve {
     /// Require one of the tokens in this file, which has 'NAME: TOKEN' on each line and may be edited
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
-    /// Require an access token of this OAuth issuer
-    #[arg(long, value_name = "URL", requires = "resource", conflicts_with_all = ["token", "token_file"])]
-    pub issuer: Option<String>,
-    /// The address that clients reach the bridge at, with no /mcp, which is the audience of those tokens
-    #[arg(long, value_name = "URL", requires = "issuer")]
-    pub resource: Option<String>,
+    /// Serve beyond loopback, or with a public URL, although no token is required
+    #[arg(long)]
+    pub allow_anonymous: bool,
+    /// Give callers' roots to the child of COMMAND. A server of files takes them in place of its own folders
+    #[arg(long, conflicts_with = "config")]
+    pub roots: bool,
+    /// Let the children of COMMAND share our home folder, where each person's would have their own
+    #[arg(long, conflicts_with = "config")]
+    pub shared_home: bool,
     /// Serve a page at / for trying the server in a browser
     #[arg(long)]
     pub test_page: bool,
@@ -78,6 +100,49 @@ pub struct Serve {
     /// The server's program and arguments
     #[arg(last = true, required_unless_present = "config")]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub company: CompanyLogin,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Company login")]
+pub struct CompanyLogin {
+    /// Require an access token of this OAuth issuer. Robots can have --token-file beside it
+    #[arg(long, value_name = "URL", requires = "resource")]
+    pub issuer: Option<String>,
+    /// The address that clients reach the bridge at, with no /mcp, which is the audience of those tokens
+    #[arg(long, value_name = "URL", requires = "issuer")]
+    pub resource: Option<String>,
+    /// Let in only the members of this group. Repeat it to let in several
+    #[arg(long, value_name = "GROUP", requires = "issuer", value_parser = NonEmptyStringValueParser::new())]
+    pub require_group: Vec<String>,
+    /// The claim that lists a user's groups, such as roles or realm_access.roles
+    #[arg(long, value_name = "CLAIM", requires = "issuer", default_value = "groups")]
+    pub group_claim: String,
+    /// Let in only tokens with this claim. Each name must hold, with any of the values given for it
+    #[arg(long, value_name = "NAME=VALUE", requires = "issuer")]
+    pub require_claim: Vec<String>,
+    /// Require this scope of every token, and tell hosts to ask for it
+    #[arg(long, requires = "issuer", value_parser = NonEmptyStringValueParser::new())]
+    pub scope: Vec<String>,
+    /// Also take the values of this claim for scopes, such as roles or permissions
+    #[arg(long, value_name = "CLAIM", requires = "issuer")]
+    pub scope_claim: Vec<String>,
+    /// Let a token with the first scope count as having the second
+    #[arg(long, value_name = "SCOPE=SCOPE", requires = "issuer")]
+    pub scope_implies: Vec<String>,
+    /// Also accept this audience, for an issuer that knows the bridge under another name
+    #[arg(long, requires = "issuer", value_parser = NonEmptyStringValueParser::new())]
+    pub audience: Vec<String>,
+    /// Also accept tokens with no audience that were issued to this client, as Cognito's are
+    #[arg(long, value_name = "CLIENT_ID", requires = "issuer", value_parser = NonEmptyStringValueParser::new())]
+    pub client_as_audience: Vec<String>,
+    /// Also accept this name of the issuer in tokens, as in Entra ID's v1 tokens
+    #[arg(long, value_name = "URL", requires = "issuer")]
+    pub issuer_alias: Vec<String>,
+    /// Let in this Entra ID tenant, where the issuer stands for many
+    #[arg(long, value_name = "ID", requires = "issuer")]
+    pub tenant: Vec<String>,
 }
 
 #[derive(Args, Clone)]

@@ -2,6 +2,7 @@
 
 mod callers;
 mod edits;
+mod filter;
 mod flags;
 mod gateway;
 #[cfg(unix)]
@@ -10,12 +11,13 @@ mod headers;
 mod login;
 mod look;
 mod machine;
+mod own_files;
 mod reach;
 mod remote;
+mod secrets;
 mod serve;
 mod spawn;
 mod stdio;
-mod tool_filter;
 mod upstream;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
@@ -32,12 +34,20 @@ fn home(part: &str) -> Result<PathBuf, BoxError> {
     Ok(folder.ok_or("There is no home folder; set MCP_BRIDGE_DIR")?.join(part))
 }
 
+/// What nobody can guess.
+fn random_hex() -> Result<String, BoxError> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes)?;
+    Ok(hex::encode(bytes))
+}
+
 async fn run(flags: Flags) -> Result<ExitCode, BoxError> {
     match flags.command {
         Some(Command::Inspect(flags)) => return look::inspect(&flags).await,
         Some(Command::Call(flags)) => return look::call(&flags).await,
         Some(Command::Serve(flags)) => serve::run(*flags).await?,
         Some(Command::Stop { url }) => spawn::stop(&remote::parse(&url)?).await?,
+        Some(Command::Token(flags)) => callers::command::run(&flags)?,
         None => remote::run(flags.remote).await?,
     }
     Ok(ExitCode::SUCCESS)

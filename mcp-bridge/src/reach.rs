@@ -8,7 +8,11 @@ use mcp_transports::{
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::{flags::Reach, headers, login};
+use crate::{
+    flags::Reach,
+    headers::{self, Headers},
+    login,
+};
 
 pub fn start_logging(flags: &Reach) {
     let level = match (flags.debug, flags.silent) {
@@ -21,10 +25,7 @@ pub fn start_logging(flags: &Reach) {
     format.finish().with(Targets::new().with_target("mcp", level)).init();
 }
 
-/// Has tried every setting, so that a bad one stops start-up. Only if it `has_user` can a login open a browser.
-pub fn for_entry(flags: &Reach, entry: &ServerEntry, has_user: bool) -> Result<Connect, BoxError> {
-    let Some(url) = entry.url() else { return Ok(Connect::new()) };
-    let mut headers = headers::gather(&flags.header, &flags.header_file)?;
+pub fn http(flags: &Reach, headers: &Headers) -> Result<HttpClientConfig, BoxError> {
     let mut http = HttpClientConfig::new()
         .connect_timeout(flags.connect_timeout)
         .headers_timeout(flags.headers_timeout)
@@ -43,6 +44,14 @@ pub fn for_entry(flags: &Reach, entry: &ServerEntry, has_user: bool) -> Result<C
         }
         http = http.root_certificates(pem);
     }
+    Ok(http)
+}
+
+/// Has tried every setting, so that a bad one stops start-up. Only if it `has_user` can a login open a browser.
+pub fn for_entry(flags: &Reach, entry: &ServerEntry, has_user: bool) -> Result<Connect, BoxError> {
+    let Some(url) = entry.url() else { return Ok(Connect::new()) };
+    let mut headers = headers::gather(&flags.header, &flags.header_file)?;
+    let http = http(flags, &headers)?;
     headers
         .extend(entry.settings().iter().map(|(name, value)| (name.to_lowercase(), value.clone())));
     let mut oauth = login::config(flags, &headers)?;

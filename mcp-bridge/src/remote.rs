@@ -8,7 +8,12 @@ use mcp_transports::{
 };
 use url::Url;
 
-use crate::{flags, gateway, reach, spawn::Spawner, stdio, tool_filter::ToolFilter};
+use crate::{
+    filter::{Filter, Kind, Rule},
+    flags, gateway, reach, secrets,
+    spawn::Spawner,
+    stdio,
+};
 
 pub fn parse(url: &str) -> Result<Url, BoxError> {
     let parsed =
@@ -33,7 +38,9 @@ pub async fn run(mut flags: flags::Remote) -> Result<(), BoxError> {
                 .into(),
         );
     }
-    let connect = reach::for_entry(&flags.reach, &ServerEntry::new("", url.as_str()), true)?;
+    let entry = ServerEntry::new("", url.as_str());
+    secrets::hide_keys_in_log(&entry);
+    let connect = reach::for_entry(&flags.reach, &entry, true)?;
     let pin = reach::pin(&flags.reach.protocol)?;
     let spawner = flags
         .spawn
@@ -62,12 +69,11 @@ pub async fn run(mut flags: flags::Remote) -> Result<(), BoxError> {
         }
     });
     let relay = relay.local().idle_timeout(Duration::MAX);
-    let refusal = "This tool is blocked by --ignore-tool";
-    let handler = Bridge {
-        relay: relay.clone(),
-        ignored: ToolFilter { only: None, never: flags.ignore_tool, refusal },
-        strategy: flags.reach.transport,
-    };
+    let mut ignored = Filter::default();
+    if !flags.ignore_tool.is_empty() {
+        ignored.0.insert(Kind::Tool, Rule { only: None, never: flags.ignore_tool });
+    }
+    let handler = Bridge { relay: relay.clone(), ignored, strategy: flags.reach.transport };
     stdio::serve(handler, relay.close()).await
 }
 
@@ -75,14 +81,17 @@ pub async fn run(mut flags: flags::Remote) -> Result<(), BoxError> {
 /// state reach the host as they are.
 struct Bridge {
     relay: Relay,
-    ignored: ToolFilter,
+    ignored: Filter,
     strategy: Strategy,
 }
 
 #[async_trait]
 impl Handler for Bridge {
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        let outcome = self.ignored.call(request, cx, &self.relay).await;
+        if self.ignored.blocks(&request) == Some(Kind::Tool) {
+            return Err(Error::invalid_params("This tool is blocked by --ignore-tool"));
+        }
+        let outcome = self.ignored.pass(request, cx, &self.relay).await;
         outcome.map_err(|error| explain(error, self.strategy))
     }
 

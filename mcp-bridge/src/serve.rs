@@ -1,11 +1,32 @@
 //! `mcp-bridge serve`: a stdio server, or those of a host's file, over HTTP.
 
+use std::sync::Arc;
+
 use mcp_transports::{
-    BoxError, Handler, Relay, Serve,
+    BoxError, Caller, Client, ClientConfig, Error, Handler, Options, Relay, Serve,
     http::{HttpConfig, auth::Key},
+    stdio::ChildProcess,
 };
 
-use crate::{callers, flags, gateway, upstream::Upstream};
+use crate::{
+    callers::{self, Callers, Person, person},
+    flags, gateway,
+    own_files::OwnFiles,
+    upstream::{self, Upstream},
+};
+
+/// These are meant for us. A child that read them would serve HTTP itself, or learn our secrets.
+const OURS: [&str; 9] = [
+    "PORT",
+    "MCP_PORT",
+    "MCP_TRANSPORT",
+    "MCP_PROTOCOLS",
+    "MCP_BRIDGE_TOKEN",
+    "MCP_STATE_KEY",
+    "MCP_REDIS_URL",
+    "MCP_TLS_CERT",
+    "MCP_TLS_KEY",
+];
 
 pub async fn run(flags: flags::Serve) -> Result<(), BoxError> {
     Serve::start_logging()?;
@@ -13,13 +34,35 @@ pub async fn run(flags: flags::Serve) -> Result<(), BoxError> {
     let _ = rlimit::increase_nofile_limit(1 << 20);
     #[cfg(unix)]
     crate::hangup::stop_gently().await?;
-    if let Some(path) = &flags.config {
-        return gateway::on_http(path, &flags).await;
+    let callers = Callers::of(&flags)?;
+    match &flags.config {
+        Some(path) => gateway::on_http(path, &flags, callers).await,
+        None => serve_command(&flags, callers).await,
     }
-    let child = Upstream::child(&flags.command)?;
-    let checked = child.clone();
-    let relay = flags.limit(Relay::new(move |config| child.clone().start(config)));
-    let http = callers::auth(&flags)?.into_iter().fold(HttpConfig::new(), HttpConfig::auth);
+}
+
+async fn serve_command(flags: &flags::Serve, callers: Option<Callers>) -> Result<(), BoxError> {
+    let program = Arc::new(Program::of(flags, callers.as_ref())?);
+    let tried = program.clone();
+    let upstream = Upstream::new("the server", move || {
+        let program = tried.clone();
+        async move {
+            let client = program.start(upstream::trial_config(), None).await?;
+            drop(client.close().await);
+            Ok(())
+        }
+    });
+    let checked = upstream.clone();
+    let relay = flags.limit(Relay::for_callers(move |config, cx| {
+        let (program, upstream, caller) = (program.clone(), upstream.clone(), cx.caller().cloned());
+        async move { upstream.watch(caller.as_ref(), program.start(config, caller.as_ref())).await }
+    }));
+    let relay = if flags.roots { relay.pass_roots() } else { relay.hide_roots() };
+
+    let http = match callers {
+        Some(callers) => HttpConfig::new().auth(callers.auth),
+        None => HttpConfig::new(),
+    };
     let serve = flags.serve(relay.clone(), http).health_check(move || checked.clone().can_start());
     // Its arguments may hold a key, and the name is stored and shown.
     let command = Key::new(&flags.command.join(" ".as_ref()).to_string_lossy()).fingerprint();
@@ -28,17 +71,72 @@ pub async fn run(flags: flags::Serve) -> Result<(), BoxError> {
     Ok(outcome?)
 }
 
-impl flags::Serve {
-    pub fn limit(&self, relay: Relay) -> Relay {
-        let relay = relay.max_connections(self.max_children.into());
-        self.idle_timeout.into_iter().fold(relay, Relay::idle_timeout)
+/// The command after `--`.
+struct Program {
+    process: ChildProcess,
+    gives_own_homes: bool,
+}
+
+impl Program {
+    fn of(flags: &flags::Serve, callers: Option<&Callers>) -> Result<Self, BoxError> {
+        let (program, args) =
+            flags.command.split_first().ok_or("Give the server's command after --")?;
+        let mut process = ChildProcess::new(program).args(args);
+        process.program_path()?;
+        let words: Vec<_> = args.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        OwnFiles::of(flags)?.check_words(&words, &std::env::current_dir()?).map_err(|cause| {
+            format!("The command is refused: {cause}. Move that file out of it")
+        })?;
+        for name in OURS {
+            process = process.env_remove(name);
+        }
+        let gives_own_homes = !flags.shared_home && callers.is_some_and(|it| it.are_several);
+        Ok(Self { process, gives_own_homes })
     }
 
-    pub fn serve(&self, handler: impl Handler, http: HttpConfig) -> Serve {
-        let http = self.resource.iter().fold(http, HttpConfig::public_url);
-        Serve::new(handler)
-            .options(self.mcp.clone().http_by_default())
-            .http(http)
-            .test_page(self.test_page)
+    async fn start(&self, config: ClientConfig, caller: Option<&Caller>) -> Result<Client, Error> {
+        let mut process = self.process.clone().on_stderr(log_stderr("the server", caller));
+        if self.gives_own_homes {
+            for name in person::OPERATORS_FOLDERS {
+                process = process.env_remove(name);
+            }
+            for (name, value) in person::variables_for(&Person::of(caller).home()?) {
+                process = process.env(name, value);
+            }
+        }
+        Client::connect_with(vec![Box::new(process)], config).await
+    }
+}
+
+/// A person's child may repeat what they have written, so its lines are logged only on demand, and under their name.
+pub fn log_stderr(server: &str, caller: Option<&Caller>) -> impl Fn(&str) + Clone + use<> {
+    let server = server.to_owned();
+    let caller = caller.map(|caller| callers::name_of(Some(caller)).to_owned());
+    move |line| match &caller {
+        Some(caller) => {
+            tracing::debug!(target: "mcp_bridge::stderr", caller, "{server} says {line:?}")
+        }
+        None => tracing::info!(target: "mcp_bridge::stderr", "{server} says {line:?}"),
+    }
+}
+
+impl flags::Serve {
+    pub fn options(&self) -> Options {
+        self.mcp.clone().http_by_default()
+    }
+
+    pub fn limit(&self, relay: Relay) -> Relay {
+        let relay = relay.max_connections(self.max_children.into());
+        match self.idle_timeout {
+            Some(timeout) => relay.idle_timeout(timeout),
+            None => relay,
+        }
+    }
+
+    pub fn serve(&self, handler: impl Handler, mut http: HttpConfig) -> Serve {
+        if let Some(resource) = &self.company.resource {
+            http = http.public_url(resource);
+        }
+        Serve::new(handler).options(self.options()).http(http).test_page(self.test_page)
     }
 }

@@ -1,121 +1,130 @@
-//! Connecting to a server that the bridge offers, and knowing whether that works.
+//! Knowing whether a server that the bridge offers can be started or reached.
 
 use std::{
-    ffi::OsString,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
-use mcp_transports::{BoxError, Client, ClientConfig, Error, ProtocolVersion, stdio::ChildProcess};
+use mcp_transports::{Caller, Client, ClientConfig, Error, ProtocolVersion};
 use tokio::{sync::OwnedMutexGuard, time::Instant};
-
-/// These are meant for us. A child that read them would serve HTTP itself, or learn our secrets.
-pub const OURS: [&str; 9] = [
-    "PORT",
-    "MCP_PORT",
-    "MCP_TRANSPORT",
-    "MCP_PROTOCOLS",
-    "MCP_BRIDGE_TOKEN",
-    "MCP_STATE_KEY",
-    "MCP_REDIS_URL",
-    "MCP_TLS_CERT",
-    "MCP_TLS_KEY",
-];
 
 /// How long a failed start stands before `/health`, which anyone can ask for, tries again.
 const FAILURE_STANDS: Duration = Duration::from_secs(2);
 const SUCCESS_STANDS: Duration = Duration::from_secs(30);
 
-type Connect = dyn Fn(ClientConfig) -> BoxFuture<'static, Result<Client, Error>> + Send + Sync;
+/// The [setting](Error::setting) of an error which says that its caller has to log in. The server itself works.
+pub const NEEDS_LOGIN: &str = "login";
+
+type Trial = dyn Fn() -> BoxFuture<'static, Result<(), Error>> + Send + Sync;
 
 pub struct Upstream {
     /// What the log calls it.
     name: String,
-    connect: Box<Connect>,
-    /// Whether the latest start worked, and when that was known.
-    latest: Mutex<Option<(Result<(), Error>, Instant)>>,
+    trial: Box<Trial>,
+    latest: Mutex<Option<Start>>,
     /// Held during a trial, so that there is one at a time.
-    trial: Arc<tokio::sync::Mutex<()>>,
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Clone)]
+struct Start {
+    outcome: Result<(), Error>,
+    ended: Instant,
+    /// Whom it was for, if it was for one identity.
+    identity: Option<String>,
+}
+
+impl Start {
+    fn stands(&self) -> bool {
+        self.ended.elapsed() < if self.outcome.is_ok() { SUCCESS_STANDS } else { FAILURE_STANDS }
+    }
+}
+
+pub fn trial_config() -> ClientConfig {
+    // An old server may crash on any other first message.
+    ClientConfig::new().prefer(ProtocolVersion::V2025_11_25)
 }
 
 impl Upstream {
-    pub fn new<Fut>(
-        name: &str,
-        connect: impl Fn(ClientConfig) -> Fut + Send + Sync + 'static,
-    ) -> Arc<Self>
+    /// `trial` connects for no caller, and closes that connection.
+    pub fn new<Fut>(name: &str, trial: impl Fn() -> Fut + Send + Sync + 'static) -> Arc<Self>
     where
-        Fut: Future<Output = Result<Client, Error>> + Send + 'static,
+        Fut: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        let (name, connect) = (name.to_owned(), Box::new(move |config| connect(config).boxed()));
-        Arc::new(Self { name, connect, latest: Mutex::default(), trial: Arc::default() })
+        Arc::new(Self {
+            name: name.to_owned(),
+            trial: Box::new(move || trial().boxed()),
+            latest: Mutex::default(),
+            turn: Arc::default(),
+        })
     }
 
-    pub fn child(command: &[OsString]) -> Result<Arc<Self>, BoxError> {
-        let (program, args) = command.split_first().ok_or("Give the server's command after --")?;
-        ChildProcess::new(program).program_path()?;
-        let process = ChildProcess::new(program)
-            .args(args)
-            .on_stderr(|line| tracing::info!("the server says {line:?}"));
-        let process = OURS.into_iter().fold(process, ChildProcess::env_remove);
-        Ok(Self::new("the server", move |config| {
-            Client::connect_with(vec![Box::new(process.clone())], config)
-        }))
-    }
-
-    pub async fn start(self: Arc<Self>, config: ClientConfig) -> Result<Client, Error> {
-        let outcome = (self.connect)(config).await;
-        self.note(outcome.as_ref().map(drop).map_err(Error::clone));
+    /// Awaits a connection for `caller`, and notes how that went.
+    pub async fn watch(
+        &self,
+        caller: Option<&Caller>,
+        connecting: impl Future<Output = Result<Client, Error>>,
+    ) -> Result<Client, Error> {
+        let outcome = connecting.await;
+        match &outcome {
+            Err(error) if error.setting() != Some(NEEDS_LOGIN) => {
+                self.note(Err(error.clone()), caller)
+            }
+            _ => self.note(Ok(()), caller),
+        }
         outcome
     }
 
-    pub fn note(&self, outcome: Result<(), Error>) {
+    pub fn note(&self, outcome: Result<(), Error>, caller: Option<&Caller>) {
+        let identity = caller.map(|caller| caller.id().to_owned());
         *self.latest.lock().unwrap_or_else(PoisonError::into_inner) =
-            Some((outcome, Instant::now()));
+            Some(Start { outcome, ended: Instant::now(), identity });
     }
 
-    /// For a server that every list is asked of, so that one which is broken is not started for each.
-    pub async fn start_unless_failing(
-        self: Arc<Self>,
-        config: ClientConfig,
-    ) -> Result<Client, Error> {
-        if let Some((Err(error), age)) = self.latest()
-            && age < FAILURE_STANDS
-        {
-            return Err(error);
-        }
-        self.start(config).await
+    /// The error of a start that has just failed, unless that was another person's. Every list is asked of every
+    /// server, and one that is broken should not be started for each.
+    pub fn fresh_failure(&self, caller: Option<&Caller>) -> Option<Error> {
+        let latest = self.latest().filter(Start::stands)?;
+        let is_anothers = latest.identity.is_some_and(|it| Some(&*it) != caller.map(Caller::id));
+        latest.outcome.err().filter(|_| !is_anothers)
     }
 
-    fn latest(&self) -> Option<(Result<(), Error>, Duration)> {
-        let latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        latest.map(|(outcome, when)| (outcome, when.elapsed()))
+    fn latest(&self) -> Option<Start> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Whether the latest start worked, if there has been one. If that was long ago, a trial begins.
     pub fn works(self: &Arc<Self>) -> Option<bool> {
-        let latest = self.latest().map(|(outcome, age)| (outcome.is_ok(), age));
-        let stands = |(worked, age)| age < if worked { SUCCESS_STANDS } else { FAILURE_STANDS };
-        if !latest.is_some_and(stands) {
-            self.begin_trial();
+        let latest = self.latest();
+        if !latest.as_ref().is_some_and(Start::stands)
+            && let Ok(turn) = self.turn.clone().try_lock_owned()
+        {
+            tokio::spawn(self.clone().try_starting(turn));
         }
-        latest.map(|(worked, _)| worked)
+        latest.map(|start| start.outcome.is_ok())
     }
 
     /// Has it tried soon, since a connection to it was lost.
     pub fn doubt(self: &Arc<Self>) {
-        if let Some((Ok(()), age)) = self.latest()
-            && let Ok(trial) = self.trial.clone().try_lock_owned()
+        if let Some(Start { outcome: Ok(()), ended, .. }) = self.latest()
+            && let Ok(turn) = self.turn.clone().try_lock_owned()
         {
-            let (this, wait) = (self.clone(), FAILURE_STANDS.saturating_sub(age));
-            tokio::spawn(tokio::time::sleep(wait).then(|()| this.try_starting(trial)));
+            let upstream = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep_until(ended + FAILURE_STANDS).await;
+                upstream.try_starting(turn).await;
+            });
         }
     }
 
-    fn begin_trial(self: &Arc<Self>) {
-        if let Ok(trial) = self.trial.clone().try_lock_owned() {
-            tokio::spawn(self.clone().try_starting(trial));
-        }
+    /// Has it tried once more, after any trial that is going on.
+    pub fn try_again(self: &Arc<Self>) {
+        let upstream = self.clone();
+        tokio::spawn(async move {
+            let turn = upstream.turn.clone().lock_owned().await;
+            upstream.try_starting(turn).await;
+        });
     }
 
     /// [`Upstream::works`], but it waits for a trial unless the latest start worked.
@@ -124,39 +133,28 @@ impl Upstream {
         if self.works() == Some(true) {
             return true;
         }
-        drop(self.trial.lock().await);
-        self.latest().is_some_and(|(outcome, _)| outcome.is_ok())
+        drop(self.turn.lock().await);
+        self.latest().is_some_and(|start| start.outcome.is_ok())
     }
 
-    async fn try_starting(self: Arc<Self>, _trial: OwnedMutexGuard<()>) {
-        let was_failing = self.latest().is_some_and(|(outcome, _)| outcome.is_err());
-        // An old server may crash on any other first message.
-        let config = ClientConfig::new().prefer(ProtocolVersion::V2025_11_25);
-        match self.clone().start(config).await {
-            Ok(client) => {
-                if was_failing {
-                    tracing::info!("{} can start again", self.name);
-                }
-                drop(client.close().await);
-            }
+    async fn try_starting(self: Arc<Self>, _turn: OwnedMutexGuard<()>) {
+        let was_failing = self.latest().is_some_and(|start| start.outcome.is_err());
+        let outcome = (self.trial)().await;
+        match &outcome {
+            Ok(()) if was_failing => tracing::info!("{} can start again", self.name),
+            Ok(()) => {}
             Err(error) => tracing::error!("{} cannot start: {:?}", self.name, error.to_string()),
         }
+        self.note(outcome, None);
     }
 }
 
-#[cfg(all(test, unix))]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_start_that_worked_long_ago_is_tried_again() {
-        let child = Upstream::child(&["false".into()]).unwrap();
-        *child.latest.lock().unwrap() = Some((Ok(()), Instant::now()));
-        tokio::time::pause();
-        tokio::time::advance(SUCCESS_STANDS).await;
-        tokio::time::resume();
-        assert!(child.clone().can_start().await);
-        drop(child.trial.lock().await);
-        assert!(!child.can_start().await);
-    }
+#[tokio::test(start_paused = true)]
+async fn a_start_that_worked_long_ago_is_tried_again() {
+    let upstream = Upstream::new("a", || async { Err(Error::other("It has crashed")) });
+    upstream.note(Ok(()), None);
+    tokio::time::advance(SUCCESS_STANDS).await;
+    assert!(upstream.clone().can_start().await);
+    drop(upstream.turn.lock().await);
+    assert!(!upstream.can_start().await);
 }

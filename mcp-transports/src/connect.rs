@@ -7,7 +7,7 @@ use mcp_transport_http::client::{HttpClientConfig, Remote, StreamableHttpClient}
 use mcp_transport_sse::LegacySseClient;
 use mcp_transport_stdio::ChildProcess;
 
-use crate::{ServerEntry, host_file::Target};
+use crate::ServerEntry;
 
 /// Connects to the server at a URL, or starts the one that a command line names, whatever transport
 /// and revision it has. [`Connect`] does the same with settings.
@@ -101,6 +101,11 @@ impl fmt::Debug for Adjust {
     }
 }
 
+pub(crate) enum Target {
+    Child(ChildProcess),
+    Url { url: String, headers: Vec<(String, String)>, strategy: Option<Strategy> },
+}
+
 impl Target {
     pub(crate) fn parse(target: &str) -> Result<Self, Error> {
         let first_word = target.split_whitespace().next().unwrap_or_default();
@@ -183,7 +188,7 @@ impl Connect {
     /// Connects to one server of a [`HostFile`](crate::HostFile), also if it is disabled. It fails
     /// as [`Connect::to`] does, or with the entry's own [mistake](ServerEntry::error).
     pub async fn to_entry(self, entry: &ServerEntry) -> Result<Client, Error> {
-        Box::pin(self.open(entry.target.clone()?)).await
+        Box::pin(self.open(entry.target()?)).await
     }
 
     async fn open(self, target: Target) -> Result<Client, Error> {

@@ -6,11 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mcp_transports::{Context, Error, ErrorCode, Method, Reply, Request, oauth::Token};
+use mcp_transports::{Context, Error, Method, Reply, Request};
 use serde::Deserialize;
 
+use crate::callers;
+
 const MAX_NAME: usize = 256;
-const NOT_ITS_OWN: &str = "";
 
 #[derive(Default)]
 pub struct Counts(Mutex<Tally>);
@@ -44,10 +45,6 @@ pub struct Record<'a> {
     outcome: &'static str,
 }
 
-pub fn caller_name(caller: &mcp_transports::Caller) -> &str {
-    caller.data::<Token>().map_or(caller.id(), Token::subject)
-}
-
 impl<'a> Record<'a> {
     pub fn begin(
         server: &'a str,
@@ -78,13 +75,6 @@ impl<'a> Record<'a> {
             Ok(Ok(Marks { is_error: Some(true), .. })) => "tool_error",
             Ok(Ok(Marks { result_type: Some("task"), .. })) => "task",
             Ok(_) => "ok",
-            // The merge has offered it a URI that may be another's.
-            Err(error)
-                if error.code() == ErrorCode::METHOD_NOT_FOUND
-                    && *self.request.method() == Method::RESOURCES_READ =>
-            {
-                NOT_ITS_OWN
-            }
             Err(error) if error.code().label() == "other" => "server_error",
             Err(error) => error.code().label(),
         };
@@ -98,21 +88,17 @@ impl<'a> Record<'a> {
 impl Drop for Record<'_> {
     fn drop(&mut self) {
         let Self { server, outcome, .. } = *self;
-        let goes_on = outcome == NOT_ITS_OWN;
         let took = self.began.elapsed();
         if let Some(mut tally) = self.counts.map(Counts::tally) {
-            (tally.running, tally.time) = (tally.running - 1, tally.time + took);
-            if !goes_on {
-                *tally.by_outcome.entry(outcome).or_default() += 1;
-            }
+            tally.running -= 1;
+            tally.time += took;
+            *tally.by_outcome.entry(outcome).or_default() += 1;
         }
-        if !goes_on {
-            let name = self.request.name().unwrap_or_default();
-            let (name, method) =
-                (&name[..name.floor_char_boundary(MAX_NAME)], self.request.method().as_str());
-            let (caller, ms) =
-                (self.cx.caller().map_or("anonymous", caller_name), took.as_millis() as u64);
-            tracing::info!(target: "mcp_bridge::calls", caller, server, method, name, outcome, ms);
-        }
+        let name = self.request.name().unwrap_or_default();
+        let name = &name[..name.floor_char_boundary(MAX_NAME)];
+        let method = self.request.method().as_str();
+        let caller = callers::name_of(self.cx.caller());
+        let ms = took.as_millis() as u64;
+        tracing::info!(target: "mcp_bridge::calls", caller, server, method, name, outcome, ms);
     }
 }

@@ -1,176 +1,177 @@
 //! `--config FILE`: the servers of a host's file as relays under one merge, kept in step with the file.
 
 mod audit;
+mod connector;
+mod denials;
+mod edit;
 pub mod file;
+mod logins;
+mod members;
+mod own_request;
+pub mod personal;
+mod rules;
 mod server;
 mod status;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-    sync::{
-        Arc, PoisonError, RwLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    path::Path,
+    sync::{Arc, PoisonError, RwLock, atomic::AtomicBool},
 };
 
-use futures::future::join_all;
-use mcp_transports::{
-    BoxError, Context, Handler, Merged, Method, Mounts,
-    http::{HttpConfig, auth::Auth},
-};
+use futures::future::{join, join_all};
+use mcp_transports::{BoxError, Context, Handler, Merged, Method, Mounts, http::HttpConfig};
 use tokio_util::task::TaskTracker;
 
 use self::{
-    audit::{Record, caller_name},
-    file::Wanted,
-    server::Server,
+    audit::Record, edit::Editor, file::Wanted, logins::Logins, rules::Rules, server::Server,
 };
-use crate::{callers, edits::Edits, flags, stdio};
+use crate::{
+    callers::{self, Callers},
+    flags, stdio,
+};
 
 pub struct Mode {
     reach: flags::Reach,
     /// Absent on stdio, where the only caller is the person whose file it is.
     serve: Option<flags::Serve>,
-    auth: Option<Auth>,
+    /// Present at a protected gateway, as are the logins of those callers.
+    callers: Option<Callers>,
+    logins: Option<Arc<Logins>>,
 }
 
-type Servers = Arc<RwLock<BTreeMap<String, Arc<Server>>>>;
+impl Mode {
+    /// Whether it is for others than the person whose file it is.
+    fn is_guarded(&self) -> bool {
+        self.callers.is_some() || self.serve.as_ref().is_some_and(|flags| flags.allow_anonymous)
+    }
+}
+
+#[derive(Clone, Default)]
+struct Servers(Arc<RwLock<BTreeMap<String, Arc<Server>>>>);
+
+impl Servers {
+    fn get(&self, name: &str) -> Option<Arc<Server>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
+    }
+
+    fn admits(&self, name: &str, cx: &Context) -> bool {
+        self.get(name).is_some_and(|server| server.admits(cx.caller()))
+    }
+}
 
 struct Gateway {
-    path: PathBuf,
-    mode: Mode,
+    mode: Arc<Mode>,
     servers: Servers,
     merged: Merged,
     mounts: Mounts,
-    /// Whether the latest edit was refused.
+    /// Whether any of the latest edit was refused.
     is_outdated: AtomicBool,
     retiring: TaskTracker,
 }
 
-fn may_use(servers: &Servers, name: &str, cx: &Context) -> bool {
-    let servers = servers.read().unwrap_or_else(PoisonError::into_inner);
-    // A caller with no name is on stdio, or else no server is restricted.
-    servers
-        .get(name)
-        .is_some_and(|it| cx.caller().is_none_or(|caller| it.wanted.access.lacks(caller).is_none()))
+fn route_of(server: &Server) -> String {
+    format!("/servers/{}", server.name)
 }
 
 impl Gateway {
     fn start(path: &Path, mode: Mode, flags: &flags::Merging) -> Result<Arc<Self>, BoxError> {
-        let (servers, mut edits) = (Servers::default(), Edits::of(path));
-        let (known, merged) =
-            (servers.clone(), Merged::new("mcp-bridge", env!("CARGO_PKG_VERSION")));
-        let merged = merged
+        // So that a bad one stops start-up.
+        drop(crate::reach::pin(&mode.reach.protocol)?);
+        let servers = Servers::default();
+        let known = servers.clone();
+        let merged = Merged::new("mcp-bridge", env!("CARGO_PKG_VERSION"))
             .list_timeout(flags.list_timeout)
-            .filter(move |cx, name| may_use(&known, name, cx));
-        let (mounts, is_outdated, retiring) = Default::default();
+            .filter(move |cx, name| known.admits(name, cx));
         let gateway = Arc::new(Self {
-            path: path.into(),
-            mode,
+            mode: Arc::new(mode),
             servers,
             merged,
-            mounts,
-            is_outdated,
-            retiring,
+            mounts: Mounts::new(),
+            is_outdated: AtomicBool::new(false),
+            retiring: TaskTracker::new(),
         });
-        gateway.take_file(true)?;
-        let edited = gateway.clone();
-        tokio::spawn(async move {
-            loop {
-                edits.next().await;
-                let outcome = edited.take_file(false).inspect_err(|error| {
-                    tracing::error!(
-                        "the edit is refused, and the last good file stays in force: {error}"
-                    );
-                });
-                edited.is_outdated.store(outcome.is_err(), Relaxed);
-            }
-        });
+        Editor::start(gateway.clone(), path.into())?;
         Ok(gateway)
     }
 
     fn all(&self) -> Vec<Arc<Server>> {
-        self.servers.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+        self.servers.0.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
     }
 
-    fn check_access(&self, Wanted { entry, access, .. }: &Wanted) -> Result<(), String> {
-        let Some(flags) = self.mode.serve.as_ref().filter(|_| !access.is_open()) else {
-            return Ok(());
-        };
-        let needs = match (&self.mode.auth, &flags.issuer) {
-            (_, None) if !access.scopes.is_empty() => "scopes, which need --issuer",
-            (None, _) => "tokens, which need --token-file or --issuer",
-            _ => return Ok(()),
-        };
-        Err(format!("{}, server {:?}: it has {needs}", self.path.display(), entry.name()))
+    fn server(&self, name: &str) -> Option<Arc<Server>> {
+        self.servers.get(name)
     }
 
-    /// All of it or nothing. At first a mistake in an entry only makes that server fail.
-    fn take_file(&self, is_first: bool) -> Result<(), BoxError> {
-        let (file, old) = (
-            file::read(&self.path)?,
-            self.servers.read().unwrap_or_else(PoisonError::into_inner).clone(),
-        );
-        let mut new = BTreeMap::new();
-        for (name, wanted) in file.servers {
-            self.check_access(&wanted)?;
-            let before = old.get(&name);
-            let was_wrong = is_first || before.is_some_and(|it| it.wanted.entry.error().is_some());
-            let server = match (before, wanted.entry.error()) {
-                (_, Some(error)) if !was_wrong => return Err(error.clone().into()),
-                (Some(same), None) if same.wanted.entry == wanted.entry => same.clone(),
-                _ => Server::new(&name, wanted, &self.mode, (&file.private_variables, &file.keys))?,
-            };
-            new.insert(name, server);
+    /// Serves an entry, in place of any with that name.
+    fn insert(&self, name: &str, wanted: Wanted) {
+        let rules = Rules::of(&wanted);
+        let server = Server::new(name, wanted, self.mode.clone());
+        let mut servers = self.servers.0.write().unwrap_or_else(PoisonError::into_inner);
+        let replaced = servers.insert(name.to_owned(), server.clone());
+        drop(servers);
+        if let Some(replaced) = replaced {
+            replaced.set_rules(rules);
+            self.retiring.spawn(replaced.retire());
         }
-
-        *self.servers.write().unwrap_or_else(PoisonError::into_inner) = new.clone();
-        let is_among = |all: &BTreeMap<_, _>, server: &Arc<Server>| {
-            all.get(&server.name).is_some_and(|it| Arc::ptr_eq(it, server))
-        };
-        for server in old.values().filter(|server| !is_among(&new, server)) {
-            if !new.contains_key(&server.name) {
-                tracing::info!("{} is removed", server.name);
-                self.merged.remove(&server.name);
-                self.mounts.remove(&format!("/servers/{}", server.name));
-            }
-            self.retiring.spawn(server.clone().retire());
+        if let Err(error) =
+            self.merged.insert(name, server.handler(server.relay.clone().into_part()))
+        {
+            tracing::error!("{name} is left out of the merged server: {error}");
         }
-        for server in new.values().filter(|server| !is_among(&old, server)) {
-            if !is_first {
-                tracing::info!(
-                    "{} is {}",
-                    server.name,
-                    if old.contains_key(&server.name) { "changed" } else { "added" }
-                );
-            }
-            self.offer(server)?;
-        }
-        Ok(())
+        self.mount(&server);
+        self.try_out(&server);
     }
 
-    fn offer(&self, server: &Arc<Server>) -> Result<(), BoxError> {
-        self.merged.insert(&server.name, server.handler(server.relay.clone().into_part()))?;
+    fn remove(&self, server: Arc<Server>) {
+        self.servers.0.write().unwrap_or_else(PoisonError::into_inner).remove(&server.name);
+        self.merged.remove(&server.name);
+        self.mounts.remove(&route_of(&server));
+        self.retiring.spawn(server.retire());
+    }
+
+    fn set_rules(&self, server: &Arc<Server>, rules: Rules) {
+        let has_other_scopes = rules.access.scopes != server.rules().access.scopes;
+        let is_open = rules.mistake.is_none();
+        if !server.set_rules(rules) {
+            return;
+        }
+        self.merged.refresh();
+        if is_open {
+            tracing::info!("{} has new rules", server.name);
+            self.try_out(server);
+        }
+        // A route's challenge names them.
+        if has_other_scopes {
+            self.mount(server);
+        }
+    }
+
+    /// So that the log tells at once of one that cannot start, or whose rules match nothing.
+    fn try_out(&self, server: &Server) {
+        if self.mode.serve.is_some() && server.has_trials() {
+            server.upstream.try_again();
+        }
+    }
+
+    fn mount(&self, server: &Arc<Server>) {
         if self.mode.serve.is_none() {
-            return Ok(());
+            return;
         }
-        let (name, access) = (server.name.clone(), server.wanted.access.clone());
-        let auth = self.mode.auth.clone().map(|auth| {
-            auth.scopes(access.scopes.join(" "), move |caller, _| {
-                let note = |_: &String| tracing::info!(target: "mcp_bridge::calls", caller = caller_name(caller), server = name, outcome = "refused");
-                access.lacks(caller).inspect(note)
+        let auth = self.mode.callers.clone().map(|callers| {
+            let server = server.clone();
+            callers.auth.clone().scopes(server.rules().access.scopes.join(" "), move |caller, _| {
+                let lacking = server.rules().access.lacks(caller, &callers)?;
+                let caller = callers::name_of(Some(caller));
+                tracing::info!(target: "mcp_bridge::calls", caller, server = server.name, outcome = "refused");
+                Some(lacking)
             })
         });
-        let protect = move |http| auth.clone().into_iter().fold(http, HttpConfig::auth);
-        self.mounts.insert(
-            &format!("/servers/{}", server.name),
-            server.handler(server.relay.clone()),
-            protect,
-        );
-        // So that the log tells at once of one that cannot start.
-        server.upstream.works();
-        Ok(())
+        let protect = move |http: HttpConfig| match &auth {
+            Some(auth) => http.auth(auth.clone()),
+            None => http,
+        };
+        self.mounts.insert(&route_of(server), server.handler(server.relay.clone()), protect);
     }
 
     /// The merge, with a line in the log for each call that reaches no server.
@@ -180,53 +181,83 @@ impl Gateway {
             let name = request.name().filter(|_| *request.method() != Method::RESOURCES_READ);
             let server =
                 name.as_deref().map(|name| name.split_once("__").map_or("", |(server, _)| server));
-            if let Some(server) = server.filter(|server| !may_use(&servers, server, &cx)) {
-                let is_there =
-                    servers.read().unwrap_or_else(PoisonError::into_inner).contains_key(server);
-                Record::begin(if is_there { server } else { "" }, None, &request, &cx)
-                    .into_iter()
-                    .for_each(Record::refuse);
+            if let Some(server) = server.filter(|server| !servers.admits(server, &cx)) {
+                let server = if servers.get(server).is_some() { server } else { "" };
+                if let Some(record) = Record::begin(server, None, &request, &cx) {
+                    record.refuse();
+                }
             }
             async move { next.call(request, cx).await }
         })
     }
 
+    /// Deletes the logins of those who have left the token file or an entry's rules, now and after each edit of
+    /// that file.
+    async fn forget_those_who_leave(self: Arc<Self>, mut callers: Callers, logins: Arc<Logins>) {
+        loop {
+            for server in self.all() {
+                if let Some(logins) = &server.connector.logins {
+                    logins.drop_revoked();
+                }
+            }
+            if let Some(holders) = callers.holders() {
+                logins.keep_only(&holders, |holder, name| {
+                    self.server(name).is_none_or(|server| server.admits(Some(holder)))
+                });
+            }
+            callers.changed().await;
+        }
+    }
+
     async fn close(&self) {
         self.retiring.close();
         let all = self.all();
-        futures::future::join(
-            join_all(all.iter().map(|it| it.relay.close())),
-            self.retiring.wait(),
-        )
-        .await;
+        join(join_all(all.iter().map(|server| server.relay.close())), self.retiring.wait()).await;
     }
 }
 
 pub async fn on_stdio(path: &Path, flags: flags::Remote) -> Result<(), BoxError> {
-    let gateway =
-        Gateway::start(path, Mode { reach: flags.reach, serve: None, auth: None }, &flags.merging)?;
+    let mode = Mode { reach: flags.reach, serve: None, callers: None, logins: None };
+    let gateway = Gateway::start(path, mode, &flags.merging)?;
     stdio::serve(gateway.handler(), gateway.close()).await
 }
 
-pub async fn on_http(path: &Path, flags: &flags::Serve) -> Result<(), BoxError> {
-    let (auth, reach) = (callers::auth(flags)?, flags::Reach::defaults(flags.enable_proxy));
-    let gateway = Gateway::start(
-        path,
-        Mode { reach, serve: Some(flags.clone()), auth: auth.clone() },
-        &flags.merging,
-    )?;
-    // A host asks its issuer for these, and is given those that its user may have.
-    let scopes: BTreeSet<_> =
-        gateway.all().iter().flat_map(|it| it.wanted.access.scopes.clone()).collect();
-    let auth = auth.map(|auth| auth.scopes(Vec::from_iter(scopes).join(" "), |_, _| None));
+pub async fn on_http(
+    path: &Path,
+    flags: &flags::Serve,
+    callers: Option<Callers>,
+) -> Result<(), BoxError> {
+    let logins = callers.as_ref().map(|_| Logins::new(path, flags)).transpose()?;
+    let mode = Mode {
+        reach: flags::Reach::defaults(flags.enable_proxy),
+        serve: Some(flags.clone()),
+        callers: callers.clone(),
+        logins: logins.clone(),
+    };
+    let gateway = Gateway::start(path, mode, &flags.merging)?;
+
+    let mut http = HttpConfig::new();
+    if let Some(callers) = &callers {
+        // A host asks its issuer for these, and is given those that its user may have.
+        let scopes: BTreeSet<_> =
+            gateway.all().iter().flat_map(|it| it.rules().access.scopes.clone()).collect();
+        http =
+            http.auth(callers.auth.clone().scopes(Vec::from_iter(scopes).join(" "), |_, _| None));
+    }
     let [described, checked, counted] = [(); 3].map(|()| gateway.clone());
-    let serve = flags
-        .serve(gateway.handler(), auth.into_iter().fold(HttpConfig::new(), HttpConfig::auth))
+    let mut serve = flags
+        .serve(gateway.handler(), http)
         .name_in_store(format!("mcp-bridge {}", std::path::absolute(path)?.display()))
         .mounts(gateway.mounts.clone())
         .health(move || described.health())
         .health_check(move || std::future::ready(checked.is_healthy()))
         .more_metrics(move || counted.metrics());
+    if let Some((callers, logins)) = callers.zip(logins) {
+        tokio::spawn(gateway.clone().forget_those_who_leave(callers, logins.clone()));
+        serve = serve
+            .fallback(logins.pages.clone())
+            .on_listening(move |address| logins.listen_at(address));
+    }
     let outcome = serve.run().await;
     gateway.close().await;
     Ok(outcome?)

@@ -3,127 +3,287 @@
 use std::{sync::Arc, time::Duration};
 
 use mcp_transports::{
-    BoxError, ConnectionState, Context, Error, ErrorKind, Handler, LogWriter, Relay, Reply,
-    Request, ServerEntry, exchange::Secrets, stdio::ChildProcess,
+    Caller, ConnectionState, Context, Error, Handler, Method, Relay, Reply, Request,
 };
+use tokio::sync::watch;
 
 use super::{
     Mode,
     audit::{Counts, Record},
+    connector::Connector,
+    denials::Unmatched,
     file::Wanted,
+    logins::StandIn,
+    own_request::AsCaller,
+    personal,
+    rules::Rules,
 };
-use crate::{reach, upstream::Upstream};
+use crate::upstream::{self, NEEDS_LOGIN, Upstream};
 
-/// How long the calls of a server that is replaced may go on.
+/// How long the calls of a server that is replaced or closed may go on.
 const LAST_CALLS: Duration = Duration::from_secs(10);
 
 pub struct Server {
     pub name: String,
-    pub wanted: Wanted,
+    pub connector: Arc<Connector>,
     pub upstream: Arc<Upstream>,
     pub counts: Counts,
     pub relay: Relay,
+    rules: watch::Sender<Arc<Rules>>,
+    mode: Arc<Mode>,
 }
 
-/// Has an entry's values hidden in the log and in errors, and returns those to hide in all that it sends.
-/// A short one may well be a word that is there anyway.
-fn note_secrets(entry: &ServerEntry, shared: &[String]) -> Secrets {
-    let (keys, in_messages) = ([&entry.secrets(), shared].concat(), Secrets::new());
-    let values = entry.settings().iter().map(|(_, value)| value);
-    let lines = values.flat_map(|value| value.lines()).map(str::trim).filter(|it| it.len() >= 8);
-    let short =
-        keys.iter().map(String::as_str).filter(|it| it.len() >= 4 && it.parse::<bool>().is_err());
-    lines.chain(short).for_each(|secret| LogWriter::secrets().add(secret));
-    let long = keys.iter().filter(|it| it.len() >= 12 && it.parse::<f64>().is_err());
-    long.for_each(|secret| in_messages.add(secret));
-    in_messages
-}
-
-fn without_secrets(error: Error) -> Error {
-    let hide = |text: &str| {
-        String::from_utf8_lossy(&LogWriter::secrets().hide(text.as_bytes())).into_owned()
-    };
-    let (message, data) = (error.to_string(), error.data().map_or("", |data| data.as_str()));
-    let shown = hide(&message);
-    if shown == message && hide(data) == data {
-        error
-    } else {
-        Error::protocol(error.code(), shown)
+fn log_closing(server: &str, unmatched: &Unmatched) {
+    if unmatched.is_news {
+        tracing::error!("{server} is closed: {}", unmatched.cause);
     }
 }
 
-impl Server {
-    pub fn new(
-        name: &str,
-        wanted: Wanted,
-        mode: &Mode,
-        (private, keys): (&Arc<[String]>, &[String]),
-    ) -> Result<Arc<Self>, BoxError> {
-        let (entry, secrets, label) =
-            (wanted.entry.clone(), note_secrets(&wanted.entry, keys), name.to_owned());
-        let (private, pin) = (private.clone(), reach::pin(&mode.reach.protocol)?);
-        let connect = reach::for_entry(&mode.reach, &entry, mode.serve.is_none())
-            .map_err(|error| Error::new(ErrorKind::Config, error.to_string()));
-        let connect = connect.map(|connect| {
-            connect.child(move |child| {
-                let (child, label) =
-                    (private.iter().fold(child, ChildProcess::env_remove), label.clone());
-                child.on_stderr(move |line| tracing::info!("{label} says {line:?}"))
-            })
-        });
-        let upstream = Upstream::new(name, move |config| {
-            let (connect, config, entry) =
-                (connect.clone(), pin(config).hide(secrets.clone()), entry.clone());
-            async move { connect?.client(config).to_entry(&entry).await }
-        });
-        let (started, is_served) = (upstream.clone(), mode.serve.is_some());
-        let _named = tracing::error_span!(parent: None, "server", name).entered();
-        let relay = Relay::new(move |config| {
-            let watched = started.clone();
+/// Connects for no caller, and looks at what the rules deny.
+async fn trial(name: String, connector: Arc<Connector>, rules: Arc<Rules>) -> Result<(), Error> {
+    let looking = async {
+        let client = connector.connect(upstream::trial_config(), None, None).await?;
+        let checked = rules.denials.check(&rules.filter, None, &client).await;
+        drop(client.close().await);
+        checked
+    };
+    match looking.await {
+        Ok(Some(unmatched)) => log_closing(&name, &unmatched),
+        Err(error) if error.setting() != Some(NEEDS_LOGIN) => return Err(error),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn relay(connector: Arc<Connector>, upstream: Arc<Upstream>, is_served: bool) -> Relay {
+    Relay::for_callers(move |config, cx| {
+        let connector = connector.clone();
+        let upstream = upstream.clone();
+        let cx = cx.clone();
+        async move {
+            // What becomes of one caller's key says nothing of the server.
+            if connector.takes_headers() {
+                return connector.connect(config, cx.caller(), cx.headers()).await;
+            }
+            if let Some(error) = upstream.fresh_failure(cx.caller()) {
+                return Err(error);
+            }
+            let watched = upstream.clone();
             let config = config.on_state(move |state: &ConnectionState| match state {
-                ConnectionState::Ready => watched.note(Ok(())),
+                ConnectionState::Ready => watched.note(Ok(()), None),
                 _ if is_served && state.error().is_some() => watched.doubt(),
                 _ => {}
             });
-            started.clone().start_unless_failing(config)
+            upstream.watch(cx.caller(), connector.connect(config, cx.caller(), None)).await
+        }
+    })
+}
+
+impl Server {
+    pub fn new(name: &str, wanted: Wanted, mode: Arc<Mode>) -> Arc<Self> {
+        let rules = watch::Sender::new(Arc::new(Rules::of(&wanted)));
+        let connector = Arc::new(Connector::new(name, wanted, mode.clone()));
+        let upstream = Upstream::new(name, {
+            let (name, connector, rules) = (name.to_owned(), connector.clone(), rules.subscribe());
+            move || trial(name.clone(), connector.clone(), rules.borrow().clone())
         });
+
+        let span = tracing::error_span!(parent: None, "server", name);
+        let mut relay =
+            span.in_scope(|| relay(connector.clone(), upstream.clone(), mode.serve.is_some()));
+        let Wanted { entry, options, .. } = &connector.wanted;
         // A child may take them for leave to use this machine's files, which is not for its callers to give.
-        let is_trusted = mode.auth.is_none() || wanted.entry.url().is_some();
-        let relay =
-            if wanted.takes_roots.unwrap_or(is_trusted) { relay } else { relay.hide_roots() };
+        let are_harmless = mode.serve.is_none() || entry.url().is_some();
+        relay = if options.takes_roots.unwrap_or(are_harmless) {
+            relay.pass_roots()
+        } else {
+            relay.hide_roots()
+        };
+        if connector.takes_headers() {
+            let entry = entry.clone();
+            relay = relay.separate_by(move |cx| {
+                format!("{:?}", personal::sent_headers(&entry, cx.headers()).ok())
+            });
+        }
         let relay = match &mode.serve {
             Some(flags) => flags.limit(relay),
             None => relay.local().idle_timeout(Duration::MAX),
         };
-        Ok(Arc::new(Self { name: name.into(), wanted, upstream, counts: Counts::default(), relay }))
+        Arc::new(Self {
+            name: name.into(),
+            connector,
+            upstream,
+            counts: Counts::default(),
+            relay,
+            rules,
+            mode,
+        })
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.rules.borrow().clone()
+    }
+
+    pub fn admits(&self, caller: Option<&Caller>) -> bool {
+        self.rules().admit(caller, self.mode.callers.as_ref())
+    }
+
+    /// Takes all that is open from those who may no longer use the server. Says whether anything has changed.
+    pub fn set_rules(&self, rules: Rules) -> bool {
+        if rules.says_the_same(&self.rules()) {
+            return false;
+        }
+        self.rules.send_replace(Arc::new(rules));
+        self.relay.disconnect(|caller| !self.admits(Some(caller)));
+        if let Some(logins) = &self.connector.logins {
+            logins.forget(|caller| !self.admits(Some(caller)));
+        }
+        true
+    }
+
+    /// Whether it is ever started with no caller, to see that it works.
+    pub fn has_trials(&self) -> bool {
+        self.rules().mistake.is_none() && !self.connector.takes_headers()
     }
 
     /// `relay` is this server's own, or a clone.
     pub fn handler(self: &Arc<Self>, relay: Relay) -> impl Handler + use<> {
         let server = self.clone();
-        relay.around(move |request, cx, next| server.clone().call(request, cx, next))
+        relay.around(move |request, cx, relay| server.clone().call(request, cx, relay))
     }
 
     async fn call(
         self: Arc<Self>,
         request: Request,
         cx: Context,
-        next: Arc<dyn Handler>,
+        relay: Arc<dyn Handler>,
     ) -> Result<Reply, Error> {
         let record = Record::begin(&self.name, Some(&self.counts), &request, &cx);
-        let is_blocked = self.wanted.tools.blocks(&request);
-        let outcome = self.wanted.tools.call(request, cx, &next).await.map_err(without_secrets);
-        match record {
-            Some(record) if is_blocked => record.refuse(),
-            Some(record) => record.end(&outcome),
-            None => {}
+        let rules = self.rules();
+        if let Err(refusal) = self.check(&rules, &request, &cx) {
+            if let Some(record) = record {
+                record.refuse();
+            }
+            return Err(refusal);
+        }
+        let is_listener = *request.method() == Method::LISTEN;
+        let outcome = tokio::select! {
+            biased;
+            refusal = self.access_ends(&cx, is_listener) => Err(refusal),
+            outcome = self.answer(&rules, request, &cx, &relay) => outcome,
+        };
+        let outcome = outcome.map_err(|error| match error.setting() {
+            Some(personal::NEEDS_HEADER) => {
+                Error::invalid_params("This server needs your own key, in a header")
+            }
+            _ => self.connector.wanted.secrets.mask(error),
+        });
+        if let Some(record) = record {
+            record.end(&outcome);
         }
         outcome
+    }
+
+    fn check(&self, rules: &Rules, request: &Request, cx: &Context) -> Result<(), Error> {
+        if !rules.admit(cx.caller(), self.mode.callers.as_ref()) {
+            return Err(not_admitted());
+        }
+        if let Some(mistake) = &rules.mistake {
+            return Err(self.closed(mistake));
+        }
+        if cx.is_trial_read() && rules.are_closed() {
+            return Err(self.closed("a rule matches nothing"));
+        }
+        let is_ours = self.connector.logins.is_some() && StandIn::is_call_of_its_tool(request);
+        if let Some(kind) = rules.filter.blocks(request).filter(|_| !is_ours) {
+            return Err(Error::invalid_params(format!(
+                "This {} is unknown, or is not offered here",
+                kind.word()
+            )));
+        }
+        // A legacy session's listener has no headers, and uses the connection that the session has.
+        if *request.method() != Method::LISTEN && !cx.is_trial_read() {
+            personal::sent_headers(&self.connector.wanted.entry, cx.headers())?;
+        }
+        Ok(())
+    }
+
+    /// Passes a request on, or stands in for the server until its caller has logged in there.
+    async fn answer(
+        &self,
+        rules: &Rules,
+        request: Request,
+        cx: &Context,
+        relay: &dyn Handler,
+    ) -> Result<Reply, Error> {
+        let checked = Checked { server: self, rules, relay };
+        match self.connector.logins.as_ref().filter(|_| !cx.is_trial_read()) {
+            Some(logins) => {
+                let stand_in = StandIn { login: logins.of(cx.caller())?, server: &checked, cx };
+                Box::pin(stand_in.answer(request)).await
+            }
+            None => checked.call(request, cx.clone()).await,
+        }
+    }
+
+    /// Waits until an edit has taken the server from this caller. What a listener hears of is judged anew each time.
+    async fn access_ends(&self, cx: &Context, is_listener: bool) -> Error {
+        let mut edits = self.rules.subscribe();
+        loop {
+            let rules = edits.borrow_and_update().clone();
+            if !rules.admit(cx.caller(), self.mode.callers.as_ref()) {
+                return not_admitted();
+            }
+            match rules.mistake.as_ref().filter(|_| !is_listener) {
+                Some(mistake)
+                    if tokio::time::timeout(LAST_CALLS, edits.changed()).await.is_err() =>
+                {
+                    return self.closed(mistake);
+                }
+                Some(_) => {}
+                None => drop(edits.changed().await),
+            }
+        }
+    }
+
+    fn closed(&self, cause: &str) -> Error {
+        match self.mode.serve {
+            Some(_) => Error::other(
+                "This server is closed until its entry is put right; the operator's log has the cause",
+            ),
+            None => Error::other(format!("This server is closed: {cause}")),
+        }
     }
 
     /// Once nothing leads to it any more.
     pub async fn retire(self: Arc<Self>) {
         let _ = tokio::time::timeout(LAST_CALLS, self.counts.all_ended()).await;
         self.relay.close().await;
+    }
+}
+
+fn not_admitted() -> Error {
+    Error::invalid_params("You may not use this server")
+}
+
+/// The relay, behind the rules for what is offered.
+pub struct Checked<'a> {
+    server: &'a Server,
+    rules: &'a Rules,
+    pub relay: &'a dyn Handler,
+}
+
+impl Checked<'_> {
+    pub async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        let Rules { filter, denials, .. } = self.rules;
+        let reveals_nothing = matches!(*request.method(), Method::DISCOVER | Method::LISTEN);
+        if !reveals_nothing && !cx.is_trial_read() {
+            let as_caller = AsCaller { relay: self.relay, request: &request, cx: &cx };
+            if let Some(unmatched) = denials.check(filter, Some(&request), &as_caller).await? {
+                log_closing(&self.server.name, &unmatched);
+                return Err(self.server.closed(&unmatched.cause));
+            }
+        }
+        filter.pass(request, cx, self.relay).await
     }
 }

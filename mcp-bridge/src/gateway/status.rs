@@ -4,32 +4,47 @@ use std::{collections::BTreeMap, fmt::Write, sync::atomic::Ordering::Relaxed};
 
 use serde::Serialize;
 
-use super::Gateway;
-use crate::callers;
+use super::{Gateway, server::Server};
+use crate::callers::Callers;
 
 #[derive(Serialize)]
 pub struct Health {
-    servers: BTreeMap<String, &'static str>,
+    servers: BTreeMap<String, State>,
     config: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Starting,
+    Ok,
+    Failing,
+    Closed,
+    /// It cannot be tried without a caller's key.
+    Unchecked,
+}
+
+fn state_of(server: &Server) -> State {
+    // Asked first, since a trial may also find that the rules hold again.
+    let works = server.has_trials().then(|| server.upstream.works());
+    match works {
+        _ if server.rules().are_closed() => State::Closed,
+        None => State::Unchecked,
+        Some(None) => State::Starting,
+        Some(Some(true)) => State::Ok,
+        Some(Some(false)) => State::Failing,
+    }
 }
 
 impl Gateway {
     fn has_refused_an_edit(&self) -> bool {
-        self.is_outdated.load(Relaxed) || callers::ARE_OUTDATED.load(Relaxed)
+        self.is_outdated.load(Relaxed)
+            || self.mode.callers.as_ref().is_some_and(Callers::file_has_mistakes)
     }
 
     pub fn health(&self) -> Health {
-        let word = |works| match works {
-            None => "starting",
-            Some(true) => "ok",
-            Some(false) => "failing",
-        };
         Health {
-            servers: self
-                .all()
-                .iter()
-                .map(|it| (it.name.clone(), word(it.upstream.works())))
-                .collect(),
+            servers: self.all().iter().map(|it| (it.name.clone(), state_of(it))).collect(),
             config: if self.has_refused_an_edit() { "refused" } else { "ok" },
         }
     }
@@ -37,7 +52,8 @@ impl Gateway {
     /// One server's failure is no reason to take the others out of service.
     pub fn is_healthy(&self) -> bool {
         let all = self.all();
-        all.is_empty() || all.iter().any(|server| server.upstream.works() != Some(false))
+        all.is_empty()
+            || all.iter().any(|server| !matches!(state_of(server), State::Failing | State::Closed))
     }
 
     pub fn metrics(&self) -> String {
@@ -53,13 +69,18 @@ impl Gateway {
                 let _ = writeln!(text, "mcp_gateway_{name}{labels} {value}");
             }
         };
-        let each = |value: fn(&super::audit::Tally, &super::server::Server) -> f64| {
+        let each = |value: fn(&super::audit::Tally, &Server) -> f64| {
             all.iter()
                 .map(|(tally, it)| (format!("{{server={:?}}}", it.name), value(tally, it)))
                 .collect()
         };
-        let up = each(|_, server| (server.upstream.works() == Some(true)).into());
-        family("server_up", "gauge", "Whether the latest connection to a server could be made", up);
+        let up = each(|_, server| matches!(state_of(server), State::Ok | State::Unchecked).into());
+        family(
+            "server_up",
+            "gauge",
+            "Whether a server is neither starting, failing nor closed",
+            up,
+        );
         family(
             "connections",
             "gauge",

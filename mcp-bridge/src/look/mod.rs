@@ -11,12 +11,16 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use mcp_transports::{
-    BoxError, Client, ClientConfig, Error, HostFile, LogWriter, ServerEntry, Strategy,
-};
+use mcp_transports::{BoxError, Client, ClientConfig, Error, LogWriter, ServerEntry, Strategy};
 
 pub use self::{call::call, inspect::inspect};
-use crate::{flags::Look, gateway::file::plain_name, reach, stdio::told_to_stop};
+use crate::{
+    callers::Person,
+    flags::Look,
+    gateway::{file::plain_name, personal},
+    reach, secrets,
+    stdio::told_to_stop,
+};
 
 /// Of a child's stderr, for when something fails.
 const MAX_LINES: usize = 40;
@@ -55,12 +59,17 @@ fn print(text: &str) {
 
 fn entry(flags: &Look) -> Result<ServerEntry, BoxError> {
     let Some(path) = &flags.config else { return Ok(ServerEntry::new("", &flags.target)) };
-    let entries = HostFile::new().read(path)?;
+    let entries = personal::reader().read(path)?;
     let names: Vec<_> = entries.iter().map(ServerEntry::name).collect();
     let unknown = format!("{} has no server {:?}, but {names:?}", path.display(), flags.target);
     let find =
         |form: fn(&str) -> String| entries.iter().find(|it| form(it.name()) == flags.target.trim());
-    Ok(find(str::to_owned).or_else(|| find(plain_name)).ok_or(unknown)?.clone())
+    let entry = find(str::to_owned).or_else(|| find(plain_name)).ok_or(unknown)?;
+    let mut sent = http::HeaderMap::new();
+    for (name, value) in crate::headers::gather(&flags.reach.header, &flags.reach.header_file)? {
+        sent.insert(http::HeaderName::try_from(name)?, value.try_into()?);
+    }
+    Ok(personal::filled(entry, &Person::of(None), Some(&sent))?)
 }
 
 /// Connects and does `work`, which says whether it has succeeded.
@@ -72,7 +81,7 @@ async fn with_client(
     reach::start_logging(&flags.reach);
     let (entry, stderr, is_live) =
         (entry(flags)?, Arc::new(Mutex::new(VecDeque::new())), flags.reach.debug);
-    entry.secrets().iter().filter(|it| it.len() >= 8).for_each(|it| LogWriter::secrets().add(it));
+    secrets::hide_keys_in_log(&entry);
     let mut config = reach::pin(&flags.reach.protocol)?(config)
         .timeout(flags.timeout)
         .startup_timeout(flags.timeout);

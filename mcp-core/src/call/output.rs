@@ -24,6 +24,8 @@ pub(crate) struct Output {
     last_progress: Lock<Option<f64>>,
     /// Whether a request that has brought answers asks for progress, although the first did not.
     is_progress_wanted_later: AtomicBool,
+    /// Whether a listener has been acknowledged. A handler that takes it over from another must not do so again.
+    is_acknowledged: AtomicBool,
     /// That of the first server to reply, for a reply that middleware has made anew.
     pub(crate) signature: OnceLock<Arc<str>>,
 }
@@ -121,6 +123,11 @@ impl Context {
             && !notification
                 .params()
                 .is_ok_and(|updated: ResourceParams| self.is_permitted_to_read(&updated.uri))
+        {
+            return Ok(());
+        }
+        if *notification.method() == Method::LISTEN_ACKNOWLEDGED
+            && self.output().is_acknowledged.swap(true, Relaxed)
         {
             return Ok(());
         }

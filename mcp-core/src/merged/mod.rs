@@ -183,6 +183,16 @@ impl Merged {
         self.edit(|parts| parts.remove(name)).is_some()
     }
 
+    /// Tells listeners that every list may have changed, as after a change to what a [filter](Merged::filter) allows.
+    pub fn refresh(&self) {
+        self.state.send_modify(|state| {
+            for part in state.parts.values() {
+                *part.kept.lock() = Kept::default();
+            }
+            state.change_every_list();
+        });
+    }
+
     /// Returns the old part, which is not to be dropped under the lock.
     fn edit(
         &self,

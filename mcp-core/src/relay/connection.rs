@@ -40,7 +40,9 @@ pub(super) struct Connection {
     pub(super) client: Client,
     pub(super) inbound: Arc<Inbound>,
     pub(super) followers: Arc<Followers>,
-    /// Those of the caller for whom it was opened.
+    /// The caller for whom it was opened, with whose access it ends.
+    pub(super) caller: Option<Caller>,
+    /// Those of that caller.
     pub(super) capabilities: ClientCapabilities,
     pub(super) turns: Turns,
     pub(super) stop: CancellationToken,
@@ -60,8 +62,6 @@ pub(super) struct Duties {
     between_calls: Option<(Mail, Context)>,
     /// What may have changed while the connection was down.
     missed: Option<BoxStream<'static, Change>>,
-    /// The caller for whom the connection was opened, with whose access it ends.
-    caller: Option<Caller>,
 }
 
 impl Connection {
@@ -188,6 +188,7 @@ impl Relay {
                 client,
                 inbound,
                 followers,
+                caller,
                 capabilities,
                 turns,
                 stop,
@@ -196,7 +197,7 @@ impl Relay {
                 held_until: Lock::default(),
                 awaited: Lock::default(),
             };
-            Ok((connection, Duties { between_calls, missed, caller }))
+            Ok((connection, Duties { between_calls, missed }))
         };
         async move {
             let outcome = closed.run_until_cancelled(opening).await;
@@ -216,7 +217,7 @@ impl Relay {
             futures::stream::iter(duties.missed).flatten().chain(futures::stream::pending());
         let is_lost = tokio::select! {
             () = connection.stop.cancelled() => false,
-            Some(()) = OptionFuture::from(duties.caller.as_ref().map(Caller::revoked)) => false,
+            Some(()) = OptionFuture::from(connection.caller.as_ref().map(Caller::revoked)) => false,
             Some(()) = async { deliver(session?, duties.between_calls?).await; Some(()) } => false,
             Some(_) = async { Some(session?.closed().await) } => false,
             () = connection.client.disconnected(), if !connection.reconnects => true,

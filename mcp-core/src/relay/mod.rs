@@ -35,8 +35,8 @@ use self::{
     translate::Params,
 };
 use crate::{
-    Client, ClientConfig, Context, Endpoint, Error, ErrorKind, Handler, Method, Notification,
-    Reply, Request, exchange::Quoted, lock::Lock,
+    Caller, Client, ClientConfig, Context, Endpoint, Error, ErrorKind, Handler, Method,
+    Notification, Reply, Request, exchange::Quoted, lock::Lock,
 };
 
 type Connect =
@@ -206,6 +206,15 @@ impl Relay {
     /// How many connections there are now, with those that are being opened or closed.
     pub fn connections(&self) -> usize {
         self.max_connections as usize - self.vacancies.available_permits()
+    }
+
+    /// Closes the connections of the callers that `has_lost_access` accepts, and ends their legacy sessions.
+    pub fn disconnect(&self, has_lost_access: impl Fn(&Caller) -> bool) {
+        for connection in self.shared.pools.all_connections() {
+            if connection.caller.as_ref().is_some_and(&has_lost_access) {
+                connection.stop.cancel();
+            }
+        }
     }
 
     /// Closes every connection, for all clones, and waits until that is done.

@@ -196,6 +196,11 @@ impl Pools {
         entries.map(|it| it.connection.clone()).filter(|it| !it.stop.is_cancelled()).collect()
     }
 
+    pub(super) fn all_connections(&self) -> Vec<Arc<Connection>> {
+        let table = self.table.lock();
+        table.values().flat_map(|pool| &pool.entries).map(|it| it.connection.clone()).collect()
+    }
+
     pub(super) fn has_calls(&self, connection: &Connection) -> bool {
         self.with_entry(connection, |entry| entry.calls > 0).unwrap_or_default()
     }

@@ -7,7 +7,13 @@ mod session;
 mod stderr;
 mod stdout;
 
-use std::{ffi::OsString, fmt, io, path::PathBuf, process::Stdio, sync::Arc};
+use std::{
+    ffi::{OsStr, OsString},
+    fmt, io,
+    path::PathBuf,
+    process::Stdio,
+    sync::Arc,
+};
 
 use mcp_core::{
     Endpoint, Error, ErrorKind, Session, Transport, async_trait,
@@ -91,15 +97,22 @@ impl ChildProcess {
         self
     }
 
+    /// The program, and then its arguments.
+    pub fn command_line(&self) -> impl Iterator<Item = &OsStr> {
+        std::iter::once(&self.program).chain(&self.args).map(OsString::as_os_str)
+    }
+
     /// Sets an environment variable.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.push((name.into(), value.into()));
         self
     }
 
-    /// Keeps one of our variables from the child.
+    /// Keeps a variable from the child, whether it is one of ours or has been set before.
     pub fn env_remove(mut self, name: impl Into<OsString>) -> Self {
-        self.removed.push(name.into());
+        let name = name.into();
+        self.env.retain(|(set, _)| *set != name);
+        self.removed.push(name);
         self
     }
 

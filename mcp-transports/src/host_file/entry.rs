@@ -1,20 +1,18 @@
 //! One server of a host's file.
 
-use std::{fmt, path::Path};
+use std::{fmt, path::Path, sync::Arc};
 
-use jsonc_parser::{ast::ObjectProp, common::Ranged};
-use mcp_core::{
-    Error, ErrorKind,
-    exchange::{Quoted, Secrets},
-};
-use mcp_transport_stdio::ChildProcess;
+use jsonc_parser::common::Ranged;
+use mcp_core::{Error, ErrorKind, exchange::Secrets};
 
 use super::{
     fields::{Fields, is_named},
-    source::{Listed, Mistake, Source, is_a_server, mistake},
+    launch::{self, Kind, Launch},
+    member::{self, Member},
+    source::{Listed, Source, mistake},
     variables::Variables,
 };
-use crate::Strategy;
+use crate::connect::Target;
 
 /// A server by name, for a [`Hub`](crate::Hub) or for [`Connect::to_entry`](crate::Connect::to_entry).
 /// Needs the feature `client`.
@@ -23,33 +21,32 @@ pub struct ServerEntry {
     name: String,
     /// For errors.
     place: String,
-    given: Given,
-    pub(crate) target: Result<Target, Error>,
-}
-
-#[derive(Clone, Default, PartialEq)]
-struct Given {
     is_disabled: bool,
-    /// The command line or the URL.
-    words: Vec<String>,
-    settings: Vec<(String, String)>,
-    /// As they are written, in the order of their names. One that is no text, nor a list of them, has `None`.
-    members: Vec<(String, Option<Vec<String>>)>,
-    lists: Vec<String>,
+    launch: Result<Launch, Error>,
+    written: Written,
 }
 
-#[derive(Clone)]
-pub(crate) enum Target {
-    Child(ChildProcess),
-    Url { url: String, headers: Vec<(String, String)>, strategy: Option<Strategy> },
+/// What its file says, before any variable is filled in.
+#[derive(Clone, Default)]
+struct Written {
+    lines: String,
+    members: Vec<(String, Member)>,
+    /// The variables that it refers to and that are set, with their values.
+    variables: Vec<(String, String)>,
+    other_members_of_file: Arc<[String]>,
 }
 
 impl ServerEntry {
     /// One that is in no file, by its URL or its command line, as for [`connect`](crate::connect).
     pub fn new(name: impl Into<String>, target: &str) -> Self {
-        let (name, given) =
-            (name.into(), Given { words: vec![target.to_owned()], ..Given::default() });
-        Self { place: name.clone(), name, given, target: Target::parse(target) }
+        let name = name.into();
+        Self {
+            place: name.clone(),
+            name,
+            is_disabled: false,
+            launch: Launch::parse(target),
+            written: Written::default(),
+        }
     }
 
     /// Its name.
@@ -57,216 +54,195 @@ impl ServerEntry {
         &self.name
     }
 
+    /// Its file, its line and its name, with which an error about it can begin.
+    pub fn place(&self) -> &str {
+        &self.place
+    }
+
     /// Whether it has `"disabled": true` or `"enabled": false`.
     pub fn is_disabled(&self) -> bool {
-        self.given.is_disabled
+        self.is_disabled
     }
 
     /// What is wrong with it, which is also the error of connecting to it.
     pub fn error(&self) -> Option<&Error> {
-        self.target.as_ref().err()
+        self.launch.as_ref().err()
     }
 
     /// The URL of a remote server, which may hold a key.
     pub fn url(&self) -> Option<&str> {
-        match &self.target {
-            Ok(Target::Url { url, .. }) => Some(url),
+        match &self.launch {
+            Ok(Launch { kind: Kind::Url(_), words, .. }) => words.first().map(String::as_str),
             _ => None,
         }
     }
 
-    /// The names and values of its `env` or its `headers`.
+    /// Its program and that program's arguments, or its URL.
+    pub fn words(&self) -> &[String] {
+        self.launch.as_ref().map_or(&[], |launch| &launch.words)
+    }
+
+    /// The names and values of its `headers`, or of the variables that it gives its program.
     pub fn settings(&self) -> &[(String, String)] {
-        &self.given.settings
+        self.launch.as_ref().map_or(&[], |launch| &launch.settings)
+    }
+
+    /// The folder in which its program starts.
+    pub fn folder(&self) -> Option<&Path> {
+        self.launch.as_ref().ok()?.folder.as_deref()
+    }
+
+    /// Its `envFile`.
+    pub fn env_file(&self) -> Option<&Path> {
+        self.launch.as_ref().ok()?.env_file.as_deref()
+    }
+
+    /// The names and values of the variables that were filled into it.
+    pub fn variables(&self) -> &[(String, String)] {
+        &self.written.variables
     }
 
     /// The values in it that [look like keys](Secrets::found_in).
     pub fn secrets(&self) -> Vec<String> {
-        let Given { settings, words, .. } = &self.given;
-        let named = settings.iter().filter(|(name, _)| Secrets::is_name(name));
-        let values: Vec<_> = settings.iter().map(|(_, value)| value).collect();
-        // With and without a scheme, such as `Bearer`.
-        let spellings = named.flat_map(|(_, value)| {
-            [value.trim(), value.trim().rsplit(' ').next().unwrap_or(value)]
-        });
-        spellings
-            .map(String::from)
-            .chain(Secrets::found_in(words))
-            .chain(Secrets::found_in(&values))
-            .collect()
+        let mut secrets = Vec::new();
+        for (name, value) in self.settings().iter().chain(self.variables()) {
+            if Secrets::is_name(name) {
+                // With and without a scheme, such as `Bearer`.
+                secrets.push(value.trim().to_owned());
+                secrets.extend(value.split_whitespace().last().map(String::from));
+            }
+        }
+        secrets.extend(Secrets::found_in(self.words()));
+        for (_, value) in self.settings() {
+            secrets.extend(Secrets::found_in(&[value]));
+        }
+        secrets.extend(self.words().iter().flat_map(|word| Secrets::found_in_path(word)));
+        secrets
     }
 
-    /// The names of its members that are lists.
-    pub fn lists(&self) -> &[String] {
-        &self.given.lists
+    /// A copy in which `change` has rewritten each of its [words](ServerEntry::words), the value of each
+    /// [setting](ServerEntry::settings), and its folder. It is for values that differ from caller to caller.
+    #[must_use]
+    pub fn map_values(&self, change: impl Fn(&str) -> String) -> Self {
+        let mut entry = self.clone();
+        if let Ok(Launch { words, settings, folder, .. }) = &mut entry.launch {
+            for value in words.iter_mut().chain(settings.iter_mut().map(|(_, value)| value)) {
+                *value = change(value);
+            }
+            if let Some(text) = folder.as_deref().and_then(Path::to_str) {
+                *folder = Some(change(text).into());
+            }
+        }
+        entry
+    }
+
+    /// Whether both start the same program in the same way, or reach the same URL with the same headers.
+    pub fn has_same_server(&self, other: &Self) -> bool {
+        matches!((&self.launch, &other.launch), (Ok(one), Ok(other)) if one == other)
+    }
+
+    /// The whole lines of its file that it stands on, with any key that is written there.
+    pub fn lines(&self) -> &str {
+        &self.written.lines
+    }
+
+    /// The names of its members that are not read here, and so may be your own, or mistakes.
+    pub fn other_members(&self) -> impl Iterator<Item = &str> {
+        let names = self.written.members.iter().map(|(name, _)| name.as_str());
+        names.filter(|name| !is_named(name, launch::MEMBERS))
+    }
+
+    /// The same for the members of its file that stand beside the list of servers.
+    pub fn other_members_of_file(&self) -> &[String] {
+        &self.written.other_members_of_file
+    }
+
+    /// The names of its members that are lists of texts.
+    pub fn lists(&self) -> impl Iterator<Item = &str> {
+        let lists = self.written.members.iter().filter(|(_, it)| matches!(it, Member::List(_)));
+        lists.map(|(name, _)| name.as_str())
     }
 
     /// A member of your own that is a list of texts, one text, or `true` or `false`, with no variables filled in.
+    /// It is `None` if it is absent or null.
     pub fn texts(&self, member: &str) -> Result<Option<Vec<String>>, Error> {
-        let mut found = self.given.members.iter().filter(|(name, _)| is_named(name, &[member]));
-        match (found.next(), found.next()) {
-            (None, _) => Ok(None),
-            (Some((_, Some(texts))), None) => Ok(Some(texts.clone())),
+        self.own_member(member, r#"one list, as in ["a", "b"]"#, Member::texts)
+    }
+
+    /// A member of your own that is an object, in which each value is as for [`ServerEntry::texts`].
+    pub fn named_texts(&self, member: &str) -> Result<Vec<(String, Vec<String>)>, Error> {
+        let expected = r#"one object of texts or lists, as in {"a": ["b", "c"]}"#;
+        let found = self.own_member(member, expected, |member| match member {
+            Member::Named(named) => Some(named.clone()),
+            _ => None,
+        });
+        Ok(found?.unwrap_or_default())
+    }
+
+    fn own_member<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        read: impl Fn(&Member) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let given = self.written.members.iter().filter(|(_, member)| *member != Member::Null);
+        let mut found = given.filter(|(written, _)| is_named(written, &[name]));
+        let Some((_, member)) = found.next() else { return Ok(None) };
+        match read(member) {
+            Some(value) if found.next().is_none() => Ok(Some(value)),
             _ => {
-                let message =
-                    format!(r#"{}: {member} must be one list, as in ["a", "b"]"#, self.place);
+                let message = format!("{}: {name} must be {expected}", self.place);
                 Err(Error::new(ErrorKind::Config, message))
             }
         }
+    }
+
+    pub(crate) fn target(&self) -> Result<Target, Error> {
+        self.launch.as_ref().map(Launch::target).map_err(Error::clone)
     }
 
     pub(super) fn read(
         source: &Source,
         (listed, misplaced): Listed,
         variables: &Variables,
+        other_members_of_file: Arc<[String]>,
     ) -> Self {
-        let (name, mut given) = (listed.name.as_str().to_owned(), Given::default());
+        let name = listed.name.as_str().to_owned();
+        let mut is_disabled = false;
         let read = || {
             let Some(entry) = listed.value.as_object() else {
                 return mistake(listed, "expected an object with a command or a url");
             };
             misplaced.map_or(Ok(()), Err)?;
             let fields = Fields { entry, variables, own: Vec::new() };
-            given.members = fields.all_texts();
-            let lists = entry.properties.iter().filter(|it| it.value.as_array().is_some());
-            given.lists = lists.map(|it| it.name.as_str().to_owned()).collect();
-            given.lists.sort();
-            given.is_disabled =
+            is_disabled =
                 fields.flag("disabled")? == Some(true) || fields.flag("enabled")? == Some(false);
-            target(fields, &mut given)
+            launch::read(fields)
         };
-        let target = read().map_err(|mistake| source.error(Some(&name), mistake));
-        Self { place: source.place(Some(&name), listed.start()), name, given, target }
+        let launch = read().map_err(|mistake| source.error(Some(&name), mistake));
+        let written = Written {
+            lines: source.lines_of(listed).to_owned(),
+            members: listed.value.as_object().map(member::all_of).unwrap_or_default(),
+            variables: variables.used.take(),
+            other_members_of_file,
+        };
+        Self {
+            place: source.place(Some(&name), listed.start()),
+            name,
+            is_disabled,
+            launch,
+            written,
+        }
     }
 }
 
 /// Entries are equal if they mean the same, wherever they stand in a file.
 impl PartialEq for ServerEntry {
     fn eq(&self, other: &Self) -> bool {
-        (&self.name, &self.given, self.target.is_ok())
-            == (&other.name, &other.given, other.target.is_ok())
+        self.name == other.name
+            && self.written.members == other.written.members
+            && self.launch.as_ref().ok() == other.launch.as_ref().ok()
     }
-}
-
-fn target(fields: Fields, given: &mut Given) -> Result<Target, Mistake> {
-    let is_ours = |it: &&ObjectProp| {
-        is_named(it.name.as_str(), &["env", "headers", "transport", "dev", "oauth", "auth"])
-    };
-    if let Some(inner) =
-        fields.entry.properties.iter().filter(|it| !is_ours(it)).find(|it| is_a_server(it))
-    {
-        return mistake(
-            inner,
-            format!("{} is inside it; check the braces", Quoted(inner.name.as_str())),
-        );
-    }
-    // Going on without these would be less safe than the user expects, or fail for no clear reason.
-    if fields.flag("sandboxEnabled")? == Some(true) {
-        return mistake(fields.entry, "sandboxEnabled is not supported");
-    }
-    if let Some(helper) = fields.get(&["headersHelper"])? {
-        return mistake(helper, "headersHelper is not supported; use headers with ${NAME}");
-    }
-    let (command, url) = (fields.get(&["command"])?, fields.get(&["url", "serverUrl", "httpUrl"])?);
-    // Some hosts have an object under the second name.
-    let transport = fields.get(&["transport", "transportType"])?;
-    let kind = fields.get(&["type"])?.or(transport.filter(|it| it.value.as_string_lit().is_some()));
-    let Some(kind) = kind else {
-        return match (command, url) {
-            (Some(command), None) => child(fields, command, given),
-            (None, Some(url)) => remote(&fields, url, None, given),
-            (Some(_), Some(url)) => mistake(url, "it has a command and a url; say which with type"),
-            (None, None) => mistake(fields.entry, "it has neither a command nor a url"),
-        };
-    };
-    let name = fields.text(kind)?;
-    let is_local = is_named(&name, &["stdio", "local"]);
-    match (command, url) {
-        (Some(command), _) if is_local => child(fields, command, given),
-        _ if is_local => mistake(kind, "a server of this type needs a command"),
-        _ if !is_named(&name, &["http", "streamableHttp", "sse", "remote"]) => {
-            mistake(kind, "type must be stdio, http or sse")
-        }
-        // Files often have the wrong one of the two, so the other is tried as well.
-        (_, Some(url)) => {
-            remote(&fields, url, is_named(&name, &["sse"]).then_some(Strategy::SseFirst), given)
-        }
-        (_, None) => mistake(kind, "a server of this type needs a url"),
-    }
-}
-
-fn child(mut fields: Fields, command: &ObjectProp, given: &mut Given) -> Result<Target, Mistake> {
-    let mut env = env_file(&fields)?;
-    env.extend(fields.pairs("env")?);
-    fields.own = env.iter().map(|(name, _)| name.clone()).collect();
-    let Variables { workspace, .. } = fields.variables;
-    let folder = fields.get(&["cwd"])?.map(|it| fields.path(it)).transpose()?;
-    let folder = folder.unwrap_or_else(|| workspace.clone());
-
-    let program = fields.variables.with_home(fields.text(command)?.trim().to_owned());
-    let child = if program.is_empty() {
-        return mistake(command, "command is empty");
-    } else if is_a_command_line(&program, &folder) {
-        // Cursor takes a whole command line here.
-        ChildProcess::parse(&program).or_else(|error| mistake(command, error.to_string()))?
-    } else {
-        ChildProcess::new(&program)
-    };
-    let args = fields.list(&["args", "arguments"])?.into_iter();
-    let args: Vec<_> = args.map(|arg| fields.variables.with_home(arg)).collect();
-    given.words = program.split_whitespace().map(String::from).chain(args.clone()).collect();
-    given.settings =
-        env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect();
-    given.settings.sort();
-    let set = |child: ChildProcess, (name, value)| match value {
-        Some(value) => child.env(name, value),
-        None => child.env_remove(name),
-    };
-    Ok(Target::Child(env.into_iter().fold(child.args(args).current_dir(folder), set)))
-}
-
-/// And not a path with spaces, which may be of a file that is missing.
-fn is_a_command_line(command: &str, folder: &Path) -> bool {
-    let Some((first, _)) = command.split_once(char::is_whitespace) else { return false };
-    let is_a_program = !first.contains(['/', '\\'])
-        || first.starts_with(['"', '\''])
-        || folder.join(first).is_file();
-    is_a_program && !folder.join(command).exists()
-}
-
-fn env_file(fields: &Fields) -> Result<Vec<(String, Option<String>)>, Mistake> {
-    let Some(member) = fields.get(&["envFile"])? else { return Ok(Vec::new()) };
-    let path = fields.path(member)?;
-    let unread = |reason: &dyn fmt::Display| format!("cannot read {}: {reason}", path.display());
-    let text = std::fs::read_to_string(&path).or_else(|error| mistake(member, unread(&error)))?;
-    // The library's own error shows the line, with its secret.
-    let pairs = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
-    let read = |(index, pair): (usize, dotenvy::Result<_>)| match pair {
-        Ok((name, value)) => Ok((name, Some(value))),
-        Err(_) => {
-            let reason = format!("its setting {} is not NAME=value or NAME=\"a value\"", index + 1);
-            mistake(member, unread(&reason))
-        }
-    };
-    pairs.enumerate().map(read).collect()
-}
-
-fn remote(
-    fields: &Fields,
-    url: &ObjectProp,
-    strategy: Option<Strategy>,
-    given: &mut Given,
-) -> Result<Target, Mistake> {
-    let text = fields.text(url)?;
-    let scheme = text.split_once("://").map(|(scheme, _)| scheme);
-    if !scheme.is_some_and(|scheme| is_named(scheme, &["http", "https", "unix"])) {
-        return mistake(url, "url must start with http://, https:// or unix://");
-    }
-    let headers = fields.pairs("headers")?.into_iter();
-    let headers: Vec<_> = headers.filter_map(|(name, value)| Some((name, value?))).collect();
-    (given.words, given.settings) = (vec![text.clone()], headers.clone());
-    given.settings.sort();
-    Ok(Target::Url { url: text, headers, strategy })
 }
 
 // Its target holds keys.

@@ -7,7 +7,7 @@ use mcp_core::exchange::Quoted;
 
 use super::{
     source::{Mistake, mistake},
-    variables::Variables,
+    variables::{Unset, Variables},
 };
 
 /// Whatever its case, and with or without `_` and `-`.
@@ -15,6 +15,9 @@ pub(super) fn is_named(given: &str, names: &[&str]) -> bool {
     let given = given.trim().replace(['_', '-'], "");
     names.iter().any(|name| name.eq_ignore_ascii_case(&given))
 }
+
+/// Names with their values, of which null is `None`.
+pub(super) type Pairs = Vec<(String, Option<String>)>;
 
 pub(super) struct Fields<'a> {
     pub(super) entry: &'a Object<'a>,
@@ -47,7 +50,7 @@ impl<'a> Fields<'a> {
     }
 
     pub(super) fn text(&self, member: &ObjectProp) -> Result<String, Mistake> {
-        self.expanded(&member.value, member.name.as_str())
+        self.expanded(&member.value, member.name.as_str(), Unset::Fails)
     }
 
     /// From the workspace, unless it is absolute.
@@ -61,18 +64,18 @@ impl<'a> Fields<'a> {
             None => Ok(Vec::new()),
             Some(Value::Array(list)) => {
                 let what = format!("each of {name}");
-                list.elements.iter().map(|it| self.expanded(it, &what)).collect()
+                list.elements.iter().map(|it| self.expanded(it, &what, Unset::Fails)).collect()
             }
             Some(other) => mistake(other, format!(r#"{name} must be a list, as in ["a", "b"]"#)),
         }
     }
 
-    /// Names with their values, of which null is `None`.
-    pub(super) fn pairs(&self, name: &str) -> Result<Vec<(String, Option<String>)>, Mistake> {
+    pub(super) fn pairs(&self, name: &str) -> Result<Pairs, Mistake> {
         let pair = |it: &ObjectProp| {
             let what = format!("{} in {name}", Quoted(it.name.as_str()));
             let value = Some(&it.value).filter(|value| value.as_null_keyword().is_none());
-            let value = value.map(|value| self.expanded(value, &what)).transpose()?;
+            let value =
+                value.map(|value| self.expanded(value, &what, Unset::IsEmpty)).transpose()?;
             Ok((it.name.as_str().trim().to_owned(), value))
         };
         match self.get(&[name])?.map(|it| &it.value) {
@@ -82,29 +85,12 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// Every member by its name, as texts if it is one or a list of them.
-    pub(super) fn all_texts(&self) -> Vec<(String, Option<Vec<String>>)> {
-        let text = |value: &Value| match value {
-            Value::BooleanLit(flag) => Some(flag.value.to_string()),
-            _ => Some(value.as_string_lit()?.value.trim().to_owned()),
-        };
-        let texts = |value: &Value| match value {
-            Value::Array(list) => list.elements.iter().map(text).collect(),
-            one => Some(vec![text(one)?]),
-        };
-        let members =
-            self.entry.properties.iter().filter(|it| it.value.as_null_keyword().is_none());
-        let mut all: Vec<_> =
-            members.map(|it| (it.name.as_str().to_owned(), texts(&it.value))).collect();
-        all.sort();
-        all
-    }
-
-    fn expanded(&self, value: &Value, what: &str) -> Result<String, Mistake> {
+    fn expanded(&self, value: &Value, what: &str, unset: Unset) -> Result<String, Mistake> {
         match value {
-            Value::StringLit(text) => {
-                self.variables.expand(&text.value, &self.own).or_else(|it| mistake(value, it))
-            }
+            Value::StringLit(text) => self
+                .variables
+                .expand(&text.value, &self.own, unset)
+                .or_else(|it| mistake(value, it)),
             Value::NumberLit(number) => Ok(number.value.to_owned()),
             Value::BooleanLit(flag) => Ok(flag.value.to_string()),
             _ => mistake(value, format!("{what} must be text")),

@@ -1,7 +1,10 @@
 //! Reading the files in which hosts list their servers.
 
 mod entry;
+mod environment;
 mod fields;
+mod launch;
+mod member;
 mod source;
 mod variables;
 
@@ -14,7 +17,6 @@ use std::{
 use mcp_core::{Error, ErrorKind};
 
 pub use self::entry::ServerEntry;
-pub(crate) use self::entry::Target;
 use self::{source::Source, variables::Variables};
 
 type Lookup = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
@@ -25,7 +27,8 @@ type Lookup = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 /// Only a file that cannot be read at all is an error. A mistake in an entry is that entry's
 /// [`error`](ServerEntry::error), so the others still work. Either names the entry and the line.
 ///
-/// The file names programs to run, so read only one that the user trusts.
+/// The file names programs to run, so read only one that the user trusts. Each gets the variables that its entry
+/// sets or names in `envVars`, and of ours only those that hold no key, such as `PATH`, `HOME` and proxy settings.
 ///
 /// Needs the feature `client`.
 ///
@@ -75,10 +78,19 @@ impl HostFile {
         let text = std::fs::read_to_string(path).map_err(|error| {
             Error::new(ErrorKind::Config, format!("Cannot read {}: {error}", path.display()))
         })?;
-        self.entries(&Source { text: &text, path: Some(path) })
+        self.parse_file(path, &text)
     }
 
-    /// The same for a file's text.
+    /// The same for a file that has been read already.
+    pub fn parse_file(
+        &self,
+        path: impl AsRef<Path>,
+        text: &str,
+    ) -> Result<Vec<ServerEntry>, Error> {
+        self.entries(&Source { text, path: Some(path.as_ref()) })
+    }
+
+    /// The same for a text that is in no file.
     pub fn parse(&self, text: &str) -> Result<Vec<ServerEntry>, Error> {
         self.entries(&Source { text, path: None })
     }
@@ -88,9 +100,15 @@ impl HostFile {
         let workspace = std::path::absolute(workspace.unwrap_or(".".into()))?;
         let root = source.parse()?;
         let listed = source.servers(&root, &workspace)?;
-        let variables =
-            Variables { lookup: self.lookup.as_ref(), inputs: root.get_array("inputs"), workspace };
-        Ok(listed.into_iter().map(|it| ServerEntry::read(source, it, &variables)).collect())
+        let variables = Variables {
+            lookup: self.lookup.as_ref(),
+            inputs: root.get_array("inputs"),
+            workspace,
+            used: Default::default(),
+        };
+        let others: Arc<[String]> = source::other_members(&root).into();
+        let entries = listed.into_iter();
+        Ok(entries.map(|it| ServerEntry::read(source, it, &variables, others.clone())).collect())
     }
 }
 

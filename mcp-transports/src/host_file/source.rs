@@ -43,6 +43,14 @@ fn is_list(name: &str) -> bool {
     is_named(name, &["mcpServers", "servers", "mcp.servers"])
 }
 
+/// The members of a file that say nothing of its servers to us.
+pub(super) fn other_members(root: &Object) -> Vec<String> {
+    let in_settings = root.get_object("mcp").into_iter().flat_map(|it| &it.properties);
+    let names = root.properties.iter().chain(in_settings).map(|member| member.name.as_str());
+    let is_read = |name: &str| is_list(name) || ["mcp", "inputs", "projects"].contains(&name);
+    names.filter(|name| !is_read(name)).map(String::from).collect()
+}
+
 impl<'a> Source<'a> {
     pub(super) fn parse(&self) -> Result<Object<'a>, Error> {
         // A missing comma may be a mistake of another kind, and "C:\Users" must not become "C:Users".
@@ -131,6 +139,13 @@ impl<'a> Source<'a> {
         let file = self.path.map(|path| format!("{}, ", path.display())).unwrap_or_default();
         let server = server.map(|name| format!(", server {}", Quoted(name))).unwrap_or_default();
         format!("{file}line {}{server}", self.line(at))
+    }
+
+    /// The whole lines on which a member stands.
+    pub(super) fn lines_of(&self, member: &ObjectProp) -> &'a str {
+        let start = self.text[..member.start()].rfind('\n').map_or(0, |line_end| line_end + 1);
+        let rest = &self.text[member.end()..];
+        &self.text[start..member.end() + rest.find('\n').unwrap_or(rest.len())]
     }
 
     fn line(&self, at: usize) -> usize {

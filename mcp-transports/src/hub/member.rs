@@ -13,7 +13,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::table::Place;
-use crate::{Connect, host_file::Target};
+use crate::Connect;
 
 /// The least time between two listings, for a server that tells of changes without end.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -34,8 +34,8 @@ pub(super) async fn run(place: Place, settings: Connect, stop: CancellationToken
 
 /// A server at a URL may come up later. A program that cannot start needs a person.
 async fn connect(place: &Place, settings: Connect) -> Option<Client> {
-    let (is_remote, mut backoff) =
-        (matches!(place.entry.target, Ok(Target::Url { .. })), Backoff::default());
+    let is_remote = place.entry.url().is_some();
+    let mut backoff = Backoff::default();
     loop {
         match settings.clone().to_entry(&place.entry).await {
             Ok(client) => return Some(client),

@@ -1,0 +1,76 @@
+//! `mcp-bridge token`: adding a person to a token file, and removing one.
+
+use std::{
+    fs::File,
+    io::{Read, Seek, Write},
+    path::Path,
+};
+
+use mcp_transports::{BoxError, http::auth::Key};
+
+use super::token_file::{self, HASH_PREFIX, TokenFile};
+use crate::flags::{TokenAction, TokenCommand};
+
+pub fn run(flags: &TokenCommand) -> Result<(), BoxError> {
+    let name = flags.name.trim().to_lowercase();
+    let path = &flags.token_file;
+    let outcome = match flags.action {
+        TokenAction::Add => add(&name, path),
+        TokenAction::Remove => remove(&name, path),
+    };
+    outcome.map_err(|error| format!("{}: {error}", path.display()).into())
+}
+
+/// The file is changed in place, so that it keeps its owner and its permissions.
+fn open(path: &Path, may_create: bool) -> std::io::Result<(File, Vec<u8>)> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let mut file = options.read(true).write(true).create(may_create).truncate(false).open(path)?;
+    file.lock()?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok((file, bytes))
+}
+
+fn add(name: &str, path: &Path) -> Result<(), BoxError> {
+    if !token_file::is_name(name) {
+        return Err("a name must begin with a letter or a digit, and have no colon".into());
+    }
+    let (mut file, mut bytes) = open(path, true)?;
+    let token = crate::random_hex()?;
+    let fingerprint = Key::new(&token).fingerprint();
+    let is_at_line_start = bytes.is_empty() || bytes.ends_with(b"\n");
+    let line_end = if is_at_line_start { "" } else { "\n" };
+    let line = format!("{line_end}{name}: {HASH_PREFIX}{fingerprint}\n");
+
+    bytes.extend(line.as_bytes());
+    let lines = TokenFile::parse(&bytes).lines;
+    let own = lines.iter().filter(|line| line.name == name && line.fingerprint.is_some());
+    if !lines.iter().any(|line| line.fingerprint.as_ref() == Some(&fingerprint)) {
+        return Err("the file ends within a comment, so a new line would not count".into());
+    }
+    if own.count() > 1 {
+        eprintln!("{name:?} has another token too, which stays good until its line is removed.");
+    }
+    file.write_all(line.as_bytes())?;
+    file.sync_all()?;
+    Ok(writeln!(std::io::stdout(), "{token}")?)
+}
+
+fn remove(name: &str, path: &Path) -> Result<(), BoxError> {
+    let (mut file, mut bytes) = open(path, false)?;
+    let mut lines = TokenFile::parse(&bytes).lines;
+    lines.retain(|line| line.name == name);
+    if lines.is_empty() {
+        return Err(format!("no line names {name:?}").into());
+    }
+    for line in lines.into_iter().rev() {
+        let is_crlf = bytes[line.bytes.end - 1..].starts_with(b"\r\n");
+        bytes.drain(line.bytes.start..line.bytes.end + usize::from(is_crlf));
+    }
+    file.rewind()?;
+    file.write_all(&bytes)?;
+    file.set_len(bytes.len() as u64)?;
+    Ok(file.sync_all()?)
+}

@@ -1,0 +1,127 @@
+//! Who may call `mcp-bridge serve`: holders of its tokens, users of an issuer, or both.
+
+mod access;
+pub mod command;
+mod issuer;
+pub mod person;
+mod team;
+mod token_file;
+
+use std::{collections::BTreeMap, future::ready, sync::Arc, time::Duration};
+
+use mcp_transports::{
+    BoxError, Caller,
+    http::auth::{Auth, Key},
+    oauth::Token,
+};
+use tokio::sync::watch;
+
+use self::team::Team;
+pub use self::{access::Access, person::Person};
+use crate::flags;
+
+/// How soon an open stream ends once its token or its rule has gone.
+const RECHECK: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Callers {
+    pub auth: Auth,
+    pub has_issuer: bool,
+    /// Whether there can be more than one.
+    pub are_several: bool,
+    /// Those of `--token`, by the fingerprints of their tokens.
+    fixed: Arc<BTreeMap<String, Caller>>,
+    team: watch::Receiver<Arc<Team>>,
+    group_claim: String,
+}
+
+/// What the log calls a caller.
+pub fn name_of(caller: Option<&Caller>) -> &str {
+    caller.map_or("anonymous", |caller| caller.data().map_or(caller.id(), Token::subject))
+}
+
+fn fixed_holders(flags: &flags::Serve) -> Result<BTreeMap<String, Caller>, BoxError> {
+    let mut tokens = flags.token.clone();
+    if tokens.is_empty() {
+        let variable = std::env::var_os("MCP_BRIDGE_TOKEN");
+        tokens.extend(variable.map(|token| token.to_string_lossy().into_owned()));
+    }
+    let mut holders = BTreeMap::new();
+    for (token, number) in tokens.iter().map(|token| Key::new(token)).zip(1..) {
+        // An unset variable in a script must not leave the server open.
+        if token.expose().is_empty() {
+            return Err("--token (MCP_BRIDGE_TOKEN) is empty".into());
+        }
+        let caller = Caller::new(format!("token {number}")).with(Person::holding(&token));
+        holders.insert(token.fingerprint(), caller);
+    }
+    Ok(holders)
+}
+
+impl Callers {
+    /// None if anyone may call.
+    pub fn of(flags: &flags::Serve) -> Result<Option<Self>, BoxError> {
+        let fixed = Arc::new(fixed_holders(flags)?);
+        let users = issuer::auth(&flags.company)?;
+        let has_issuer = users.is_some();
+        if !has_issuer && fixed.is_empty() && flags.token_file.is_none() {
+            return match flags.options().exposure()? {
+                Some(setting) if !flags.allow_anonymous => Err(format!(
+                    "With {setting}, callers beyond this machine can reach the server. Say who may with \
+                     --token-file, --token or --issuer, or let anyone in with --allow-anonymous"
+                )
+                .into()),
+                _ => Ok(None),
+            };
+        }
+        let team = match &flags.token_file {
+            Some(path) => team::follow(path, has_issuer)?,
+            None => watch::channel(Arc::default()).1,
+        };
+        let holders = holders(fixed.clone(), team.clone());
+        let auth = match users {
+            Some(users) => users.or(holders),
+            None => holders,
+        };
+        Ok(Some(Self {
+            auth: auth.recheck_every(RECHECK),
+            has_issuer,
+            are_several: has_issuer || flags.token_file.is_some() || fixed.len() > 1,
+            fixed,
+            team,
+            group_claim: flags.company.group_claim.clone(),
+        }))
+    }
+
+    fn has_name(&self, name: &str) -> bool {
+        let name = name.to_lowercase();
+        self.team.borrow().members.contains_key(&name)
+            || self.fixed.values().any(|caller| caller.id() == name)
+    }
+
+    pub fn file_has_mistakes(&self) -> bool {
+        self.team.borrow().has_mistakes
+    }
+
+    /// All who hold a token, unless the file cannot be read.
+    pub fn holders(&self) -> Option<Vec<Caller>> {
+        let team = self.team.borrow();
+        let members = team.members.values().map(|member| &member.caller);
+        (!team.is_unknown).then(|| members.chain(self.fixed.values()).cloned().collect())
+    }
+
+    /// Waits for an edit to the token file.
+    pub async fn changed(&mut self) {
+        if self.team.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+fn holders(fixed: Arc<BTreeMap<String, Caller>>, team: watch::Receiver<Arc<Team>>) -> Auth {
+    Auth::new(move |key| {
+        let fingerprint = key.fingerprint();
+        let holder = fixed.get(&fingerprint).cloned();
+        ready(Ok(holder.or_else(|| team.borrow().holder(&fingerprint))))
+    })
+}

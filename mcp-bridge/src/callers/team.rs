@@ -1,0 +1,106 @@
+//! The people of `--token-file`, kept in step with that file.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use mcp_transports::{BoxError, Caller, Revocation};
+use tokio::sync::watch;
+
+use super::{Person, token_file::TokenFile};
+use crate::edits::Edits;
+
+#[derive(Default)]
+pub struct Team {
+    pub members: BTreeMap<String, Member>,
+    /// Names, by the fingerprints of their tokens.
+    holders: BTreeMap<String, String>,
+    /// Whether the file could not be read, so that it is not known who has left.
+    pub is_unknown: bool,
+    pub has_mistakes: bool,
+}
+
+#[derive(Clone)]
+pub struct Member {
+    pub caller: Caller,
+    revocation: Revocation,
+}
+
+impl Team {
+    pub fn holder(&self, fingerprint: &str) -> Option<Caller> {
+        let name = self.holders.get(fingerprint)?;
+        Some(self.members.get(name)?.caller.clone())
+    }
+}
+
+struct Keeper {
+    path: PathBuf,
+    are_robots: bool,
+    team: watch::Sender<Arc<Team>>,
+}
+
+/// Reads the file, in which a mistake stops start-up, and then follows its edits. Beside an issuer, its names
+/// `are_robots`.
+pub fn follow(path: &Path, are_robots: bool) -> Result<watch::Receiver<Arc<Team>>, BoxError> {
+    let (mut edits, bytes) =
+        Edits::begin(path).map_err(|error| format!("--token-file: {error}"))?;
+    let keeper = Keeper { path: path.into(), are_robots, team: watch::Sender::default() };
+    let file = TokenFile::parse(&bytes);
+    if let Some(mistake) = file.mistakes.first() {
+        return Err(keeper.describe(mistake).into());
+    }
+    keeper.take(Some(file));
+    let team = keeper.team.subscribe();
+    tokio::spawn(async move {
+        loop {
+            let read = edits.next().await;
+            let read =
+                read.inspect_err(|error| tracing::error!("no token of the file is good: {error}"));
+            keeper.take(read.ok().map(|bytes| TokenFile::parse(&bytes)));
+            tracing::info!("--token-file now has {} tokens", keeper.team.borrow().holders.len());
+        }
+    });
+    Ok(team)
+}
+
+impl Keeper {
+    fn describe(&self, (number, reason): &(usize, &str)) -> String {
+        format!("Line {number} of --token-file {:?} {reason}", self.path)
+    }
+
+    fn new_member(&self, name: &str) -> Member {
+        let revocation = Revocation::new();
+        let person = Person::named(name, self.are_robots);
+        Member { caller: Caller::new(name).with(person).revocable(&revocation), revocation }
+    }
+
+    /// `file` is absent if it could not be read.
+    fn take(&self, file: Option<TokenFile>) {
+        let old = self.team.borrow().clone();
+        let mut new = Team { is_unknown: file.is_none(), ..Team::default() };
+        let file = file.unwrap_or_default();
+        new.has_mistakes = new.is_unknown || !file.mistakes.is_empty();
+        for mistake in &file.mistakes {
+            tracing::error!("{}, and so gives no access", self.describe(mistake));
+        }
+        for line in file.lines {
+            let Some(fingerprint) = line.fingerprint else {
+                tracing::warn!("{}", self.describe(&(line.number, "has no good token")));
+                continue;
+            };
+            let known = old.members.get(&line.name).cloned();
+            let member = known.unwrap_or_else(|| self.new_member(&line.name));
+            new.members.entry(line.name.clone()).or_insert(member);
+            new.holders.insert(fingerprint, line.name);
+        }
+        for (name, member) in &old.members {
+            if !new.members.contains_key(name) {
+                tracing::info!("{name:?} has no access any more");
+                member.revocation.revoke();
+            }
+        }
+        self.team.send_replace(Arc::new(new));
+    }
+}

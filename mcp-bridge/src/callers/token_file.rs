@@ -1,0 +1,222 @@
+//! The format of `--token-file`: `NAME: TOKEN` or `NAME: sha256:HASH` on each line.
+//!
+//! A line gives access only if it clearly does. A mistake costs the access of its own line and no other.
+
+use std::ops::Range;
+
+use mcp_transports::http::auth::Key;
+
+pub const HASH_PREFIX: &str = "sha256:";
+
+const LINE_COMMENTS: [&str; 5] = ["#", "//", ";", "--", "rem "];
+/// What opens and closes several lines that give no access. The last is a conflict of a merge.
+const BLOCKS: [(&str, &str); 3] = [("/*", "*/"), ("<!--", "-->"), (CONFLICT, ">>>>>>>")];
+const CONFLICT: &str = "<<<<<<<";
+/// What people write in place of a token to take it away. Anyone could guess these.
+const NO_TOKEN: [&str; 10] =
+    ["blank", "deleted", "disabled", "false", "none", "null", "off", "removed", "revoked", "todo"];
+
+#[derive(Default)]
+pub struct TokenFile {
+    pub lines: Vec<Line>,
+    /// Each with the number of its line. None repeats what is written there.
+    pub mistakes: Vec<(usize, &'static str)>,
+}
+
+/// One that names a person.
+pub struct Line {
+    pub number: usize,
+    /// In lower case.
+    pub name: String,
+    /// The SHA-256 of the token, unless the line gives no access.
+    pub fingerprint: Option<String>,
+    /// Where it is in the file, with its line end.
+    pub bytes: Range<usize>,
+}
+
+pub fn is_name(name: &str) -> bool {
+    name.starts_with(char::is_alphanumeric)
+        && !name.contains(|it: char| it.is_control() || it == ':')
+        && !is_comment(name)
+}
+
+fn is_comment(line: &str) -> bool {
+    let line = line.to_lowercase();
+    line.is_empty() || LINE_COMMENTS.iter().any(|mark| line.starts_with(mark))
+}
+
+fn unquoted(text: &str) -> &str {
+    text.trim().trim_matches(['"', '\'', '“', '”']).trim()
+}
+
+/// The token, without quotes or a comment after it.
+fn token_in(text: &str) -> &str {
+    let is_comment_at = |at: &usize| {
+        let is_apart = *at == 0 || text[..*at].ends_with(char::is_whitespace);
+        is_apart && ["#", "//", "/*"].iter().any(|mark| text[*at..].starts_with(mark))
+    };
+    let comment = text.char_indices().map(|(at, _)| at).find(is_comment_at);
+    unquoted(&text[..comment.unwrap_or(text.len())])
+}
+
+fn fingerprint_of(token: &str) -> Result<Option<String>, &'static str> {
+    let lower = token.to_lowercase();
+    if let Some(hash) = lower.strip_prefix(HASH_PREFIX).map(str::trim) {
+        return match hash.len() {
+            0 => Ok(None),
+            64 if hex::decode(hash).is_ok() => Ok(Some(hash.to_owned())),
+            _ => Err("must have 64 hex digits after sha256:"),
+        };
+    }
+    let word = lower.trim_matches(|it: char| !it.is_alphanumeric());
+    let is_blank = NO_TOKEN.contains(&word) || word.chars().all(|it| it == 'x');
+    Ok((!is_blank).then(|| Key::new(token).fingerprint()))
+}
+
+impl TokenFile {
+    pub fn parse(bytes: &[u8]) -> Self {
+        let mut file = Self::default();
+        // What closes the block that is open, and the line that has opened it.
+        let mut block: Option<(&str, usize)> = None;
+        let mut number = 1;
+        let mut end = 0;
+        for piece in bytes.split_inclusive(|byte| b"\r\n".contains(byte)) {
+            let place = end..end + piece.len();
+            end = place.end;
+            let text = String::from_utf8_lossy(piece);
+            let text = text.trim_start_matches('\u{feff}').trim();
+            if let Some((closing, _)) = block {
+                block.take_if(|_| text.contains(closing));
+            } else {
+                block = opened_block(text).map(|closing| (closing, number));
+                file.take_line(text, number, place);
+            }
+            if !bytes[end - 1..].starts_with(b"\r\n") {
+                number += 1;
+            }
+        }
+        if let Some((_, opened)) = block {
+            file.mistakes.push((opened, "opens a comment that is never closed"));
+        }
+        file.drop_shared_tokens();
+        file
+    }
+
+    fn take_line(&mut self, text: &str, number: usize, bytes: Range<usize>) {
+        if text.starts_with(CONFLICT) {
+            return self.mistakes.push((number, "begins a conflict of a merge"));
+        }
+        if is_comment(text) || BLOCKS.iter().any(|(opening, _)| text.starts_with(opening)) {
+            return;
+        }
+        let pair = text.split_once(':').map(|(name, token)| (unquoted(name), token_in(token)));
+        let Some((name, token)) = pair.filter(|(name, _)| is_name(name)) else {
+            return self.mistakes.push((number, "must be written as 'NAME: TOKEN', in UTF-8"));
+        };
+        let fingerprint = fingerprint_of(token).unwrap_or_else(|mistake| {
+            self.mistakes.push((number, mistake));
+            None
+        });
+        self.lines.push(Line { number, name: name.to_lowercase(), fingerprint, bytes });
+    }
+
+    /// Nobody can tell which of two people has come with their common token.
+    fn drop_shared_tokens(&mut self) {
+        let mut first_holders = std::collections::BTreeMap::new();
+        let mut shared = Vec::new();
+        for line in &self.lines {
+            let Some(fingerprint) = &line.fingerprint else { continue };
+            if *first_holders.entry(fingerprint).or_insert(&line.name) != &line.name {
+                self.mistakes.push((line.number, "has the token of an earlier line"));
+                shared.push(fingerprint.clone());
+            }
+        }
+        for line in &mut self.lines {
+            line.fingerprint.take_if(|fingerprint| shared.contains(fingerprint));
+        }
+    }
+}
+
+/// What closes the block that `line` opens and leaves open.
+fn opened_block(line: &str) -> Option<&'static str> {
+    if is_comment(line) {
+        return None;
+    }
+    let is_open = |(opening, closing): &&(&str, &str)| {
+        line.rsplit_once(opening).is_some_and(|(before, after)| {
+            (before.is_empty() || before.ends_with(char::is_whitespace)) && !after.contains(closing)
+        })
+    };
+    BLOCKS.iter().find(is_open).map(|(_, closing)| *closing)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holders(text: &str) -> Vec<String> {
+        let lines = TokenFile::parse(text.as_bytes()).lines.into_iter();
+        lines.filter(|line| line.fingerprint.is_some()).map(|line| line.name).collect()
+    }
+
+    #[test]
+    fn a_line_is_read_however_it_is_typed() {
+        let hash = Key::new("t0ken").fingerprint();
+        for text in [
+            "ada: t0ken".to_owned(),
+            "\u{feff} Ada\t:t0ken \r\n".into(),
+            "# team\rada: \"t0ken\" # hers\r".into(),
+            "/* team\n*/\n'ada': 't0ken' // hers".into(),
+            format!("ada: SHA256:{}", hash.to_uppercase()),
+        ] {
+            let file = TokenFile::parse(text.as_bytes());
+            assert_eq!(file.mistakes, [], "{text}");
+            assert_eq!(
+                (&*file.lines[0].name, &file.lines[0].fingerprint),
+                ("ada", &Some(hash.clone()))
+            );
+        }
+    }
+
+    #[test]
+    fn whatever_is_done_to_a_line_takes_away_its_access_alone() {
+        for line in [
+            "# bob: old",
+            "// bob: old",
+            "; bob: old",
+            "-- bob: old",
+            "REM bob: old",
+            "/* bob: old */",
+            "/*\nbob: old\n*/",
+            "<!--\nbob: old\n-->",
+            "!bob: old",
+            "~bob: old",
+            "- bob: old",
+            "bob old",
+            "bob:",
+            "bob: \"\"",
+            "bob: -",
+            "bob: XXX",
+            "bob: (removed)",
+            "bob: # old",
+            "bob: sha256:",
+            "bob: sha256:abc",
+            ": old",
+            "bob: same\neve: same",
+            "<<<<<<< HEAD\nbob: old\n=======\n>>>>>>> main",
+        ] {
+            assert_eq!(
+                holders(&format!("ada: first\n{line}\ngrace: second")),
+                ["ada", "grace"],
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_mistake_names_its_line() {
+        let file = TokenFile::parse(b"ada: first\r\n\r\nbob\r\n/*\r\ngrace: second");
+        assert_eq!(file.mistakes.iter().map(|(line, _)| *line).collect::<Vec<_>>(), [3, 4]);
+        assert_eq!(file.lines.len(), 1);
+    }
+}

@@ -1,0 +1,115 @@
+//! Connecting to an entry's server for one caller, with what is that caller's own.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use mcp_transports::{
+    BoxError, Caller, Client, ClientConfig, Connect, Error, ErrorKind, ServerEntry,
+    exchange::Secrets,
+};
+
+use super::{
+    Mode,
+    file::{Mistake, Wanted},
+    logins::ServerLogins,
+    personal,
+};
+use crate::{
+    callers::{Person, person},
+    reach,
+    serve::log_stderr,
+};
+
+pub struct Connector {
+    name: String,
+    pub wanted: Wanted,
+    mode: Arc<Mode>,
+    /// Present if each person logs in for themselves.
+    pub logins: Option<ServerLogins>,
+}
+
+impl Connector {
+    pub fn new(name: &str, wanted: Wanted, mode: Arc<Mode>) -> Self {
+        let entry = &wanted.entry;
+        let has_a_key = takes_headers(entry)
+            || entry.settings().iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        let is_on_the_web = entry.url().is_some_and(|url| url.to_lowercase().starts_with("http"));
+        let logs_in = is_on_the_web && !has_a_key && !wanted.options.shares_login;
+        let logins =
+            mode.logins.clone().filter(|_| logs_in).map(|all| ServerLogins::new(name, entry, all));
+        Self { name: name.to_owned(), wanted, mode, logins }
+    }
+
+    /// Whether nothing can be tried without a caller's key.
+    pub fn takes_headers(&self) -> bool {
+        takes_headers(&self.wanted.entry)
+    }
+
+    /// `sent` are the headers of the caller's request. With no caller, this is for a trial or for anyone.
+    pub async fn connect(
+        &self,
+        config: ClientConfig,
+        caller: Option<&Caller>,
+        sent: Option<&HeaderMap>,
+    ) -> Result<Client, Error> {
+        if let Some(Mistake::InTheEntry(cause)) = &self.wanted.mistake {
+            return Err(Error::new(ErrorKind::Config, cause));
+        }
+        let entry = personal::filled(&self.wanted.entry, &Person::of(caller), sent)?;
+        let connect = match entry.url() {
+            Some(_) => self.for_url(&entry, caller),
+            None => self.for_child(&entry, caller, sent),
+        };
+        let connect = connect.map_err(|error| Error::new(ErrorKind::Config, error.to_string()))?;
+        let config = reach::pin(&self.mode.reach.protocol)?(config);
+        connect.client(config.hide(self.wanted.secrets.in_results.clone())).to_entry(&entry).await
+    }
+
+    fn for_url(&self, entry: &ServerEntry, caller: Option<&Caller>) -> Result<Connect, BoxError> {
+        let Mode { reach, serve, .. } = &*self.mode;
+        if self.wanted.options.shares_login || !self.mode.is_guarded() {
+            return reach::for_entry(reach, entry, serve.is_none());
+        }
+        let mut http = reach::http(reach, &Default::default())?;
+        if let Some(logins) = &self.logins {
+            http = http.tokens(logins.of(caller)?);
+        }
+        Ok(Connect::new().http(http))
+    }
+
+    fn for_child(
+        &self,
+        entry: &ServerEntry,
+        caller: Option<&Caller>,
+        sent: Option<&HeaderMap>,
+    ) -> Result<Connect, BoxError> {
+        // A caller's name or header may have made another folder of it.
+        self.wanted.own_files.check(entry)?;
+        let mut variables = Vec::new();
+        if self.mode.callers.is_some() && !sets(entry, "HOME") {
+            variables = person::variables_for(&Person::of(caller).home()?);
+            variables.retain(|(name, _)| !sets(entry, name));
+        }
+        // A caller chooses these, so they are not for the list that all of the log is searched for.
+        let keys = Secrets::new();
+        for (_, key) in personal::sent_headers(&self.wanted.entry, sent)? {
+            keys.add(&key);
+        }
+        let log = log_stderr(&self.name, caller);
+        let on_stderr = move |line: &str| log(&keys.hide_in(line));
+        Ok(Connect::new().child(move |mut child| {
+            for (name, value) in &variables {
+                child = child.env(name, value);
+            }
+            child.on_stderr(on_stderr.clone())
+        }))
+    }
+}
+
+fn takes_headers(entry: &ServerEntry) -> bool {
+    !personal::headers_of(entry).is_empty()
+}
+
+fn sets(entry: &ServerEntry, variable: &str) -> bool {
+    entry.settings().iter().any(|(name, _)| name.eq_ignore_ascii_case(variable))
+}

@@ -1,0 +1,174 @@
+//! Putting the file in force, at start-up and after each edit.
+//!
+//! At a guarded gateway nobody keeps access that the file no longer clearly gives: each entry that is good takes
+//! effect, and each that is not closes its server. At any other, an edit with a mistake changes only rules.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use mcp_transports::BoxError;
+
+use super::{
+    Gateway,
+    file::{self, File, Mistake, Wanted},
+    rules::Rules,
+    server::Server,
+};
+use crate::edits::Edits;
+
+pub struct Editor {
+    gateway: Arc<Gateway>,
+    path: PathBuf,
+    edits: Edits,
+    /// The text that could last be read, and the lines of each server in it.
+    last_text: String,
+    last_lines: BTreeMap<String, String>,
+}
+
+impl Editor {
+    /// A mistake in a rule stops start-up. Any other fails only its own server.
+    pub fn start(gateway: Arc<Gateway>, path: PathBuf) -> Result<(), BoxError> {
+        let (edits, bytes) = Edits::begin(&path)?;
+        let mut editor =
+            Self { gateway, path, edits, last_text: String::new(), last_lines: BTreeMap::new() };
+        let file = editor.read(bytes)?;
+        for wanted in file.values() {
+            if let Some(Mistake::InARule(cause)) = &wanted.mistake {
+                return Err(cause.as_str().into());
+            }
+        }
+        editor.apply(file, true);
+        tokio::spawn(editor.follow());
+        Ok(())
+    }
+
+    fn read(&mut self, bytes: Vec<u8>) -> Result<File, BoxError> {
+        let text = String::from_utf8(bytes)
+            .map_err(|_| format!("{} is not in UTF-8", self.path.display()))?;
+        let file = file::read(&self.path, &text, &self.gateway.mode)?;
+        self.last_lines =
+            file.iter().map(|(name, it)| (name.clone(), it.entry.lines().to_owned())).collect();
+        self.last_text = text;
+        Ok(file)
+    }
+
+    async fn follow(mut self) {
+        loop {
+            let servers = self.gateway.all();
+            let env_files = servers.iter().filter_map(|it| it.connector.wanted.entry.env_file());
+            self.edits.also_follow(env_files.map(PathBuf::from).collect());
+            drop(servers);
+
+            let read = self.edits.next().await;
+            let text = String::from_utf8_lossy(read.as_deref().unwrap_or_default()).into_owned();
+            let is_in_force = match read.map_err(BoxError::from).and_then(|bytes| self.read(bytes))
+            {
+                Ok(file) => self.take(file),
+                Err(error) => {
+                    self.refuse(&text, &error.to_string());
+                    false
+                }
+            };
+            self.gateway.is_outdated.store(!is_in_force, Relaxed);
+        }
+    }
+
+    /// Says whether all of the edit is in force.
+    fn take(&self, file: File) -> bool {
+        let mut new_mistakes = file.iter().filter_map(|(name, wanted)| {
+            let was_wrong =
+                self.gateway.server(name).is_some_and(|it| it.connector.wanted.mistake.is_some());
+            wanted.mistake.as_ref().filter(|it| !was_wrong || matches!(it, Mistake::InARule(_)))
+        });
+        let Some(mistake) = new_mistakes.next().cloned() else {
+            self.apply(file, false);
+            return true;
+        };
+        if self.gateway.mode.is_guarded() {
+            self.apply(file, false);
+            return false;
+        }
+        log_refusal(mistake.cause());
+        for (name, wanted) in file.iter().filter(|(_, wanted)| wanted.mistake.is_none()) {
+            if let Some(server) =
+                self.gateway.server(name).filter(|it| it.connector.wanted.mistake.is_none())
+            {
+                self.gateway.set_rules(&server, Rules::of(wanted));
+            }
+        }
+        false
+    }
+
+    /// For a `text` that is no file of servers.
+    fn refuse(&self, text: &str, cause: &str) {
+        if !self.gateway.mode.is_guarded() {
+            return log_refusal(cause);
+        }
+        tracing::error!(
+            "the edit is refused, and closes each server whose lines it has touched: {cause}"
+        );
+        let has_same_comments = text.matches("/*").count() == self.last_text.matches("/*").count();
+        for server in self.gateway.all() {
+            let lines = self.last_lines.get(&server.name);
+            if !has_same_comments || !lines.is_some_and(|lines| has_lines(text, lines)) {
+                self.close(&server, "its entry may have changed, in a file that cannot be read");
+            }
+        }
+    }
+
+    /// Its children are kept, so that nothing is lost by a slip that is soon put right.
+    fn close(&self, server: &Arc<Server>, cause: &str) {
+        tracing::error!("{} is closed: {cause}", server.name);
+        self.gateway.set_rules(server, server.rules().closed_by(cause));
+    }
+
+    fn apply(&self, file: File, is_first: bool) {
+        for server in self.gateway.all().into_iter().filter(|it| !file.contains_key(&it.name)) {
+            tracing::info!("{} is removed", server.name);
+            self.gateway.remove(server);
+        }
+        for (name, wanted) in file {
+            let running =
+                self.gateway.server(&name).filter(|it| it.connector.wanted.mistake.is_none());
+            match (running, &wanted.mistake) {
+                (Some(server), Some(mistake)) => self.close(&server, mistake.cause()),
+                (Some(server), None) if is_the_same_server(&server.connector.wanted, &wanted) => {
+                    self.gateway.set_rules(&server, Rules::of(&wanted));
+                }
+                _ => self.add(&name, wanted, is_first),
+            }
+        }
+    }
+
+    fn add(&self, name: &str, wanted: Wanted, is_first: bool) {
+        if let Some(Mistake::InARule(cause) | Mistake::InAFolder(cause)) = &wanted.mistake {
+            tracing::error!("{name} is closed: {cause}");
+        } else if !is_first {
+            let change = if self.gateway.server(name).is_some() { "changed" } else { "added" };
+            tracing::info!("{name} is {change}");
+        }
+        if !name.is_empty() {
+            self.gateway.insert(name, wanted);
+        }
+    }
+}
+
+fn log_refusal(cause: &str) {
+    tracing::error!("the edit is refused, and the last good file stays in force: {cause}");
+}
+
+fn is_the_same_server(one: &Wanted, other: &Wanted) -> bool {
+    one.entry.has_same_server(&other.entry) && one.options == other.options
+}
+
+/// Whether `lines` stand in `text` as whole lines, whatever their indentation and their last commas.
+fn has_lines(text: &str, lines: &str) -> bool {
+    fn plain(text: &str) -> Vec<&str> {
+        text.lines().map(|line| line.trim().trim_end_matches(',')).collect()
+    }
+    let lines = plain(lines);
+    !lines.is_empty() && plain(text).windows(lines.len()).any(|window| window == lines)
+}

@@ -1,0 +1,209 @@
+//! A login from its link to its code. Until that code is given, its tokens are only in memory, and unused.
+
+use std::{
+    any::Any,
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use mcp_transports::{
+    BoxError, Error, async_trait,
+    http::client::{Challenge, TokenSource},
+    oauth::{Credentials, OAuth, StoreKey, TokenStore},
+};
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    login::Login,
+    pages::{Browser, CALLBACK, Page, Pages, START},
+};
+
+const LIFETIME: Duration = Duration::from_secs(600);
+const MAX_TRIES: u8 = 5;
+
+pub struct Attempt {
+    pub link: String,
+    /// Eight digits.
+    code: String,
+    tries: u8,
+    began: Instant,
+    draft: Arc<Draft>,
+    stage: watch::Receiver<Stage>,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub enum Begun {
+    AtTheIssuer(Attempt),
+    /// A refresh was enough, so the tokens are those of the account that was there before.
+    NeedsNoBrowser(Attempt),
+}
+
+#[derive(Clone, PartialEq)]
+enum Stage {
+    Starting,
+    AtTheIssuer,
+    CodeShown,
+    NeedsNoBrowser,
+    Failed(String),
+}
+
+/// Reads the person's store, and holds back what is to be written there.
+struct Draft {
+    store: Arc<dyn TokenStore>,
+    held: Mutex<BTreeMap<StoreKey, Credentials>>,
+}
+
+impl Draft {
+    fn held(&self) -> MutexGuard<'_, BTreeMap<StoreKey, Credentials>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[async_trait]
+impl TokenStore for Draft {
+    async fn lock(&self, _: &StoreKey) -> Result<Box<dyn Any + Send + Sync>, BoxError> {
+        Ok(Box::new(()))
+    }
+
+    async fn load(&self, key: &StoreKey) -> Result<Option<Credentials>, BoxError> {
+        let held = self.held().get(key).cloned();
+        match held {
+            Some(credentials) => Ok(Some(credentials)),
+            None => self.store.load(key).await,
+        }
+    }
+
+    async fn save(&self, key: &StoreKey, credentials: &Credentials) -> Result<(), BoxError> {
+        self.held().insert(key.clone(), credentials.clone());
+        Ok(())
+    }
+}
+
+/// The browser's way to the issuer and back.
+struct Trip {
+    id: String,
+    pages: Pages,
+    stage: watch::Sender<Stage>,
+    /// The one that has come back, and waits for its page.
+    browser: Mutex<Option<Browser>>,
+}
+
+impl Trip {
+    fn show(&self, page: Page) {
+        if let Some(browser) = self.browser.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            let _ = browser.send(page);
+        }
+    }
+
+    async fn visit(self: Arc<Self>, url: String) -> Result<String, BoxError> {
+        let returning = self.pages.expect(&self.id, &url);
+        // An issuer that has refused a part of the request is asked once more without it.
+        self.show(Page::Redirect(url));
+        self.stage.send_replace(Stage::AtTheIssuer);
+        let (query, browser) = returning.await?;
+        *self.browser.lock().unwrap_or_else(PoisonError::into_inner) = Some(browser);
+        Ok(query)
+    }
+
+    fn has_begun(&self) -> bool {
+        *self.stage.borrow() != Stage::Starting
+    }
+
+    async fn log_in(&self, oauth: OAuth, mut challenge: Challenge) -> Result<(), BoxError> {
+        // The first round may only take the token from the store that the server has refused.
+        for _ in 0..oauth.renewals() {
+            if !self.has_begun() {
+                challenge.token = oauth.token().await?;
+                oauth.refused(&challenge).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(self: Arc<Self>, oauth: OAuth, challenge: Challenge, last_page: String) {
+        match self.log_in(oauth, challenge).await {
+            Ok(()) if !self.has_begun() => _ = self.stage.send_replace(Stage::NeedsNoBrowser),
+            Ok(()) => {
+                self.stage.send_replace(Stage::CodeShown);
+                self.show(Page::Done(last_page));
+            }
+            Err(error) => {
+                if self.has_begun() {
+                    tracing::warn!("a login was not finished: {:?}", error.to_string());
+                }
+                self.stage.send_replace(Stage::Failed(error.to_string()));
+                self.show(Page::Failed);
+            }
+        }
+    }
+}
+
+impl Attempt {
+    /// `gateway` is the address at which the person's browser reaches us.
+    pub async fn begin(login: &Login, challenge: Challenge, gateway: &str) -> Result<Begun, Error> {
+        let id = crate::random_hex()?;
+        let code = format!("{:08}", getrandom::u64().map_err(Error::other)? % 100_000_000);
+        let (stage_sender, mut stage) = watch::channel(Stage::Starting);
+        let link = format!("{gateway}{START}{id}");
+        let pages = login.all.pages.clone();
+        let trip = Arc::new(Trip { id, pages, stage: stage_sender, browser: Mutex::default() });
+        let draft = Arc::new(Draft { store: login.store.clone(), held: Mutex::default() });
+
+        let visited = trip.clone();
+        let config = login.config.clone().store(draft.clone()).login_timeout(LIFETIME);
+        let config = config
+            .own_redirect(&format!("{gateway}{CALLBACK}"), move |url| visited.clone().visit(url));
+        let oauth =
+            OAuth::new(&login.remote, config).map_err(|error| login.failure(&error.into()))?;
+        let last_page = format!(
+            "To finish, give your own MCP host this code:\n\n    {}-{}\n\n\
+             It lets {:?} use your account at {} through the gateway.\n\
+             If that is not you, or someone else has sent you here, close this page and tell the code to nobody.\n",
+            &code[..4],
+            &code[4..],
+            login.person(),
+            login.server,
+        );
+        let task = AbortOnDropHandle::new(tokio::spawn(trip.run(oauth, challenge, last_page)));
+
+        let reached =
+            stage.wait_for(|stage| *stage != Stage::Starting).await.map_err(Error::other)?.clone();
+        let attempt =
+            Self { link, code, tries: 0, began: Instant::now(), draft, stage, _task: task };
+        match reached {
+            Stage::Failed(cause) => Err(login.failure(&cause.into())),
+            Stage::NeedsNoBrowser => Ok(Begun::NeedsNoBrowser(attempt)),
+            _ => Ok(Begun::AtTheIssuer(attempt)),
+        }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        let has_failed = matches!(*self.stage.borrow(), Stage::Failed(_));
+        !has_failed && self.tries < MAX_TRIES && self.began.elapsed() < LIFETIME
+    }
+
+    pub fn is_at_the_issuer(&self) -> bool {
+        *self.stage.borrow() == Stage::AtTheIssuer
+    }
+
+    /// Whether `given` is the code that has been shown, with any spaces or dashes.
+    pub fn try_code(&mut self, given: &str) -> bool {
+        if *self.stage.borrow() != Stage::CodeShown {
+            return false;
+        }
+        self.tries += 1;
+        given.chars().filter(char::is_ascii_digit).eq(self.code.chars())
+    }
+
+    /// Writes its tokens to the person's store.
+    pub async fn commit(&self) -> Result<(), BoxError> {
+        let held = self.draft.held().clone();
+        for (key, credentials) in held {
+            let _lock = self.draft.store.lock(&key).await?;
+            self.draft.store.save(&key, &credentials).await?;
+        }
+        Ok(())
+    }
+}

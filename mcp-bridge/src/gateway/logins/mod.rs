@@ -1,0 +1,174 @@
+//! Each person's own logins at the remote servers of a protected gateway.
+//!
+//! A person who has none is given a link to the server's issuer. Anyone could be sent that link, and be led to
+//! finish the login with their own account. So its tokens are kept only once the person who has begun it gives
+//! the gateway, in a call of their own, the code that the last page has shown.
+
+mod attempt;
+mod login;
+mod pages;
+mod stand_in;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+};
+
+use http::{header::HOST, uri::Authority};
+use mcp_transports::{
+    BoxError, Caller, Context, Error, ServerEntry,
+    http::{auth::Key, client::Remote, guard::is_loopback},
+};
+
+pub use self::stand_in::StandIn;
+use self::{login::Login, pages::Pages};
+use super::personal;
+use crate::{callers::Person, flags, reach};
+
+/// How many people's logins at one server are in memory. The others are read from their files again.
+const MAX_IN_MEMORY: usize = 10_000;
+
+/// What all servers have in common.
+pub struct Logins {
+    pub pages: Pages,
+    /// Holds `tokens/PERSON/SERVER` and `issuer/PERSON/SERVER`.
+    folder: PathBuf,
+    reach: flags::Reach,
+    public_url: Option<String>,
+    is_exposed: bool,
+    has_tls: bool,
+    address: OnceLock<SocketAddr>,
+}
+
+fn delete(folder: &Path) {
+    match std::fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            tracing::error!("the logins in {folder:?} could not be deleted: {error}");
+        }
+        _ => {}
+    }
+}
+
+fn folders_in(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
+}
+
+impl Logins {
+    pub fn new(config: &Path, flags: &flags::Serve) -> Result<Arc<Self>, BoxError> {
+        // Another gateway of this user has other people, whose logins are not ours to delete.
+        let gateway = Key::new(&std::path::absolute(config)?.to_string_lossy()).fingerprint();
+        let options = flags.options();
+        Ok(Arc::new(Self {
+            pages: Pages::default(),
+            folder: crate::home("logins")?.join(&gateway[..16]),
+            reach: flags::Reach::defaults(flags.enable_proxy),
+            public_url: options.public_url().or(flags.company.resource.clone()),
+            is_exposed: options.exposure()?.is_some(),
+            has_tls: options.tls_key()?.is_some(),
+            address: OnceLock::new(),
+        }))
+    }
+
+    pub fn listen_at(&self, address: SocketAddr) {
+        self.address.get_or_init(|| address);
+    }
+
+    /// The gateway's address for this caller's browser, with no slash at its end.
+    fn address_for(&self, cx: &Context) -> Result<String, Error> {
+        if let Some(url) = &self.public_url {
+            return Ok(url.trim().trim_end_matches('/').to_owned());
+        }
+        let host = cx.headers().and_then(|headers| headers.get(HOST)?.to_str().ok());
+        let host = host
+            .and_then(|host| host.parse::<Authority>().ok())
+            .filter(|it| is_loopback(it.host()));
+        let own = self.address.get().filter(|_| !self.is_exposed).map(SocketAddr::to_string);
+        let Some(authority) = host.map(|host| host.to_string()).or(own) else {
+            let message = "This server needs your login, for which the gateway's operator must set --public-url";
+            tracing::error!("{message}");
+            return Err(Error::other(message));
+        };
+        Ok(format!("{}://{authority}", if self.has_tls { "https" } else { "http" }))
+    }
+
+    fn folder_of(&self, caller: &Caller, server: &str) -> PathBuf {
+        let person = Person::of(Some(caller));
+        let kind = if person.is_from_issuer { "issuer" } else { "tokens" };
+        self.folder.join(kind).join(person.folder).join(server)
+    }
+
+    /// Deletes the logins of all who had a token and are not among `holders`, and those that a holder may not use.
+    pub fn keep_only(&self, holders: &[Caller], may_use: impl Fn(&Caller, &str) -> bool) {
+        let holders: BTreeMap<_, _> =
+            holders.iter().map(|it| (Person::of(Some(it)).folder, it)).collect();
+        for (person, folder) in folders_in(&self.folder.join("tokens")) {
+            let Some(holder) = holders.get(&person) else {
+                delete(&folder);
+                continue;
+            };
+            for (_, login) in folders_in(&folder).filter(|(server, _)| !may_use(holder, server)) {
+                delete(&login);
+            }
+        }
+    }
+}
+
+/// The logins at one server.
+pub struct ServerLogins {
+    name: String,
+    entry: ServerEntry,
+    all: Arc<Logins>,
+    by_identity: Mutex<BTreeMap<String, Arc<Login>>>,
+}
+
+impl ServerLogins {
+    pub fn new(name: &str, entry: &ServerEntry, all: Arc<Logins>) -> Self {
+        Self { name: name.to_owned(), entry: entry.clone(), all, by_identity: Mutex::default() }
+    }
+
+    fn known(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Login>>> {
+        self.by_identity.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// That of no caller is for a trial, and never has tokens.
+    pub fn of(&self, caller: Option<&Caller>) -> Result<Arc<Login>, Error> {
+        let Some(caller) = caller else { return self.new_login(None) };
+        let mut known = self.known();
+        if let Some(login) = known.get(caller.id()).filter(|login| !login.is_revoked()) {
+            return Ok(login.clone());
+        }
+        if known.len() >= MAX_IN_MEMORY {
+            known.retain(|_, login| Arc::strong_count(login) > 1);
+        }
+        let login = self.new_login(Some(caller))?;
+        known.insert(caller.id().to_owned(), login.clone());
+        Ok(login)
+    }
+
+    fn new_login(&self, caller: Option<&Caller>) -> Result<Arc<Login>, Error> {
+        let entry = personal::with_person(&self.entry, &Person::of(caller));
+        let headers = entry.settings().iter().cloned().collect();
+        let remote =
+            Remote::new(entry.url().unwrap_or_default(), reach::http(&self.all.reach, &headers)?)?;
+        Ok(Arc::new(Login::new(&self.name, caller, remote, self.all.clone())?))
+    }
+
+    pub fn drop_revoked(&self) {
+        self.known().retain(|_, login| !login.is_revoked());
+    }
+
+    /// Deletes the logins of these callers. One that has not been used since start-up is found at the next.
+    pub fn forget(&self, has_lost_access: impl Fn(&Caller) -> bool) {
+        self.known().retain(|_, login| {
+            let lost = login.caller.as_ref().filter(|caller| has_lost_access(caller));
+            if let Some(caller) = lost {
+                delete(&self.all.folder_of(caller, &self.name));
+            }
+            lost.is_none()
+        });
+    }
+}

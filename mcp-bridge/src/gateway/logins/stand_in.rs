@@ -1,0 +1,244 @@
+//! What a person gets of a server before they have logged in there: one tool, with which to do that.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use mcp_transports::{
+    Context, Error, Method, Notification, RawJson, Reply, Request,
+    ask::{Form, Link},
+    protocol::{CallToolResult, Content, JsonObject, ListenParams, SubscriptionFilter, Tool},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::login::Login;
+use crate::{
+    filter::{self, LISTS, List, Page},
+    gateway::{
+        own_request::{AsCaller, OwnRequests},
+        server::Checked,
+    },
+    upstream::NEEDS_LOGIN,
+};
+
+const TOOL: &str = "gateway_log_in";
+
+pub struct StandIn<'a> {
+    pub login: Arc<Login>,
+    pub server: &'a Checked<'a>,
+    pub cx: &'a Context,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+struct Confirmation {
+    /// The code that the page shows once you have logged in
+    code: String,
+}
+
+/// How far a login has come.
+enum Progress {
+    Done,
+    /// The person has yet to do what this says.
+    Waiting(String),
+}
+
+fn needs_login(outcome: &Result<Reply, Error>) -> bool {
+    outcome.as_ref().is_err_and(|error| error.setting() == Some(NEEDS_LOGIN))
+}
+
+fn text(text: &str) -> Result<Reply, Error> {
+    Reply::new(&CallToolResult::new([Content::text(text)]))
+}
+
+impl StandIn<'_> {
+    pub fn is_call_of_its_tool(request: &Request) -> bool {
+        *request.method() == Method::TOOLS_CALL && request.name().is_some_and(|name| name == TOOL)
+    }
+
+    pub async fn answer(&self, request: Request) -> Result<Reply, Error> {
+        if Self::is_call_of_its_tool(&request) {
+            return self.run_its_tool(&request).await;
+        }
+        if *request.method() == Method::LISTEN {
+            return self.listen(&request).await;
+        }
+        let outcome = self.pass(&request).await;
+        if let Some(list) = List::of(request.method()) {
+            let page =
+                if needs_login(&outcome) { Reply::new(&json!({list.member: []})) } else { outcome };
+            return self.with_its_tool(page?, list);
+        }
+        match *request.method() {
+            _ if !needs_login(&outcome) => outcome,
+            Method::DISCOVER => self.description(),
+            Method::TOOLS_CALL | Method::PROMPTS_GET | Method::RESOURCES_READ => {
+                self.log_in_for(&request).await
+            }
+            _ => Err(Error::other(format!(
+                "Log in to {} first, with its tool {TOOL}",
+                self.login.server
+            ))),
+        }
+    }
+
+    async fn pass(&self, request: &Request) -> Result<Reply, Error> {
+        self.server.call(request.clone(), self.cx.clone()).await
+    }
+
+    /// It has all that the server may turn out to have, since a host asks only once.
+    fn description(&self) -> Result<Reply, Error> {
+        let changing = json!({"listChanged": true});
+        Reply::new(&json!({
+            "capabilities": {
+                "tools": changing,
+                "prompts": changing,
+                "resources": {"listChanged": true, "subscribe": true},
+                "completions": {},
+                "logging": {},
+            },
+            "_meta": {
+                "io.modelcontextprotocol/serverInfo": {"name": self.login.server, "version": "unknown"},
+            },
+        }))
+    }
+
+    fn with_its_tool(&self, reply: Reply, list: &List) -> Result<Reply, Error> {
+        if list.method != Method::TOOLS_LIST || !self.login.is_needed() {
+            return Ok(reply);
+        }
+        let mut page: Page = reply.parse()?;
+        if page.get("nextCursor").is_some_and(|cursor| cursor.parse::<String>().is_ok()) {
+            return Ok(reply);
+        }
+        let description = format!(
+            "Log the user in to {}, whose other tools can then be used. Call it with no code to get a link for \
+             the user, and then again with the code that the user is shown",
+            self.login.server
+        );
+        let code = json!({"type": "string", "description": "The code that the user was shown"});
+        let schema = json!({"type": "object", "properties": {"code": code}});
+        let mut tools = filter::entries(&page, list.member)?;
+        tools.push(RawJson::new(&Tool::new(TOOL).description(description).input_schema(schema))?);
+        page.insert(list.member.into(), RawJson::new(&tools)?);
+        // The list is no longer one that others could be given, or that will last.
+        page.retain(|member, _| member != "ttlMs" && member != "cacheScope");
+        Reply::new(&page)
+    }
+
+    async fn run_its_tool(&self, request: &Request) -> Result<Reply, Error> {
+        let arguments: BTreeMap<String, Value> = serde_json::from_str(request.arguments()?)?;
+        // A model may take it for a number.
+        let code = arguments.get("code").map(Value::to_string);
+        let progress = match code.filter(|code| code.contains(|it: char| it.is_ascii_digit())) {
+            Some(code) => match self.confirm(&code).await? {
+                Progress::Waiting(reason) => return Reply::new(&CallToolResult::error(reason)),
+                done => done,
+            },
+            None => {
+                let as_caller = AsCaller { relay: self.server.relay, request, cx: self.cx };
+                if !self.login.is_needed() {
+                    let listed = as_caller.list(&LISTS[0], None).await;
+                    if !needs_login(&listed) {
+                        listed?;
+                    }
+                }
+                self.log_in().await?
+            }
+        };
+        match progress {
+            Progress::Done => text(&format!(
+                "The user is logged in to {}. If its tools do not appear, connect again.",
+                self.login.server
+            )),
+            Progress::Waiting(steps) => text(&steps),
+        }
+    }
+
+    /// The server has refused `request` without running it, so it can be sent again.
+    async fn log_in_for(&self, request: &Request) -> Result<Reply, Error> {
+        let Progress::Waiting(steps) = self.log_in().await? else {
+            return self.pass(request).await;
+        };
+        // The tool that finishes the login may be new to the host.
+        self.login.changes.send_replace(());
+        match *request.method() {
+            Method::TOOLS_CALL => Reply::new(&CallToolResult::error(steps)),
+            _ => Err(Error::other(steps)),
+        }
+    }
+
+    /// Asks the person if their host can, and otherwise says what the model is to tell them.
+    async fn log_in(&self) -> Result<Progress, Error> {
+        let Some(url) = self.login.link(self.cx).await? else { return Ok(Progress::Done) };
+        let server = &self.login.server;
+        let link = Link::new(format!("Log in to {server} with your own account"), &url);
+        let form = Form::<Confirmation>::new(format!("Finish your login to {server}"));
+        if self.cx.can_ask(&link) && self.cx.can_ask(&form) {
+            let is_opened = self.cx.ask("gateway_login", link).await?.accepted().is_some();
+            if is_opened && let Some(given) = self.cx.ask("gateway_code", form).await?.accepted() {
+                return self.confirm(&given.code).await;
+            }
+        }
+        Ok(Progress::Waiting(format!(
+            "{server} needs the user's own login. Ask the user to open {url} and to log in there. \
+             Then call the tool {TOOL} of {server} with the code that the user is shown."
+        )))
+    }
+
+    async fn confirm(&self, code: &str) -> Result<Progress, Error> {
+        if self.login.confirm(code).await? {
+            return Ok(Progress::Done);
+        }
+        Ok(Progress::Waiting(format!(
+            "That is not the code of a login that this user has begun. Call {TOOL} with the right one, \
+             or with none for a new link."
+        )))
+    }
+
+    /// Tells of the changes that a login brings, and listens to the server as soon as that can be done.
+    async fn listen(&self, request: &Request) -> Result<Reply, Error> {
+        let mut wanted = request.params::<ListenParams>()?.notifications;
+        wanted.task_ids = None;
+        let listening = async {
+            let mut changes = self.login.changes.subscribe();
+            loop {
+                let outcome = self.pass(request).await;
+                if !needs_login(&outcome) {
+                    return outcome;
+                }
+                let agreed = ListenParams::new(wanted.clone()).meta(self.tag());
+                self.cx.notify(Notification::new(Method::LISTEN_ACKNOWLEDGED, &agreed)?).await?;
+                changes.changed().await.map_err(Error::other)?;
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = listening => outcome,
+            Err(error) = self.tell_of_changes(&wanted) => Err(error),
+        }
+    }
+
+    async fn tell_of_changes(&self, wanted: &SubscriptionFilter) -> Result<(), Error> {
+        let lists = [
+            (Method::TOOLS_CHANGED, wanted.tools_list_changed),
+            (Method::PROMPTS_CHANGED, wanted.prompts_list_changed),
+            (Method::RESOURCES_CHANGED, wanted.resources_list_changed),
+        ];
+        let mut changes = self.login.changes.subscribe();
+        while changes.changed().await.is_ok() {
+            for (method, _) in lists.iter().filter(|(_, is_wanted)| *is_wanted == Some(true)) {
+                self.cx
+                    .notify(Notification::new(method.clone(), &json!({"_meta": self.tag()}))?)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What marks a notification as this listener's.
+    fn tag(&self) -> JsonObject {
+        JsonObject::from_iter([(
+            "io.modelcontextprotocol/subscriptionId".into(),
+            json!(self.cx.request_id()),
+        )])
+    }
+}

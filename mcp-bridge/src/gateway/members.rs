@@ -1,0 +1,169 @@
+//! The members of an entry that only the gateway reads.
+
+use mcp_transports::{BoxError, Error, ServerEntry, exchange::Quoted};
+
+use crate::{
+    callers::Access,
+    filter::{Filter, Kind, Rule},
+};
+
+/// For each kind, the names that several hosts have for what is allowed, and for what is denied.
+const FILTERS: [(Kind, &[&str], &[&str]); 3] = [
+    (
+        Kind::Tool,
+        &["tools", "allowedTools", "enabledTools", "includeTools"],
+        &["disabledTools", "excludeTools"],
+    ),
+    (Kind::Prompt, &["prompts"], &["disabledPrompts"]),
+    (Kind::Resource, &["resources"], &["disabledResources"]),
+];
+const ACCESS: [&str; 4] = ["tokens", "groups", "claims", "scopes"];
+const OPTIONS: [&str; 3] = ["login", "roots", "secrets"];
+
+/// What hosts write that takes nobody's access away.
+const HARMLESS: [&str; 12] = [
+    "$schema",
+    "alwaysAllow",
+    "autoApprove",
+    "comment",
+    "description",
+    "gallery",
+    "globalShortcut",
+    "name",
+    "preferences",
+    "timeout",
+    "title",
+    "version",
+];
+
+/// What a connection to the server is made with, so that a change restarts it.
+#[derive(Clone, Default, PartialEq)]
+pub struct Options {
+    pub takes_roots: Option<bool>,
+    pub shares_login: bool,
+    pub secrets: Option<Vec<String>>,
+}
+
+fn plain(name: &str) -> String {
+    name.trim().to_lowercase().replace(['_', '-'], "")
+}
+
+fn is_among<'a>(name: &str, known: impl IntoIterator<Item = &'a &'a str>) -> bool {
+    known.into_iter().any(|known| plain(known) == plain(name))
+}
+
+fn rules() -> impl Iterator<Item = &'static &'static str> {
+    FILTERS.iter().flat_map(|(_, only, never)| only.iter().chain(*never)).chain(&ACCESS)
+}
+
+fn is_harmless(name: &str) -> bool {
+    name.starts_with(['/', '#']) || is_among(name, &HARMLESS)
+}
+
+/// The members of the entry that mean nothing here.
+pub fn unknown(entry: &ServerEntry) -> impl Iterator<Item = &str> {
+    let is_known = |name: &str| {
+        is_harmless(name) || rules().chain(&OPTIONS).any(|it| plain(it) == plain(name))
+    };
+    entry.other_members().filter(move |name| !is_known(name))
+}
+
+/// A member that is unknown may be a misspelt rule, which would leave its server open. Unless the gateway
+/// `is_guarded`, its file may also be a host's, and only a list with a name like a rule's is refused.
+pub fn check_names(entry: &ServerEntry, is_guarded: bool) -> Result<(), String> {
+    let is_like_a_rule = |name: &&str| {
+        let parts = ["tok", "scop", "tool", "group", "prompt", "resource"];
+        entry.lists().any(|list| list == *name) && parts.iter().any(|it| plain(name).contains(it))
+    };
+    if let Some(name) = unknown(entry).find(|name| is_guarded || is_like_a_rule(name)) {
+        return Err(format!(
+            "{} is none of tools, prompts, resources, disabledTools, disabledPrompts, \
+             disabledResources, {}, {} and the members of a host's file",
+            Quoted(name),
+            ACCESS.join(", "),
+            OPTIONS.join(", "),
+        ));
+    }
+    if !is_guarded {
+        return Ok(());
+    }
+    if let Some(name) = entry.other_members_of_file().iter().find(|name| !is_harmless(name)) {
+        return Err(format!(
+            "{} stands beside the list of servers, where it means nothing",
+            Quoted(name)
+        ));
+    }
+    for rule in rules().filter(|rule| entry.other_members().any(|name| plain(name) == plain(rule)))
+    {
+        let is_null = matches!(entry.texts(rule), Ok(None));
+        if is_null {
+            return Err(format!("{rule} is null; give it a value, or leave it out"));
+        }
+    }
+    Ok(())
+}
+
+/// The lists under any of these names as one, without the prefix that hosts see.
+fn patterns(
+    entry: &ServerEntry,
+    members: &[&str],
+    prefix: &str,
+) -> Result<Option<Vec<String>>, Error> {
+    let mut all: Option<Vec<String>> = None;
+    for member in members {
+        let Some(patterns) = entry.texts(member)? else { continue };
+        let own = patterns.iter().map(|it| it.strip_prefix(prefix).unwrap_or(it).to_owned());
+        all.get_or_insert_default().extend(own);
+    }
+    Ok(all)
+}
+
+/// `name` is the one under which the entry is served.
+pub fn filter(entry: &ServerEntry, name: &str) -> Result<Filter, Error> {
+    let mut filter = Filter::default();
+    for (kind, only, never) in FILTERS {
+        let prefix = match kind {
+            Kind::Resource => format!("merged://{name}/"),
+            _ => format!("{name}__"),
+        };
+        let rule = Rule {
+            only: patterns(entry, only, &prefix)?,
+            never: patterns(entry, never, &prefix)?.unwrap_or_default(),
+        };
+        if rule != Rule::default() {
+            filter.0.insert(kind, rule);
+        }
+    }
+    Ok(filter)
+}
+
+pub fn access(entry: &ServerEntry) -> Result<Access, Error> {
+    let scopes = entry.texts("scopes")?.unwrap_or_default();
+    Ok(Access {
+        names: entry.texts("tokens")?,
+        groups: entry.texts("groups")?,
+        claims: entry.named_texts("claims")?,
+        scopes: scopes.iter().flat_map(|it| it.split_whitespace()).map(String::from).collect(),
+    })
+}
+
+/// Whether `member` is the first of two words, if it is there.
+fn choice(
+    entry: &ServerEntry,
+    member: &str,
+    [yes, no]: [&str; 2],
+) -> Result<Option<bool>, BoxError> {
+    match entry.texts(member)?.map(|words| words.concat().to_lowercase()) {
+        None => Ok(None),
+        Some(word) if word == yes || word == no => Ok(Some(word == yes)),
+        Some(_) => Err(format!("{}: {member} must be {yes} or {no}", entry.place()).into()),
+    }
+}
+
+pub fn options(entry: &ServerEntry) -> Result<Options, BoxError> {
+    Ok(Options {
+        takes_roots: choice(entry, "roots", ["true", "false"])?,
+        shares_login: choice(entry, "login", ["shared", "own"])? == Some(true),
+        secrets: entry.texts("secrets")?,
+    })
+}

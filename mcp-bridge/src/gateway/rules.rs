@@ -1,0 +1,57 @@
+//! Who may use what of one server. An edit replaces these, and restarts nothing.
+
+use mcp_transports::Caller;
+
+use super::{
+    denials::Denials,
+    file::{Mistake, Wanted},
+};
+use crate::{
+    callers::{Access, Callers},
+    filter::Filter,
+};
+
+pub struct Rules {
+    pub filter: Filter,
+    pub access: Access,
+    /// The mistake in the file for which nobody may use the server.
+    pub mistake: Option<String>,
+    pub denials: Denials,
+}
+
+impl Rules {
+    pub fn of(wanted: &Wanted) -> Self {
+        let closing = wanted.mistake.as_ref().filter(|it| !matches!(it, Mistake::InTheEntry(_)));
+        Self {
+            filter: wanted.filter.clone(),
+            access: wanted.access.clone(),
+            mistake: closing.map(|mistake| mistake.cause().to_owned()),
+            denials: Denials::default(),
+        }
+    }
+
+    pub fn closed_by(&self, mistake: &str) -> Self {
+        Self {
+            filter: self.filter.clone(),
+            access: self.access.clone(),
+            mistake: Some(mistake.to_owned()),
+            denials: Denials::default(),
+        }
+    }
+
+    pub fn says_the_same(&self, other: &Self) -> bool {
+        self.filter == other.filter && self.access == other.access && self.mistake == other.mistake
+    }
+
+    pub fn are_closed(&self) -> bool {
+        self.mistake.is_some() || self.denials.close_the_server()
+    }
+
+    /// With no `callers`, the one caller is on stdio, or else no server is restricted.
+    pub fn admit(&self, caller: Option<&Caller>, callers: Option<&Callers>) -> bool {
+        match (caller, callers) {
+            (Some(caller), Some(callers)) => self.access.lacks(caller, callers).is_none(),
+            _ => self.access.is_open(),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Keeping the bridge's own files out of the folders that a child is given.
+//!
+//! A caller who can read them has the tokens, and one who can write them can have any command run.
+
+use std::path::{Component, Path, PathBuf};
+
+use mcp_transports::{BoxError, ServerEntry};
+
+use crate::{callers::person, flags};
+
+/// Variables that tell a program where things are, and give it nothing to serve.
+const FOR_THE_PROGRAM: [&str; 12] = [
+    "BASE_PATH",
+    "CLASSPATH",
+    "HOME",
+    "LD_LIBRARY_PATH",
+    "NODE_PATH",
+    "PATH",
+    "PWD",
+    "PYTHONPATH",
+    "TEMP",
+    "TMP",
+    "TMPDIR",
+    "USERPROFILE",
+];
+
+/// Folders, each with what is in it.
+#[derive(Clone, Default)]
+pub struct OwnFiles(Vec<(PathBuf, String)>);
+
+/// Where an absolute path leads, through links and `..`, even if its end is not there yet.
+fn resolved(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for step in path.components() {
+        match step {
+            Component::ParentDir => _ = resolved.pop(),
+            _ => resolved.push(step),
+        }
+        if let Ok(real) = resolved.canonicalize() {
+            resolved = real;
+        }
+    }
+    resolved
+}
+
+/// What in a word may be a path, as in `--root=/srv`, `/srv:/data`, `src=/srv,dst=/data` or `file:///srv`.
+fn paths_in(word: &str) -> Vec<String> {
+    let is_between = |it: char| "=,:;".contains(it);
+    let mut paths = vec![word];
+    if word.contains(char::is_whitespace) {
+        // It may be a script, in which `/` and `.` are signs like any other.
+        let is_quote = |it: char| "\"'".contains(it);
+        let with_spaces = word.split(|it| is_between(it) || is_quote(it)).map(str::trim);
+        let words = word.split(|it: char| is_between(it) || is_quote(it) || it.is_whitespace());
+        let is_a_path =
+            |it: &&str| it.starts_with(['/', '~']) && it.contains(char::is_alphanumeric);
+        paths.extend(with_spaces.chain(words).filter(is_a_path));
+    } else {
+        paths.extend(word.split(is_between));
+        paths.extend(word.split_once('=').map(|(_, value)| value));
+        paths.extend(word.get(2..).filter(|_| word.starts_with('-') && !word.starts_with("--")));
+    }
+    let plain = |path: &str| match (path.strip_prefix('~'), std::env::home_dir()) {
+        (Some(rest), Some(home)) => format!("{}{rest}", home.display()),
+        _ if word.contains("file:") => {
+            percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned()
+        }
+        _ => path.to_owned(),
+    };
+    paths.into_iter().filter(|path| !path.is_empty()).map(plain).collect()
+}
+
+impl OwnFiles {
+    /// The files that the flags name, and the folder of the logins if any can be used.
+    pub fn of(flags: &flags::Serve) -> Result<Self, BoxError> {
+        let mut own = Self::default();
+        let files = [
+            (flags.config.clone(), "--config"),
+            (flags.token_file.clone(), "--token-file"),
+            (flags.options().tls_key()?, "--tls-key"),
+        ];
+        for (path, flag) in files {
+            if let Some(path) = path {
+                own.add_file(&path, &format!("the file of {flag}"));
+            }
+        }
+        // With no home folder there are none of these.
+        if let Ok(folder) = crate::home("").and_then(|it| Ok(std::path::absolute(it)?))
+            && flags.config.is_some()
+        {
+            for part in ["tokens", "logins"] {
+                own.0.push((resolved(&folder.join(part)), "the logins in MCP_BRIDGE_DIR".into()));
+            }
+        }
+        Ok(own)
+    }
+
+    pub fn add_file(&mut self, path: &Path, what: &str) {
+        let Ok(path) = std::path::absolute(path) else { return };
+        if !path.is_file() {
+            return;
+        }
+        // If it is a link, whoever can replace the link is as strong as one who can write its target.
+        for folder in [resolved(&path).parent().map(Path::to_owned), path.parent().map(resolved)] {
+            self.0.extend(folder.map(|folder| (folder, what.to_owned())));
+        }
+    }
+
+    /// A home has the code that `npx` and `uvx` run, and the settings of any program.
+    pub fn add_home(&mut self, home: &Path) {
+        let what =
+            format!("a caller's programs and settings; serve ${{callerHome}}/{}", person::FILES);
+        self.0.push((resolved(home), what));
+    }
+
+    /// Says what is wrong if one of `words`, for a program that starts in `folder`, names a folder with such a file.
+    pub fn check_words<'a>(
+        &self,
+        words: impl IntoIterator<Item = &'a String>,
+        folder: &Path,
+    ) -> Result<(), String> {
+        for path in words.into_iter().flat_map(|word| paths_in(word)) {
+            let named = resolved(&folder.join(path));
+            if let Some((_, what)) = self.0.iter().find(|(own, _)| own.starts_with(&named)) {
+                return Err(format!("it is given the folder {named:?}, which holds {what}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check(&self, entry: &ServerEntry) -> Result<(), String> {
+        let Some(folder) = entry.folder() else { return Ok(()) };
+        let is_for_the_program =
+            |name: &str| FOR_THE_PROGRAM.iter().any(|it| it.eq_ignore_ascii_case(name));
+        let settings = entry.settings().iter().filter(|(name, _)| !is_for_the_program(name));
+        self.check_words(entry.words().iter().skip(1).chain(settings.map(|(_, it)| it)), folder)
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_folder_is_found_however_it_is_written() {
+    let root = tempfile::tempdir().unwrap();
+    let [own, data] = ["my gateway", "data"].map(|name| root.path().join(name));
+    for folder in [&own, &data] {
+        std::fs::create_dir(folder).unwrap();
+    }
+    std::fs::write(own.join("tokens"), "").unwrap();
+    std::os::unix::fs::symlink(&own, data.join("link")).unwrap();
+    let mut files = OwnFiles::default();
+    files.add_file(&own.join("tokens"), "the tokens");
+
+    let is_refused = |word: &str| {
+        let word = word.replace("ROOT", root.path().to_str().unwrap());
+        files.check_words([&word], &data).is_err()
+    };
+    for word in [
+        "/",
+        "..",
+        "link",
+        "ROOT/",
+        "ROOT/my gateway",
+        "ROOT/data/none/../..",
+        "--root=ROOT",
+        "-dROOT",
+        "/:/host",
+        "type=bind,src=ROOT,dst=/data",
+        "file://ROOT/my%20gateway",
+        "exec serve ROOT --quiet",
+        "serve 'ROOT/my gateway'",
+        "--root=ROOT/my gateway",
+    ] {
+        assert!(is_refused(word), "{word}");
+    }
+    for word in
+        [".", "", "-y", "ROOT/data", "ROOT/my gateway/files", "https://a.example/", "print(1 / 2)"]
+    {
+        assert!(!is_refused(word), "{word}");
+    }
+}
