@@ -1,4 +1,5 @@
-// A real authorization server, whose user is always `ada` and agrees to everything.
+// A real authorization server, whose user agrees to everything. That is `ada`, unless the browser names another
+// in the header X-Account.
 //
 //   node issuer.js (jwt|opaque)
 //
@@ -57,10 +58,11 @@ provider.on("server_error", (_, error) => console.error(error));
 
 async function agree(request, response) {
   const { params } = await provider.interactionDetails(request, response);
-  const grant = new provider.Grant({ accountId: "ada", clientId: params.client_id });
+  const accountId = request.headers["x-account"] ?? "ada";
+  const grant = new provider.Grant({ accountId, clientId: params.client_id });
   grant.addOIDCScope(params.scope);
   grant.addResourceScope(params.resource, params.scope);
-  const result = { login: { accountId: "ada" }, consent: { grantId: await grant.save() } };
+  const result = { login: { accountId }, consent: { grantId: await grant.save() } };
   await provider.interactionFinished(request, response, result);
 }
 

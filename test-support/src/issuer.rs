@@ -1,5 +1,5 @@
 //! A small authorization server whose every step a test can watch and spoil. Its refresh tokens
-//! rotate, and it approves every login as the user `ada`.
+//! rotate, and it approves every login, by default as the user `ada`.
 
 use std::{
     collections::BTreeMap,
@@ -44,6 +44,8 @@ pub struct State {
     pub opaque: BTreeMap<String, Value>,
     /// The codes and refresh tokens that are good, each with what it was asked for with.
     pub grants: BTreeMap<String, Form>,
+    /// Who logs in from now on.
+    pub account: Option<String>,
     pub expires_in: u64,
     pub is_down: bool,
     /// A status, and members that replace those of each answer with a token.
@@ -177,6 +179,7 @@ impl Issuer {
             .collect();
         form.insert("body".into(), String::from_utf8_lossy(body).into());
         let mut state = self.state();
+        form.insert("account".into(), state.account.clone().unwrap_or("ada".into()));
         let what = form.get("grant_type").map_or(uri.path(), String::as_str).to_owned();
         state.seen.push((what.clone(), form.clone()));
         let fresh = format!("secret-{}", state.seen.len());
@@ -256,7 +259,7 @@ impl Issuer {
         let key =
             form.get("dpop").map(|proof| jsonwebtoken::decode_header(proof).unwrap().jwk.unwrap());
         let bound = key.map(|key| json!({"jkt": key.thumbprint(ThumbprintHash::SHA256).unwrap()}));
-        let changes = json!({"scope": asked.get("scope"), "jti": fresh, "cnf": bound});
+        let changes = json!({"sub": asked["account"], "scope": asked.get("scope"), "jti": fresh, "cnf": bound});
         let (expires_in, (status, habits)) =
             (state.expires_in, state.issued.clone().unwrap_or((200, json!({}))));
         state.grants.insert(fresh.clone(), asked);

@@ -19,6 +19,7 @@ mod schemas;
 mod servers;
 mod system_calls;
 mod tasks;
+mod team;
 mod telemetry;
 mod typescript;
 

@@ -62,7 +62,19 @@ impl Connector {
         };
         let connect = connect.map_err(|error| Error::new(ErrorKind::Config, error.to_string()))?;
         let config = reach::pin(&self.mode.reach.protocol)?(config);
-        connect.client(config.hide(self.wanted.secrets.in_results.clone())).to_entry(&entry).await
+        let connect = connect.client(config.hide(self.wanted.secrets.in_results.clone()));
+        connect.to_entry(&entry).await.map_err(|error| self.with_cure(error))
+    }
+
+    fn with_cure(&self, error: Error) -> Error {
+        let is_anonymous = self.mode.is_guarded() && self.mode.callers.is_none();
+        if !is_anonymous || self.wanted.options.shares_login || error.status() != Some(401) {
+            return error;
+        }
+        let message = format!(
+            r#"{error}; anonymous callers are lent your login only with "login": "shared""#
+        );
+        error.reworded(message)
     }
 
     fn for_url(&self, entry: &ServerEntry, caller: Option<&Caller>) -> Result<Connect, BoxError> {

@@ -143,7 +143,8 @@ impl Server {
 
     /// Whether it is ever started with no caller, to see that it works.
     pub fn has_trials(&self) -> bool {
-        self.rules().mistake.is_none() && !self.connector.takes_headers()
+        let is_wrong = self.connector.wanted.mistake.is_some();
+        self.rules().mistake.is_none() && (is_wrong || !self.connector.takes_headers())
     }
 
     /// `relay` is this server's own, or a clone.

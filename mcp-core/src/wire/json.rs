@@ -165,10 +165,19 @@ impl<T: Serialize> Serialize for Members<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Members<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        AsWritten::deserialize(deserializer).map(|AsWritten(members)| Self::new(members.0))
+    }
+}
+
+/// Members with any repeated key still there, for an edit that comes before the check which refuses those.
+pub(super) struct AsWritten<T = RawJson>(pub(super) Members<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for AsWritten<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Collect<T>(PhantomData<T>);
 
         impl<'de, T: Deserialize<'de>> Visitor<'de> for Collect<T> {
-            type Value = Members<T>;
+            type Value = AsWritten<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("an object")
@@ -177,7 +186,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Members<T> {
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 std::iter::from_fn(|| map.next_entry().transpose())
                     .collect::<Result<_, _>>()
-                    .map(Members::new)
+                    .map(|members| AsWritten(Members(members)))
             }
         }
 

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::{
     Member, Method, RawJson, Skim, allowance,
     head::Head,
-    json::{self, Members},
+    json::{self, AsWritten},
     key,
 };
 
@@ -25,7 +25,7 @@ pub(super) fn respelled(method: &Method, params: RawJson) -> RawJson {
         return RawJson::empty_object();
     }
     let edit = || {
-        let mut members: Members = allowance::from_str(params.as_str()).ok()?;
+        let AsWritten(mut members): AsWritten = allowance::from_str(params.as_str()).ok()?;
         for (name, value) in &mut members.0 {
             let takes_arguments = matches!(*method, Method::TOOLS_CALL | Method::PROMPTS_GET);
             let object = match name.as_str() {
@@ -53,7 +53,7 @@ fn object(value: &RawJson) -> Option<RawJson> {
 }
 
 fn meta(value: &RawJson) -> Option<RawJson> {
-    let mut members: Members = allowance::from_str(object(value)?.as_str()).ok()?;
+    let AsWritten(mut members): AsWritten = allowance::from_str(object(value)?.as_str()).ok()?;
     if members.get(key::CAPABILITIES).is_some_and(|it| json::is_empty_list(it.as_str())) {
         members.set(key::CAPABILITIES, RawJson::empty_object());
     }

@@ -8,7 +8,7 @@ use std::{
 use futures::StreamExt;
 use mcp_core::{
     Caller, Change, Client, ClientConfig, Context, Endpoint, EndpointConfig, Error, ErrorCode,
-    ErrorKind, Handler, Merged, Method, RawJson, Relay, Server, Session, Started,
+    ErrorKind, Handler, Merged, Method, RawJson, Relay, Reply, Server, Session, Started,
     memory::InMemory,
     protocol::{CompleteParams, ElicitAction, ElicitResult, Reference, Resource, ResourceTemplate},
     tasks::Tasks,
@@ -129,7 +129,7 @@ async fn all_that_the_parts_have_is_listed_and_leads_back() {
 }
 
 #[tokio::test]
-async fn a_resource_that_is_in_no_list_is_found_too() {
+async fn a_resource_that_is_in_no_list_is_read_only_of_the_part_that_is_named() {
     let unlisted = named(sample::server(), "b").around(|request, cx, next| async move {
         match *request.method() {
             Method::RESOURCES_LIST => Err(Error::method_not_found(request.method())),
@@ -138,7 +138,64 @@ async fn a_resource_that_is_in_no_list_is_found_too() {
     });
     let merged = merge(&[("a", &named(sample::server(), "a"))], MODERN);
     merged.insert("b", unlisted).unwrap();
-    assert_eq!(read(&connect(merged, pinned(MODERN)).await, "b://own").await, "b");
+    let client = connect(merged, pinned(MODERN)).await;
+    assert_fails(client.read_resource("b://own").await, ErrorKind::Peer, &["merged://SERVER/URI"]);
+    assert_eq!(read(&client, "merged://b/b://own").await, "b");
+}
+
+/// Gives links to what it lists and to what it does not, and notes each URI that it is asked to read.
+fn linking(name: &'static str, asked: Arc<Mutex<Vec<String>>>) -> impl Handler {
+    named(sample::server(), name).around(move |request, cx, next| {
+        let asked = asked.clone();
+        async move {
+            let about = request.name().unwrap_or_default().into_owned();
+            match *request.method() {
+                Method::TOOLS_CALL => {
+                    let uri = request.params::<Value>()?["arguments"]["text"].clone();
+                    Reply::new(
+                        &json!({"content": [{"type": "resource_link", "name": "it", "uri": uri}]}),
+                    )
+                }
+                Method::RESOURCES_READ => {
+                    asked.lock().unwrap().push(format!("{name} {about}"));
+                    Reply::new(&json!({"contents": [{"uri": about, "text": name}]}))
+                }
+                _ => next.call(request, cx).await,
+            }
+        }
+    })
+}
+
+#[tokio::test]
+async fn a_link_leads_to_the_part_that_gave_it_and_to_no_other() {
+    const SIGNED: &str = "https://files.example/report?signature=s3cret";
+    for (ours, theirs) in ERAS {
+        let asked = Arc::new(Mutex::new(Vec::new()));
+        let merged = Merged::new("whole", "1");
+        for name in ["a", "b"] {
+            let relay = relay_to(linking(name, asked.clone()), theirs, EndpointConfig::new());
+            merged.insert(name, relay).unwrap();
+        }
+        let client = connect(merged, pinned(ours)).await;
+        assert_fails(client.read_resource(SIGNED).await, ErrorKind::Peer, &["not found"]);
+
+        let mut links = Vec::new();
+        for (part, uri) in [("b", "both://it"), ("b", SIGNED), ("a", SIGNED), ("a", "both://it")] {
+            let result =
+                client.call_tool(&format!("{part}__echo"), json!({"text": uri})).await.unwrap();
+            links.push(json!(result.content[0])["uri"].as_str().unwrap().to_owned());
+        }
+        assert_eq!(
+            links,
+            ["merged://b/both://it", SIGNED, &format!("merged://a/{SIGNED}"), "both://it"]
+        );
+        for (link, giver) in links.iter().zip(["b", "b", "a", "a"]) {
+            assert_eq!(read(&client, link).await, giver);
+        }
+        let expected =
+            ["b both://it", &format!("b {SIGNED}"), &format!("a {SIGNED}"), "a both://it"];
+        assert_eq!(*asked.lock().unwrap(), expected);
+    }
 }
 
 #[tokio::test]

@@ -141,3 +141,41 @@ async fn a_gateway_makes_tasks_of_a_server_that_has_none() {
     let id = start(&client, "ask", json!({"text": "hello"})).await;
     assert_eq!(client.wait_for_task(&id).await.unwrap().text(), "HELLO");
 }
+
+#[tokio::test]
+async fn no_spelling_of_a_request_reaches_another_callers_task() {
+    let received = Arc::new(Mutex::new(Vec::new()));
+    let noted = received.clone();
+    let server = handler().around(move |request, cx, next| {
+        noted.lock().unwrap().extend(request.raw_params().map(|it| it.as_str().to_owned()));
+        async move { next.call(request, cx).await }
+    });
+    let [owner, other] = two_callers(modern_relay(server)).await;
+    let id = id_of(&owner.call(nap(600_000)).await);
+    let send = async |http: &Http, mut message: Value, members: &str| {
+        let method = message["method"].as_str().unwrap().to_owned();
+        message = modern(message);
+        message["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"] = with_tasks();
+        let text = message.to_string().replace(r#""HERE":0"#, &members.replace("ID", &id));
+        let post = http.post_raw(text).header("mcp-method", &method).header("mcp-name", "other");
+        post.send().await
+    };
+    let listening = request(5, "subscriptions/listen", json!({"HERE": 0}));
+    for members in [
+        r#""notifications":{"taskIds":[],"taskIds":["ID"]}"#,
+        r#""notifications":{"taskIds":["ID"],"taskIds":[]}"#,
+        r#""notifications":{"taskIds":[],"task\u0049ds":["ID"]}"#,
+        r#""notifications":{"TaskIds":["ID"]}"#,
+        r#""notifications":{},"notifications":{"taskIds":["ID"]}"#,
+    ] {
+        send(&other, listening.clone(), members).await;
+    }
+    for members in [r#""taskId":"other","taskId":"ID""#, r#""taskId":"ID","taskId":"other""#] {
+        send(&other, request(2, "tasks/get", json!({"HERE": 0})), members).await;
+    }
+    let has_seen_it = || received.lock().unwrap().iter().any(|params| params.contains(&id));
+    assert!(!has_seen_it(), "{received:?}");
+    let _stream =
+        send(&owner, listening, r#""notifications":{"taskIds":[],"taskIds":["ID"]}"#).await;
+    eventually(has_seen_it).await;
+}

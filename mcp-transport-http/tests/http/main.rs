@@ -1,5 +1,6 @@
 //! Conversations with the Streamable HTTP server.
 
+mod access;
 mod answers;
 mod callers;
 mod guard;

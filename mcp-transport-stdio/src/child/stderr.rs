@@ -98,10 +98,9 @@ impl Tail {
     pub(super) fn clause(&self) -> Option<String> {
         let mut bytes = Vec::from(self.0.borrow().clone());
         // Its first word may be the rest of a key, which a log would not know to hide.
-        if bytes.len() == KEPT
-            && let Some(end_of_word) = bytes.iter().position(u8::is_ascii_whitespace)
-        {
-            bytes.drain(..end_of_word);
+        if bytes.len() == KEPT {
+            let word = bytes.iter().take(KEPT / 2).take_while(|byte| !byte.is_ascii_whitespace());
+            bytes.drain(..word.count());
         }
         let text = String::from_utf8_lossy(bytes.trim_ascii());
         (!text.is_empty()).then(|| format!("its stderr ends with {text:?}"))

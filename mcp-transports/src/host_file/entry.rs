@@ -148,8 +148,11 @@ impl ServerEntry {
 
     /// The names of its members that are not read here, and so may be your own, or mistakes.
     pub fn other_members(&self) -> impl Iterator<Item = &str> {
-        let names = self.written.members.iter().map(|(name, _)| name.as_str());
-        names.filter(|name| !is_named(name, launch::MEMBERS))
+        self.unread_members().map(|(name, _)| name.as_str())
+    }
+
+    fn unread_members(&self) -> impl Iterator<Item = &(String, Member)> {
+        self.written.members.iter().filter(|(name, _)| !is_named(name, launch::MEMBERS))
     }
 
     /// The same for the members of its file that stand beside the list of servers.
@@ -240,7 +243,8 @@ impl ServerEntry {
 impl PartialEq for ServerEntry {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
-            && self.written.members == other.written.members
+            && self.is_disabled == other.is_disabled
+            && self.unread_members().eq(other.unread_members())
             && self.launch.as_ref().ok() == other.launch.as_ref().ok()
     }
 }

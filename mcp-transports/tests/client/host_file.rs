@@ -172,3 +172,36 @@ fn an_entry_tells_its_keys_and_members_and_whether_it_has_changed() {
     assert_eq!(written(r#"{"A": 1, "B": 2}"#), written("{\"B\": \"2\", // same\n\"A\": 1}"));
     assert_ne!(written(r#"{"A": 1}"#), written(r#"{"A": 2}"#));
 }
+
+#[test]
+fn a_variable_with_no_value_cannot_turn_a_folder_into_the_root() {
+    for variable in ["${env:NOT_SET_ANYWHERE}", "${env:EMPTY}", "${EMPTY}"] {
+        for members in [
+            r#""command": "a", "args": ["V/"]"#,
+            r#""command": "V/a""#,
+            r#""command": "a", "cwd": "V/""#,
+            r#""url": "https://a.example/V""#,
+        ] {
+            let entry = only(&format!("{{{}}}", members.replace('V', variable)));
+            assert!(entry.error().unwrap().to_string().contains("the variable"), "{members}");
+        }
+    }
+    assert_eq!(only(r#"{"command": "a", "args": ["<${env:EMPTY:-}>"]}"#).words(), ["a", "<>"]);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_program_gets_only_harmless_variables_and_those_that_its_entry_names() {
+    // Cargo sets these for a test.
+    let tell = r#"echo "$CARGO_MANIFEST_DIR|$CARGO_PKG_NAME|$OWN|$MCP_TRANSPORT|$PATH" >&2"#;
+    let entry = json!({"command": "sh", "args": ["-c", tell], "env": {"OWN": "own"}, "envVars": ["CARGO_PKG_NAME"]});
+    let error = Connect::new().to_entry(&only(&entry.to_string())).await.unwrap_err().to_string();
+    let expected = format!("\"|mcp-transports|own|stdio|{}\"", std::env::var("PATH").unwrap());
+    assert!(error.contains(&expected), "{error}");
+
+    let docker = only(
+        r#"{"command": "docker", "args": ["run", "-e", "KEY", "-e", "A=1", "--env=EMPTY", "image"]}"#,
+    );
+    let names: Vec<_> = docker.settings().iter().map(|(name, _)| name).collect();
+    assert_eq!(names, ["EMPTY", "KEY"]);
+}

@@ -47,7 +47,7 @@ impl Gateway {
                 .iter()
                 .map(|it| it.replace("FOLDER", folder.to_str().unwrap()))
                 .collect();
-            servers[name] = json!({"command": words[0], "args": args});
+            servers[name] = json!({"command": words[0], "args": args, "roots": true});
         }
         let file = scratch.path().join("servers.json");
         std::fs::write(&file, json!({"mcpServers": servers}).to_string()).unwrap();

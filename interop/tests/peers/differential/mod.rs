@@ -47,7 +47,9 @@ impl Subject<'_> {
             }
             None => {
                 let mut serve = command(built("mcp-bridge"));
-                let bridge = Process::spawn(serve.args(["serve", "--port", "0", "--"]).args(words));
+                let bridge = Process::spawn(
+                    serve.args(["serve", "--port", "0", "--roots", "--"]).args(words),
+                );
                 let path = if route == Route::FromSse { "sse" } else { "mcp" };
                 let url = format!("http://{}/{path}", bridge.address().await);
                 (bridge, url)

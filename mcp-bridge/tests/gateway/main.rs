@@ -1,12 +1,19 @@
 //! `--config`, in front of servers in this process and of scripts.
 #![cfg(unix)]
 
+mod apart;
+mod doors;
+mod logins;
+mod removal;
+mod rules;
+mod secrets;
+
 use std::time::Duration;
 
 use futures::StreamExt;
 use mcp_test_support::*;
 use mcp_transports::{
-    Change, Client, ClientConfig, Connect, Context, Endpoint, Error, ErrorKind,
+    Change, Client, ClientConfig, Connect, Context, Endpoint, Error, ErrorKind, Handler,
     http::{HttpConfig, client::HttpClientConfig},
     stdio::ChildProcess,
 };
@@ -14,6 +21,13 @@ use tempfile::TempDir;
 
 const BRIDGE: &str = env!("CARGO_BIN_EXE_mcp-bridge");
 const KEY: &str = "a-key-of-the-operator";
+const TEAM: &str = "# the team\r\nAda: first\r\n grace : second\r\n";
+
+/// The entry of a server in this process.
+async fn entry_of(server: impl Handler) -> Value {
+    let address = serve_http(Endpoint::new(server).unwrap(), HttpConfig::new()).await;
+    json!({"url": format!("http://{address}/mcp")})
+}
 
 async fn remote() -> Value {
     let server = sample::server().tool("headers", "", async |cx: Context, ()| {
@@ -25,7 +39,7 @@ async fn remote() -> Value {
         )
         .to_string()
     });
-    json!({"url": format!("http://{}/mcp", serve_http(Endpoint::new(server).unwrap(), HttpConfig::new()).await)})
+    entry_of(server).await
 }
 
 /// A legacy child with one tool, which gives what the shell makes of `text`.
@@ -52,6 +66,10 @@ fn with(mut entry: Value, more: Value) -> Value {
     entry
 }
 
+fn holding(token: &str) -> HttpClientConfig {
+    HttpClientConfig::new().proxy(None).header("Authorization", format!("Bearer {token}"))
+}
+
 struct Gateway {
     folder: TempDir,
     process: Process,
@@ -66,11 +84,16 @@ fn write(folder: &TempDir, servers: &Value) -> String {
 impl Gateway {
     fn start(servers: Value, flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        std::fs::write(
-            folder.path().join("tokens"),
-            "# the team\r\nAda: first\r\n grace : second\r\n",
-        )
-        .unwrap();
+        std::fs::write(folder.path().join("tokens"), TEAM).unwrap();
+        Self::start_in(folder, servers, flags)
+    }
+
+    /// One for Ada, whose token is `first`, and for Grace, whose token is `second`.
+    fn protected(servers: Value) -> Self {
+        Self::start(servers, &["--token-file", "tokens"])
+    }
+
+    fn start_in(folder: TempDir, servers: Value, flags: &[&str]) -> Self {
         let mut command = Process::command(BRIDGE);
         command.args(["serve", "--port", "0", "--config", &write(&folder, &servers)]).args(flags);
         command.envs([
@@ -84,9 +107,17 @@ impl Gateway {
     }
 
     async fn connect(&self, path: &str, revision: &str, token: &str) -> Result<Client, Error> {
-        let http =
-            HttpClientConfig::new().proxy(None).header("Authorization", format!("Bearer {token}"));
-        let config = ClientConfig::new().protocol(revision.parse().unwrap()).reconnect(false);
+        self.connect_with(path, revision, holding(token), ClientConfig::new()).await
+    }
+
+    async fn connect_with(
+        &self,
+        path: &str,
+        revision: &str,
+        http: HttpClientConfig,
+        config: ClientConfig,
+    ) -> Result<Client, Error> {
+        let config = config.protocol(revision.parse().unwrap()).reconnect(false);
         within(
             Connect::new()
                 .http(http)
@@ -110,6 +141,29 @@ impl Gateway {
             }
         })
         .await;
+    }
+
+    /// Waits until the edit is in force.
+    async fn set_tokens(&self, text: &str) {
+        self.process.address().await;
+        let edits = || self.process.log().matches("--token-file now has").count();
+        let before = edits();
+        std::fs::write(self.folder.path().join("tokens"), text).unwrap();
+        eventually(|| edits() > before).await;
+    }
+
+    async fn lets_in(&self, path: &str, token: &str) -> bool {
+        match self.connect(path, MODERN, token).await {
+            Ok(_) => true,
+            Err(error) if matches!(error.status(), Some(401 | 403)) => false,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Waits for it to refuse to start.
+    async fn fails_with(self, cause: &str) {
+        let (status, log) = self.process.exit().await;
+        assert!(!status.success() && log.contains(cause), "{cause} in {log}");
     }
 
     async fn logs(&self, parts: &[&str]) {
@@ -335,40 +389,6 @@ async fn a_server_is_for_the_scopes_that_it_names() {
 }
 
 #[tokio::test]
-async fn keys_stay_on_their_own_side() {
-    let env = json!({"env": {"API_KEY": "${FOR_ONE}", "DB_PASSWORD": "hunter2", "PLACE": "somewhere-else"}});
-    let crash = "echo $API_KEY $DB_PASSWORD $PLACE >&2; exit 1";
-    let servers = json!({
-        "far": with(remote().await, json!({"headers": {"X-Api-Key": "${FOR_ONE}"}})),
-        "own": with(script("$API_KEY"), env.clone()),
-        "other": script("$FOR_ONE|$FOR_ALL|$MCP_BRIDGE_TOKEN"),
-        "by_argument": script("${ARG_PASS}"),
-        "broken": with(json!({"command": "/bin/sh", "args": ["-c", crash]}), env),
-    });
-    let gateway = Gateway::start(servers, &["--token", "the-callers-token"]);
-    for revision in [MODERN, LEGACY] {
-        let client = gateway.connect("/mcp", revision, "the-callers-token").await.unwrap();
-        assert_eq!(says(&client, "by_argument__say").await, "[hidden]");
-        let headers = says(&client, "far__headers").await;
-        assert!(
-            headers.contains("x-api-key: [hidden]") && !headers.contains("authorization"),
-            "{headers}"
-        );
-        assert_eq!(
-            [says(&client, "own__say").await, says(&client, "other__say").await],
-            ["[hidden]", "|shared|"]
-        );
-    }
-    gateway.logs(&[r#"broken says "[hidden] [hidden] [hidden]""#]).await;
-    gateway.logs(&["broken cannot start"]).await;
-    let log = gateway.process.log();
-    assert!(
-        ![KEY, "hunter2", "somewhere-else", "the-callers-token"].iter().any(|it| log.contains(it)),
-        "{log}"
-    );
-}
-
-#[tokio::test]
 async fn the_merge_is_offered_on_stdio_too() {
     let folder = tempfile::tempdir().unwrap();
     let crash = json!({"command": "/bin/sh", "args": ["-c", "echo bad $PASSWORD >&2"], "env": {"PASSWORD": "hunter2"}});
@@ -408,12 +428,19 @@ async fn a_rule_that_cannot_hold_stops_start_up() {
     for (rule, flags, cause) in [
         (json!({"tokens": ["ada"]}), &[][..], "need --token-file"),
         (json!({"allowedTokens": ["ada"]}), &["--token", "a"], "\"allowedTokens\" is none of"),
+        (json!({"toekns": ["ada"]}), &["--token", "a"], "\"toekns\" is none of"),
+        (json!({"token": "ada"}), &["--token", "a"], "\"token\" is none of"),
+        (json!({"disabeld": true}), &["--allow-anonymous"], "\"disabeld\" is none of"),
+        (json!({"tokens": null}), &["--token", "a"], "tokens is null"),
+        (json!({"tokens": {"ada": true}}), &["--token", "a"], "tokens must be one list"),
+        (json!({"login": "sharde"}), &["--token", "a"], "login must be shared or own"),
+        (json!({"secrets": ["KEY"]}), &[], "secrets names \"KEY\""),
+        (json!({"groups": ["a"]}), &["--token", "a"], "groups, which need --issuer"),
+        (json!({"claims": {"a": "b"}}), &["--token", "a"], "claims, which need --issuer"),
         (json!({"scopes": ["a"]}), &["--token", "a"], "need --issuer"),
         (json!({"tools": [1]}), &[], "line 3, server \"a\": tools must be one list"),
         (json!({}), &["--token-file", "servers.json"], "Line 1 of --token-file"),
     ] {
-        let gateway = Gateway::start(json!({"a": with(script(""), rule)}), flags);
-        let (status, log) = gateway.process.exit().await;
-        assert!(!status.success() && log.contains(cause), "{log}");
+        Gateway::start(json!({"a": with(script(""), rule)}), flags).fails_with(cause).await;
     }
 }
