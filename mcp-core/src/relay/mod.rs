@@ -9,6 +9,7 @@ mod errors;
 mod forward;
 mod inbound;
 mod mailbox;
+mod marks;
 mod owners;
 mod pool;
 mod roots;
@@ -30,6 +31,7 @@ use tracing::Span;
 
 use self::{
     forward::Forwarded,
+    marks::Marks,
     owners::Owners,
     pool::{Pools, Usage},
     translate::Params,
@@ -107,6 +109,7 @@ pub struct Relay {
 struct Shared {
     pools: Pools,
     owners: Owners,
+    marks: Marks,
     /// That of the endpoint in front.
     answer_timeout: OnceLock<Duration>,
     closed: CancellationToken,
@@ -255,11 +258,15 @@ impl Relay {
             self.shared.owners.check(&id, &cx)?;
         }
         let lease = self.lease_for_call(&params, &cx).await?;
+        self.shared.marks.check(&request, self, &lease.connection, &cx).await?;
         let may_need_a_task = tasks::is_out_of_reach(params.method(), &lease.connection, &cx);
         let outcome = match Forwarded::start(lease, params.clone(), &cx).await {
             Ok(call) => self.finish(call, &params, &cx).await,
             Err(error) => Err(error),
         };
+        if let (&Method::TOOLS_LIST, Ok(page)) = (request.method(), &outcome) {
+            self.shared.marks.note_page(page, &cx);
+        }
         match outcome {
             // A legacy call has a state only in the later rounds of one that went this way.
             Err(refusal)

@@ -157,7 +157,11 @@ async fn no_spelling_of_a_request_reaches_another_callers_task() {
         message = modern(message);
         message["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"] = with_tasks();
         let text = message.to_string().replace(r#""HERE":0"#, &members.replace("ID", &id));
-        let post = http.post_raw(text).header("mcp-method", &method).header("mcp-name", "other");
+        let post = http
+            .post_raw(text)
+            .header("mcp-protocol-version", MODERN)
+            .header("mcp-method", &method)
+            .header("mcp-name", "other");
         post.send().await
     };
     let listening = request(5, "subscriptions/listen", json!({"HERE": 0}));

@@ -231,3 +231,28 @@ async fn a_legacy_server_has_the_last_word_on_subscriptions_that_it_did_not_decl
     server.send(failure(&subscribing, -32601, Value::Null)).await;
     assert_eq!(host.next().await["params"]["notifications"], json!({"toolsListChanged": true}));
 }
+
+#[tokio::test]
+async fn a_header_that_mirrors_an_argument_is_checked_as_the_server_would() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Query {
+        #[schemars(extend("x-mcp-header" = "Region"))]
+        region: String,
+    }
+    for served in [MODERN, LEGACY] {
+        let server = Server::new("s", "1").tool("query", "", |_, it: Query| async { it.region });
+        let http =
+            Http::to(super::relay(server, served).0, HttpConfig::new()).speaking(MODERN).await;
+        let query = || http.post(call(1, "query", json!({"region": "eu"})));
+        for (post, cause) in [
+            (query().header("mcp-param-region", "us"), "but the body has"),
+            (query(), "is missing"),
+        ] {
+            post.send().await.assert_refused(400, ErrorCode::HEADER_MISMATCH.get(), cause).await;
+        }
+        assert_eq!(
+            text(&query().header("mcp-param-region", "eu").send().await.response().await),
+            "eu"
+        );
+    }
+}
