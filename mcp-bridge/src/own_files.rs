@@ -9,8 +9,7 @@ use mcp_transports::{BoxError, ServerEntry};
 use crate::{callers::person, flags};
 
 /// Variables that tell a program where things are, and give it nothing to serve.
-const FOR_THE_PROGRAM: [&str; 12] = [
-    "BASE_PATH",
+const FOR_THE_PROGRAM: [&str; 11] = [
     "CLASSPATH",
     "HOME",
     "LD_LIBRARY_PATH",
@@ -23,6 +22,8 @@ const FOR_THE_PROGRAM: [&str; 12] = [
     "TMPDIR",
     "USERPROFILE",
 ];
+
+const SHELLS: [&str; 4] = ["bash", "dash", "sh", "zsh"];
 
 /// Folders, each with what is in it.
 #[derive(Clone, Default)]
@@ -70,6 +71,23 @@ fn paths_in(word: &str) -> Vec<String> {
     paths.into_iter().filter(|path| !path.is_empty()).map(plain).collect()
 }
 
+/// The arguments in the scripts of a shell, as in `sh -c 'exec server .'`.
+fn arguments_in_scripts(words: &[String]) -> Vec<String> {
+    let is_a_shell = |word: &String| {
+        Path::new(word).file_stem().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
+    };
+    let scripts = words.iter().skip_while(|word| !is_a_shell(word)).skip(1);
+    let commands = scripts.flat_map(|script| script.split([';', '&', '|', '\n']));
+    let commands = commands.filter_map(|command| shell_words::split(command).ok());
+    // `cd` only leads somewhere, and `.` as a command reads a file.
+    let arguments = commands
+        .filter(|words| words.first().is_some_and(|it| it != "cd"))
+        .flat_map(|words| words.into_iter().skip(1));
+    arguments
+        .map(|word| word.replace("${PWD}", ".").replace("$PWD", ".").replace("$(pwd)", "."))
+        .collect()
+}
+
 impl OwnFiles {
     /// The files that the flags name, and the folder of the logins if any can be used.
     pub fn of(flags: &flags::Serve) -> Result<Self, BoxError> {
@@ -89,7 +107,7 @@ impl OwnFiles {
             && flags.config.is_some()
         {
             for part in ["tokens", "logins"] {
-                own.0.push((resolved(&folder.join(part)), "the logins in MCP_BRIDGE_DIR".into()));
+                own.add_folder(&folder.join(part), "the logins in MCP_BRIDGE_DIR");
             }
         }
         Ok(own)
@@ -106,20 +124,27 @@ impl OwnFiles {
         }
     }
 
+    pub fn add_folder(&mut self, folder: &Path, what: &str) {
+        self.0.push((resolved(folder), what.to_owned()));
+    }
+
     /// A home has the code that `npx` and `uvx` run, and the settings of any program.
     pub fn add_home(&mut self, home: &Path) {
         let what =
             format!("a caller's programs and settings; serve ${{callerHome}}/{}", person::FILES);
-        self.0.push((resolved(home), what));
+        self.add_folder(home, &what);
     }
 
-    /// Says what is wrong if one of `words`, for a program that starts in `folder`, names a folder with such a file.
-    pub fn check_words<'a>(
-        &self,
-        words: impl IntoIterator<Item = &'a String>,
-        folder: &Path,
-    ) -> Result<(), String> {
-        for path in words.into_iter().flat_map(|word| paths_in(word)) {
+    /// Says what is wrong if a program that starts in `folder` is given a folder with such a file.
+    pub fn check_command(&self, words: &[String], folder: &Path) -> Result<(), String> {
+        for word in words.iter().skip(1).chain(&arguments_in_scripts(words)) {
+            self.check_word(word, folder)?;
+        }
+        Ok(())
+    }
+
+    fn check_word(&self, word: &str, folder: &Path) -> Result<(), String> {
+        for path in paths_in(word) {
             let named = resolved(&folder.join(path));
             if let Some((_, what)) = self.0.iter().find(|(own, _)| own.starts_with(&named)) {
                 return Err(format!("it is given the folder {named:?}, which holds {what}"));
@@ -130,10 +155,14 @@ impl OwnFiles {
 
     pub fn check(&self, entry: &ServerEntry) -> Result<(), String> {
         let Some(folder) = entry.folder() else { return Ok(()) };
-        let is_for_the_program =
-            |name: &str| FOR_THE_PROGRAM.iter().any(|it| it.eq_ignore_ascii_case(name));
-        let settings = entry.settings().iter().filter(|(name, _)| !is_for_the_program(name));
-        self.check_words(entry.words().iter().skip(1).chain(settings.map(|(_, it)| it)), folder)
+        for (name, value) in entry.settings() {
+            let is_for_the_program = FOR_THE_PROGRAM.iter().any(|it| it.eq_ignore_ascii_case(name));
+            let is_in_a_url = name == "BASE_PATH" && value == "/";
+            if !is_for_the_program && !is_in_a_url {
+                self.check_word(value, folder)?;
+            }
+        }
+        self.check_command(entry.words(), folder)
     }
 }
 
@@ -152,7 +181,7 @@ fn a_folder_is_found_however_it_is_written() {
 
     let is_refused = |word: &str| {
         let word = word.replace("ROOT", root.path().to_str().unwrap());
-        files.check_words([&word], &data).is_err()
+        files.check_word(&word, &data).is_err()
     };
     for word in [
         "/",
@@ -176,5 +205,14 @@ fn a_folder_is_found_however_it_is_written() {
         [".", "", "-y", "ROOT/data", "ROOT/my gateway/files", "https://a.example/", "print(1 / 2)"]
     {
         assert!(!is_refused(word), "{word}");
+    }
+    for (script, expected) in [
+        ("npx server .", true),
+        ("true && server \"$PWD\"", true),
+        ("server --root /", true),
+        (". ./settings; cd .; server files", false),
+    ] {
+        let words = ["/bin/sh", "-c", script].map(String::from);
+        assert_eq!(files.check_command(&words, &own).is_err(), expected, "{script}");
     }
 }

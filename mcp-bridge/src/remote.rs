@@ -71,7 +71,7 @@ pub async fn run(mut flags: flags::Remote) -> Result<(), BoxError> {
     let relay = relay.local().idle_timeout(Duration::MAX);
     let mut ignored = Filter::default();
     if !flags.ignore_tool.is_empty() {
-        ignored.0.insert(Kind::Tool, Rule { only: None, never: flags.ignore_tool });
+        ignored.0.insert(Kind::Tool, Rule { only: Vec::new(), never: flags.ignore_tool });
     }
     let handler = Bridge { relay: relay.clone(), ignored, strategy: flags.reach.transport };
     stdio::serve(handler, relay.close()).await

@@ -103,7 +103,7 @@ impl EntrySecrets {
 
     fn add_guessed(&self, entry: &ServerEntry) {
         for secret in entry.secrets().iter().filter(|secret| may_be_a_key(secret)) {
-            let is_a_file = Path::new(secret).is_absolute() && Path::new(secret).exists();
+            let is_a_file = entry.folder().unwrap_or(Path::new("/")).join(secret).exists();
             if is_a_file || !looks_random(secret) && !is_surely_named(secret, entry) {
                 continue;
             }
@@ -186,6 +186,12 @@ fn only_a_real_secret_fails_a_result() {
             "a-long-phrase",
             true,
         ),
+        (
+            r#""command": "a", "env": {"A_SECRET": "-----BEGIN RSA V\nMIIE\n-----END RSA V"}"#,
+            "KEY-----",
+            false,
+        ),
+        (r#""command": "a", "env": {"APPLICATION_CREDENTIALS": "V"}"#, "Cargo.toml", false),
     ] {
         assert_eq!(is_secret(members, value), expected, "{members} with {value}");
     }

@@ -83,14 +83,19 @@ impl Program {
             flags.command.split_first().ok_or("Give the server's command after --")?;
         let mut process = ChildProcess::new(program).args(args);
         process.program_path()?;
-        let words: Vec<_> = args.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        OwnFiles::of(flags)?.check_words(&words, &std::env::current_dir()?).map_err(|cause| {
-            format!("The command is refused: {cause}. Move that file out of it")
-        })?;
+        let gives_own_homes = !flags.shared_home && callers.is_some_and(|it| it.are_several);
+        let mut own_files = OwnFiles::of(flags)?;
+        if gives_own_homes && let Ok(homes) = person::homes() {
+            own_files.add_folder(&homes, "everyone's home in MCP_BRIDGE_DIR");
+        }
+        let words: Vec<_> =
+            flags.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        own_files
+            .check_command(&words, &std::env::current_dir()?)
+            .map_err(|cause| format!("The command is refused: {cause}. Move that out of it"))?;
         for name in OURS {
             process = process.env_remove(name);
         }
-        let gives_own_homes = !flags.shared_home && callers.is_some_and(|it| it.are_several);
         Ok(Self { process, gives_own_homes })
     }
 

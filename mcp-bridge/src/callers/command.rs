@@ -35,7 +35,7 @@ fn open(path: &Path, may_create: bool) -> std::io::Result<(File, Vec<u8>)> {
 
 fn add(name: &str, path: &Path) -> Result<(), BoxError> {
     if !token_file::is_name(name) {
-        return Err("a name must begin with a letter or a digit, and have no colon".into());
+        return Err("a name must begin with a letter or a digit, and have no other signs than . - _ @ + and '".into());
     }
     let (mut file, mut bytes) = open(path, true)?;
     let token = crate::random_hex()?;

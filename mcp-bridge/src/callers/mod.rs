@@ -93,9 +93,10 @@ impl Callers {
         }))
     }
 
+    /// Whether a token is, or since start-up was, that of this name.
     fn has_name(&self, name: &str) -> bool {
         let name = name.to_lowercase();
-        self.team.borrow().members.contains_key(&name)
+        self.team.borrow().past_holders.values().any(|holder| *holder == name)
             || self.fixed.values().any(|caller| caller.id() == name)
     }
 
@@ -103,11 +104,12 @@ impl Callers {
         self.team.borrow().has_mistakes
     }
 
-    /// All who hold a token, unless the file cannot be read.
+    /// All who hold a token or may have lost it by a mistake, unless the file cannot be read.
     pub fn holders(&self) -> Option<Vec<Caller>> {
         let team = self.team.borrow();
         let members = team.members.values().map(|member| &member.caller);
-        (!team.is_unknown).then(|| members.chain(self.fixed.values()).cloned().collect())
+        (!team.is_unknown)
+            .then(|| members.chain(&team.in_doubt).chain(self.fixed.values()).cloned().collect())
     }
 
     /// Waits for an edit to the token file.

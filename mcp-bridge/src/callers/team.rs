@@ -20,6 +20,10 @@ pub struct Team {
     /// Whether the file could not be read, so that it is not known who has left.
     pub is_unknown: bool,
     pub has_mistakes: bool,
+    /// Those who have no access, perhaps only because of a mistake.
+    pub in_doubt: Vec<Caller>,
+    /// Who has held each token since start-up, by its fingerprint.
+    pub past_holders: BTreeMap<String, String>,
 }
 
 #[derive(Clone)]
@@ -47,18 +51,17 @@ pub fn follow(path: &Path, are_robots: bool) -> Result<watch::Receiver<Arc<Team>
     let (mut edits, bytes) =
         Edits::begin(path).map_err(|error| format!("--token-file: {error}"))?;
     let keeper = Keeper { path: path.into(), are_robots, team: watch::Sender::default() };
-    let file = TokenFile::parse(&bytes);
-    if let Some(mistake) = file.mistakes.first() {
+    if let Some(mistake) = TokenFile::parse(&bytes).mistakes.first() {
         return Err(keeper.describe(mistake).into());
     }
-    keeper.take(Some(file));
+    keeper.take(Some(&bytes));
     let team = keeper.team.subscribe();
     tokio::spawn(async move {
         loop {
             let read = edits.next().await;
             let read =
                 read.inspect_err(|error| tracing::error!("no token of the file is good: {error}"));
-            keeper.take(read.ok().map(|bytes| TokenFile::parse(&bytes)));
+            keeper.take(read.ok().as_deref());
             tracing::info!("--token-file now has {} tokens", keeper.team.borrow().holders.len());
         }
     });
@@ -76,31 +79,46 @@ impl Keeper {
         Member { caller: Caller::new(name).with(person).revocable(&revocation), revocation }
     }
 
-    /// `file` is absent if it could not be read.
-    fn take(&self, file: Option<TokenFile>) {
+    /// `bytes` are absent if the file could not be read.
+    fn take(&self, bytes: Option<&[u8]>) {
         let old = self.team.borrow().clone();
-        let mut new = Team { is_unknown: file.is_none(), ..Team::default() };
-        let file = file.unwrap_or_default();
-        new.has_mistakes = new.is_unknown || !file.mistakes.is_empty();
-        for mistake in &file.mistakes {
-            tracing::error!("{}, and so gives no access", self.describe(mistake));
-        }
+        let mut file = bytes.map(TokenFile::parse).unwrap_or_default();
+        let past_holders = old.past_holders.clone();
+        let mut new = Team { is_unknown: bytes.is_none(), past_holders, ..Team::default() };
         for line in file.lines {
             let Some(fingerprint) = line.fingerprint else {
                 tracing::warn!("{}", self.describe(&(line.number, "has no good token")));
                 continue;
             };
+            // As in `old-bob: TOKEN`, which is meant to shut Bob out.
+            if *new.past_holders.entry(fingerprint.clone()).or_insert(line.name.clone())
+                != line.name
+            {
+                file.mistakes.push((line.number, "has a token that was given to another name"));
+                continue;
+            }
             let known = old.members.get(&line.name).cloned();
             let member = known.unwrap_or_else(|| self.new_member(&line.name));
             new.members.entry(line.name.clone()).or_insert(member);
             new.holders.insert(fingerprint, line.name);
         }
-        for (name, member) in &old.members {
-            if !new.members.contains_key(name) {
-                tracing::info!("{name:?} has no access any more");
-                member.revocation.revoke();
-            }
+        new.has_mistakes = new.is_unknown || !file.mistakes.is_empty();
+        for mistake in &file.mistakes {
+            tracing::error!("{}, and so gives no access", self.describe(mistake));
         }
+
+        let mut gone = old.in_doubt.clone();
+        for (name, member) in
+            old.members.iter().filter(|(name, _)| !new.members.contains_key(*name))
+        {
+            tracing::info!("{name:?} has no access any more");
+            member.revocation.revoke();
+            gone.push(member.caller.clone());
+        }
+        let text = String::from_utf8_lossy(bytes.unwrap_or_default()).to_lowercase();
+        gone.retain(|caller| !new.members.contains_key(caller.id()));
+        gone.retain(|caller| new.is_unknown || new.has_mistakes && text.contains(caller.id()));
+        new.in_doubt = gone;
         self.team.send_replace(Arc::new(new));
     }
 }

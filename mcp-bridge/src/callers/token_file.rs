@@ -12,9 +12,43 @@ const LINE_COMMENTS: [&str; 5] = ["#", "//", ";", "--", "rem "];
 /// What opens and closes several lines that give no access. The last is a conflict of a merge.
 const BLOCKS: [(&str, &str); 3] = [("/*", "*/"), ("<!--", "-->"), (CONFLICT, ">>>>>>>")];
 const CONFLICT: &str = "<<<<<<<";
-/// What people write in place of a token to take it away. Anyone could guess these.
-const NO_TOKEN: [&str; 10] =
-    ["blank", "deleted", "disabled", "false", "none", "null", "off", "removed", "revoked", "todo"];
+/// What people write in place of a token, or beside a name, to take access away.
+const NO_ACCESS: &[&str] = &[
+    "0",
+    "banned",
+    "blank",
+    "blocked",
+    "changeme",
+    "deleted",
+    "disabled",
+    "empty",
+    "ex",
+    "expired",
+    "false",
+    "former",
+    "gone",
+    "inactive",
+    "invalid",
+    "left",
+    "locked",
+    "n/a",
+    "na",
+    "nil",
+    "no",
+    "none",
+    "null",
+    "off",
+    "old",
+    "redacted",
+    "removed",
+    "retired",
+    "revoked",
+    "suspended",
+    "tbd",
+    "todo",
+    "undefined",
+    "unset",
+];
 
 #[derive(Default)]
 pub struct TokenFile {
@@ -35,9 +69,15 @@ pub struct Line {
 }
 
 pub fn is_name(name: &str) -> bool {
+    let is_allowed = |it: char| {
+        it.is_alphanumeric() || " .-_@+'".contains(it) || !it.is_ascii() && !it.is_control()
+    };
+    // "No" and "Na" are also names.
+    let is_a_note = |word: &str| word.len() > 2 && NO_ACCESS.contains(&&*word.to_lowercase());
     name.starts_with(char::is_alphanumeric)
-        && !name.contains(|it: char| it.is_control() || it == ':')
+        && name.chars().all(is_allowed)
         && !is_comment(name)
+        && !name.split_whitespace().any(is_a_note)
 }
 
 fn is_comment(line: &str) -> bool {
@@ -46,7 +86,10 @@ fn is_comment(line: &str) -> bool {
 }
 
 fn unquoted(text: &str) -> &str {
-    text.trim().trim_matches(['"', '\'', '“', '”']).trim()
+    let text = text.trim();
+    let within =
+        |(opening, closing): (char, char)| text.strip_prefix(opening)?.strip_suffix(closing);
+    [('"', '"'), ('\'', '\''), ('“', '”')].into_iter().find_map(within).unwrap_or(text).trim()
 }
 
 /// The token, without quotes or a comment after it.
@@ -68,8 +111,11 @@ fn fingerprint_of(token: &str) -> Result<Option<String>, &'static str> {
             _ => Err("must have 64 hex digits after sha256:"),
         };
     }
+    if token.contains(char::is_whitespace) {
+        return Err("has a space in its token");
+    }
     let word = lower.trim_matches(|it: char| !it.is_alphanumeric());
-    let is_blank = NO_TOKEN.contains(&word) || word.chars().all(|it| it == 'x');
+    let is_blank = NO_ACCESS.contains(&word) || word.chars().all(|it| it == 'x');
     Ok((!is_blank).then(|| Key::new(token).fingerprint()))
 }
 
@@ -111,7 +157,10 @@ impl TokenFile {
         }
         let pair = text.split_once(':').map(|(name, token)| (unquoted(name), token_in(token)));
         let Some((name, token)) = pair.filter(|(name, _)| is_name(name)) else {
-            return self.mistakes.push((number, "must be written as 'NAME: TOKEN', in UTF-8"));
+            return self.mistakes.push((
+                number,
+                "must be written as 'NAME: TOKEN' in UTF-8, with no note or sign in the name",
+            ));
         };
         let fingerprint = fingerprint_of(token).unwrap_or_else(|mistake| {
             self.mistakes.push((number, mistake));
@@ -181,29 +230,35 @@ mod tests {
     #[test]
     fn whatever_is_done_to_a_line_takes_away_its_access_alone() {
         for line in [
-            "# bob: old",
-            "// bob: old",
-            "; bob: old",
-            "-- bob: old",
-            "REM bob: old",
-            "/* bob: old */",
-            "/*\nbob: old\n*/",
-            "<!--\nbob: old\n-->",
-            "!bob: old",
-            "~bob: old",
-            "- bob: old",
-            "bob old",
+            "# bob: t0ken",
+            "// bob: t0ken",
+            "; bob: t0ken",
+            "-- bob: t0ken",
+            "REM bob: t0ken",
+            "/* bob: t0ken */",
+            "/*\nbob: t0ken\n*/",
+            "<!--\nbob: t0ken\n-->",
+            "!bob: t0ken",
+            "~bob: t0ken",
+            "- bob: t0ken",
+            "bob t0ken",
             "bob:",
             "bob: \"\"",
             "bob: -",
             "bob: XXX",
+            "bob: expired",
+            "bob: n/a",
+            "bob: revoked 2026-05-01",
+            "REMOVED bob: t0ken",
+            "bob (left): t0ken",
+            "'bob: t0ken",
             "bob: (removed)",
-            "bob: # old",
+            "bob: # t0ken",
             "bob: sha256:",
             "bob: sha256:abc",
-            ": old",
+            ": t0ken",
             "bob: same\neve: same",
-            "<<<<<<< HEAD\nbob: old\n=======\n>>>>>>> main",
+            "<<<<<<< HEAD\nbob: t0ken\n=======\n>>>>>>> main",
         ] {
             assert_eq!(
                 holders(&format!("ada: first\n{line}\ngrace: second")),

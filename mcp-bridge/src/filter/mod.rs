@@ -92,7 +92,8 @@ pub fn subject(request: &Request) -> Option<(Kind, String)> {
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Rule {
-    pub only: Option<Vec<String>>,
+    /// A name must match a pattern of each of these lists.
+    pub only: Vec<Vec<String>>,
     pub never: Vec<String>,
 }
 
@@ -111,7 +112,7 @@ impl Filter {
             Kind::Resource => patterns::must_match_uri(pattern, name),
             _ => patterns::matches(pattern, name),
         };
-        never.iter().any(denies) || only.as_ref().is_some_and(|only| !only.iter().any(allows))
+        never.iter().any(denies) || !only.iter().all(|list| list.iter().any(allows))
     }
 
     /// The kind of what `request` is about, if that is hidden.
@@ -119,9 +120,10 @@ impl Filter {
         if self.0.is_empty() {
             return None;
         }
+        // What cannot be read cannot be judged, and a name that is no text is read as empty.
         match subject(request) {
+            Some((kind, name)) if name.is_empty() => self.0.contains_key(&kind).then_some(kind),
             Some((kind, name)) => self.hides(kind, &name).then_some(kind),
-            // One that cannot be read cannot be judged.
             None if *request.method() == Method::COMPLETE => Some(Kind::Prompt),
             None => None,
         }

@@ -8,12 +8,7 @@ use mcp_transports::{
     exchange::Secrets,
 };
 
-use super::{
-    Mode,
-    file::{Mistake, Wanted},
-    logins::ServerLogins,
-    personal,
-};
+use super::{Mode, file::Wanted, logins::ServerLogins, personal};
 use crate::{
     callers::{Person, person},
     reach,
@@ -40,7 +35,7 @@ impl Connector {
         Self { name: name.to_owned(), wanted, mode, logins }
     }
 
-    /// Whether nothing can be tried without a caller's key.
+    /// Whether it is given a key of each caller's.
     pub fn takes_headers(&self) -> bool {
         takes_headers(&self.wanted.entry)
     }
@@ -52,8 +47,8 @@ impl Connector {
         caller: Option<&Caller>,
         sent: Option<&HeaderMap>,
     ) -> Result<Client, Error> {
-        if let Some(Mistake::InTheEntry(cause)) = &self.wanted.mistake {
-            return Err(Error::new(ErrorKind::Config, cause));
+        if let Some(mistake) = &self.wanted.mistake {
+            return Err(Error::new(ErrorKind::Config, mistake.cause()));
         }
         let entry = personal::filled(&self.wanted.entry, &Person::of(caller), sent)?;
         let connect = match entry.url() {
@@ -108,12 +103,11 @@ impl Connector {
             keys.add(&key);
         }
         let log = log_stderr(&self.name, caller);
-        let on_stderr = move |line: &str| log(&keys.hide_in(line));
         Ok(Connect::new().child(move |mut child| {
             for (name, value) in &variables {
                 child = child.env(name, value);
             }
-            child.on_stderr(on_stderr.clone())
+            child.hide_in_stderr(&keys).on_stderr(log.clone())
         }))
     }
 }

@@ -15,7 +15,7 @@ use super::{
     Gateway,
     file::{self, File, Mistake, Wanted},
     rules::Rules,
-    server::Server,
+    server::{LAST_CALLS, Server},
 };
 use crate::edits::Edits;
 
@@ -60,9 +60,16 @@ impl Editor {
             let servers = self.gateway.all();
             let env_files = servers.iter().filter_map(|it| it.connector.wanted.entry.env_file());
             self.edits.also_follow(env_files.map(PathBuf::from).collect());
-            drop(servers);
+            let waiting: Vec<_> =
+                servers.into_iter().filter(|it| waits_for_a_correction(it)).collect();
 
-            let read = self.edits.next().await;
+            let read = tokio::select! {
+                read = self.edits.next() => read,
+                () = tokio::time::sleep(LAST_CALLS), if !waiting.is_empty() => {
+                    self.stop(waiting);
+                    continue;
+                }
+            };
             let text = String::from_utf8_lossy(read.as_deref().unwrap_or_default()).into_owned();
             let is_in_force = match read.map_err(BoxError::from).and_then(|bytes| self.read(bytes))
             {
@@ -73,6 +80,7 @@ impl Editor {
                 }
             };
             self.gateway.is_outdated.store(!is_in_force, Relaxed);
+            self.gateway.forget_those_who_have_left();
         }
     }
 
@@ -119,7 +127,19 @@ impl Editor {
         }
     }
 
-    /// Its children are kept, so that nothing is lost by a slip that is soon put right.
+    /// Ends all that these servers have open, since it is not known who may keep it.
+    fn stop(&self, servers: Vec<Arc<Server>>) {
+        for server in servers {
+            tracing::warn!("{} is stopped, as its entry has not been put right", server.name);
+            let rules = server.rules();
+            let mistake = rules.mistake.clone().map(Mistake::InARule);
+            let wanted =
+                Wanted { mistake, access: rules.access.clone(), ..server.connector.wanted.clone() };
+            self.gateway.insert(&server.name, wanted);
+        }
+    }
+
+    /// Its children are kept for a moment, so that nothing is lost by a slip that is put right at once.
     fn close(&self, server: &Arc<Server>, cause: &str) {
         tracing::error!("{} is closed: {cause}", server.name);
         self.gateway.set_rules(server, server.rules().closed_by(cause));
@@ -154,6 +174,10 @@ impl Editor {
             self.gateway.insert(name, wanted);
         }
     }
+}
+
+fn waits_for_a_correction(server: &Server) -> bool {
+    server.rules().mistake.is_some() && server.connector.wanted.mistake.is_none()
 }
 
 fn log_refusal(cause: &str) {

@@ -2,6 +2,7 @@
 
 use mcp_transports::{BoxError, Error, ServerEntry, exchange::Quoted};
 
+use super::personal;
 use crate::{
     callers::Access,
     filter::{Filter, Kind, Rule},
@@ -103,19 +104,20 @@ pub fn check_names(entry: &ServerEntry, is_guarded: bool) -> Result<(), String> 
     Ok(())
 }
 
-/// The lists under any of these names as one, without the prefix that hosts see.
+/// The lists under any of these names, without the prefix that hosts see.
 fn patterns(
     entry: &ServerEntry,
     members: &[&str],
     prefix: &str,
-) -> Result<Option<Vec<String>>, Error> {
-    let mut all: Option<Vec<String>> = None;
+) -> Result<Vec<Vec<String>>, Error> {
+    let mut lists = Vec::new();
     for member in members {
         let Some(patterns) = entry.texts(member)? else { continue };
-        let own = patterns.iter().map(|it| it.strip_prefix(prefix).unwrap_or(it).to_owned());
-        all.get_or_insert_default().extend(own);
+        lists.push(
+            patterns.iter().map(|it| it.strip_prefix(prefix).unwrap_or(it).to_owned()).collect(),
+        );
     }
-    Ok(all)
+    Ok(lists)
 }
 
 /// `name` is the one under which the entry is served.
@@ -128,7 +130,7 @@ pub fn filter(entry: &ServerEntry, name: &str) -> Result<Filter, Error> {
         };
         let rule = Rule {
             only: patterns(entry, only, &prefix)?,
-            never: patterns(entry, never, &prefix)?.unwrap_or_default(),
+            never: patterns(entry, never, &prefix)?.concat(),
         };
         if rule != Rule::default() {
             filter.0.insert(kind, rule);
@@ -161,9 +163,20 @@ fn choice(
 }
 
 pub fn options(entry: &ServerEntry) -> Result<Options, BoxError> {
+    let shares_login = choice(entry, "login", ["shared", "own"])?;
+    let has_common_key = |(name, value): &(String, String)| {
+        name.eq_ignore_ascii_case("authorization") && !personal::has_a_header(value)
+    };
+    if shares_login == Some(false) && entry.settings().iter().any(has_common_key) {
+        return Err(format!(
+            "{}: its login is each person's own, but its Authorization is everyone's",
+            entry.place()
+        )
+        .into());
+    }
     Ok(Options {
         takes_roots: choice(entry, "roots", ["true", "false"])?,
-        shares_login: choice(entry, "login", ["shared", "own"])? == Some(true),
+        shares_login: shares_login == Some(true),
         secrets: entry.texts("secrets")?,
     })
 }

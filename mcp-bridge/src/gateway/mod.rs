@@ -191,20 +191,24 @@ impl Gateway {
         })
     }
 
-    /// Deletes the logins of those who have left the token file or an entry's rules, now and after each edit of
-    /// that file.
-    async fn forget_those_who_leave(self: Arc<Self>, mut callers: Callers, logins: Arc<Logins>) {
+    /// Deletes the logins of those who have left the token file or an entry's rules.
+    fn forget_those_who_have_left(&self) {
+        let (Some(callers), Some(logins)) = (&self.mode.callers, &self.mode.logins) else { return };
+        for server in self.all() {
+            if let Some(logins) = &server.connector.logins {
+                logins.drop_revoked();
+            }
+        }
+        if let Some(holders) = callers.holders() {
+            logins.keep_only(&holders, |holder, name| {
+                self.server(name).is_none_or(|server| server.admits(Some(holder)))
+            });
+        }
+    }
+
+    async fn follow_token_file(self: Arc<Self>, mut callers: Callers) {
         loop {
-            for server in self.all() {
-                if let Some(logins) = &server.connector.logins {
-                    logins.drop_revoked();
-                }
-            }
-            if let Some(holders) = callers.holders() {
-                logins.keep_only(&holders, |holder, name| {
-                    self.server(name).is_none_or(|server| server.admits(Some(holder)))
-                });
-            }
+            self.forget_those_who_have_left();
             callers.changed().await;
         }
     }
@@ -253,7 +257,7 @@ pub async fn on_http(
         .health_check(move || std::future::ready(checked.is_healthy()))
         .more_metrics(move || counted.metrics());
     if let Some((callers, logins)) = callers.zip(logins) {
-        tokio::spawn(gateway.clone().forget_those_who_leave(callers, logins.clone()));
+        tokio::spawn(gateway.clone().follow_token_file(callers));
         serve = serve
             .fallback(logins.pages.clone())
             .on_listening(move |address| logins.listen_at(address));

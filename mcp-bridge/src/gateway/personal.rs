@@ -40,6 +40,11 @@ fn split_at_header(text: &str) -> Option<(&str, &str, &str)> {
     Some((&text[..start], name.trim(), after))
 }
 
+/// Whether `entry` means nothing without a real caller, whose name may be that of a folder or an account.
+pub fn needs_a_caller(entry: &ServerEntry) -> bool {
+    entry.variables().iter().any(|(_, value)| value == NAME) || !headers_of(entry).is_empty()
+}
+
 pub fn has_a_header(text: &str) -> bool {
     split_at_header(text).is_some()
 }

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use mcp_transports::{
-    Caller, ConnectionState, Context, Error, Handler, Method, Relay, Reply, Request,
+    Caller, ConnectionState, Context, Endpoint, Error, Handler, Method, Notification, Relay, Reply,
+    Request, async_trait,
 };
 use tokio::sync::watch;
 
@@ -21,7 +22,7 @@ use super::{
 use crate::upstream::{self, NEEDS_LOGIN, Upstream};
 
 /// How long the calls of a server that is replaced or closed may go on.
-const LAST_CALLS: Duration = Duration::from_secs(10);
+pub const LAST_CALLS: Duration = Duration::from_secs(10);
 
 pub struct Server {
     pub name: String,
@@ -135,22 +136,27 @@ impl Server {
         }
         self.rules.send_replace(Arc::new(rules));
         self.relay.disconnect(|caller| !self.admits(Some(caller)));
-        if let Some(logins) = &self.connector.logins {
-            logins.forget(|caller| !self.admits(Some(caller)));
+        if let (Some(logins), Some(callers)) = (&self.connector.logins, &self.mode.callers) {
+            // One who lacks only a scope can come back with another token.
+            let rules = self.rules();
+            logins.forget(|caller| {
+                rules.access.lacks(caller, callers).is_some_and(|it| it.is_empty())
+            });
         }
         true
     }
 
     /// Whether it is ever started with no caller, to see that it works.
     pub fn has_trials(&self) -> bool {
-        let is_wrong = self.connector.wanted.mistake.is_some();
-        self.rules().mistake.is_none() && (is_wrong || !self.connector.takes_headers())
+        let Wanted { entry, mistake, .. } = &self.connector.wanted;
+        self.rules().mistake.is_none() && (mistake.is_some() || !personal::needs_a_caller(entry))
     }
 
     /// `relay` is this server's own, or a clone.
     pub fn handler(self: &Arc<Self>, relay: Relay) -> impl Handler + use<> {
         let server = self.clone();
-        relay.around(move |request, cx, relay| server.clone().call(request, cx, relay))
+        let calls = relay.around(move |request, cx, relay| server.clone().call(request, cx, relay));
+        WithNotifications { server: self.clone(), calls }
     }
 
     async fn call(
@@ -260,6 +266,29 @@ impl Server {
     pub async fn retire(self: Arc<Self>) {
         let _ = tokio::time::timeout(LAST_CALLS, self.counts.all_ended()).await;
         self.relay.close().await;
+    }
+}
+
+/// Middleware sees only requests, and a notification can start a child too.
+struct WithNotifications<H> {
+    server: Arc<Server>,
+    calls: H,
+}
+
+#[async_trait]
+impl<H: Handler> Handler for WithNotifications<H> {
+    async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        self.calls.call(request, cx).await
+    }
+
+    async fn notify(&self, notification: Notification, cx: Context) {
+        if self.server.admits(cx.caller()) && !self.server.rules().are_closed() {
+            self.calls.notify(notification, cx).await;
+        }
+    }
+
+    fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
+        self.calls.attach(endpoint)
     }
 }
 

@@ -20,7 +20,7 @@ enum State {
     Ok,
     Failing,
     Closed,
-    /// It cannot be tried without a caller's key.
+    /// It cannot be tried without a caller's name or key.
     Unchecked,
 }
 

@@ -58,6 +58,7 @@ async fn a_key_can_come_from_a_header_that_each_caller_sends() {
         "far": with(remote().await, json!({"headers": {"Authorization": "Bearer ${header:X-Key}"}})),
         "near": with(script("$KEY"), json!({"env": {"KEY": "${header:x-key}"}})),
         "leaky": with(remote().await, json!({"headers": {"Authorization": "${header:Authorization}"}})),
+        "crashing": {"command": "/bin/sh", "args": ["-c", "echo bad key $KEY >&2"], "env": {"KEY": "${header:X-Key}"}},
         "injected": script("${header:X-Key}"),
     }));
     for revision in [MODERN, LEGACY] {
@@ -66,6 +67,7 @@ async fn a_key_can_come_from_a_header_that_each_caller_sends() {
             let client =
                 gateway.connect_with("/mcp", revision, http, ClientConfig::new()).await.unwrap();
             assert_eq!(says(&client, "near__say").await, key);
+            client.call_tool("crashing__any", ()).await.unwrap_err();
             let sent = says(&client, "far__headers").await;
             assert!(
                 sent.contains(&format!("\"authorization: Bearer {key}\"")) && !sent.contains(token),
@@ -79,9 +81,10 @@ async fn a_key_can_come_from_a_header_that_each_caller_sends() {
             &["one X-Key header"],
         );
     }
-    let states =
-        json!({"far": "unchecked", "near": "unchecked", "leaky": "failing", "injected": "failing"});
+    let states = json!({"far": "unchecked", "near": "unchecked", "crashing": "unchecked", "leaky": "failing", "injected": "failing"});
     gateway.health_has("servers", states).await;
+    gateway.logs(&["bad key [hidden]"]).await;
+    assert!(!gateway.process.log().contains("her-other"));
     gateway.logs(&["leaky cannot start", "cannot go to a server"]).await;
     gateway.logs(&["injected cannot start", "only in headers and env"]).await;
 }

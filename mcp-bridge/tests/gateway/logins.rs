@@ -33,9 +33,13 @@ impl Notes {
         let server = Server::new("notes", "1").tool("read", "", account).tool("write", "", account);
         let auth =
             ResourceServer::new(&url, &issuer.url).scopes(["read"]).tool_scopes("write", ["write"]);
+        let auth = auth
+            .build()
+            .unwrap()
+            .scopes("", |caller, _| caller.id().ends_with("#stranger").then(String::new));
         let config = mcp_transports::EndpointConfig::new().protocols([revision.parse().unwrap()]);
         let endpoint = Endpoint::with_config(server, config).unwrap();
-        let service = StreamableHttp::new(endpoint, HttpConfig::new().auth(auth.build().unwrap()));
+        let service = StreamableHttp::new(endpoint, HttpConfig::new().auth(auth));
         let app = axum::Router::new().fallback_service(service.unwrap());
         tokio::spawn(axum::serve(listener, app).into_future());
         Self { issuer, url }
@@ -177,6 +181,35 @@ async fn nobody_gets_the_account_of_someone_whom_they_send_their_link() {
 }
 
 #[tokio::test]
+async fn one_who_has_used_a_wrong_account_logs_out_and_in_again() {
+    for revision in [MODERN, LEGACY] {
+        let notes = Notes::start(revision).await;
+        let gateway = Gateway::protected(notes.servers());
+        let client = gateway.connect("/mcp", revision, "first").await.unwrap();
+        log_in(&client, LOG_IN, &notes.issuer, "stranger").await;
+        assert_fails(client.call_tool("notes__read", ()).await, ErrorKind::Peer, &["log_out"]);
+        assert_eq!(tools(&client).await, [LOG_IN]);
+        for account in ["private", "work"] {
+            client.call_tool(LOG_IN, json!({"log_out": true})).await.unwrap();
+            log_in(&client, LOG_IN, &notes.issuer, account).await;
+            assert_eq!(says(&client, "notes__read").await, account);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_link_is_at_the_public_url_however_that_is_given() {
+    let notes = Notes::start(MODERN).await;
+    for url in ["https://tools.example/team/", "https://tools.example/team/mcp"] {
+        let gateway = Gateway::start(notes.servers(), &["--token", "a", "--public-url", url]);
+        let client = gateway.connect("/mcp", MODERN, "a").await.unwrap();
+        assert!(
+            link_in(&says(&client, LOG_IN).await).starts_with("https://tools.example/team/login/")
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_login_is_refreshed_outlasts_a_restart_and_goes_with_its_person() {
     let notes = Notes::start(LEGACY).await;
     notes.issuer.state().expires_in = 0;
@@ -204,6 +237,7 @@ async fn a_login_is_refreshed_outlasts_a_restart_and_goes_with_its_person() {
     assert_eq!(says(&grace, "notes__read").await, "grace");
     assert!(!notes.issuer.seen("refresh_token").is_empty());
     assert_eq!(token_files(&logins).len(), 2);
+    gateway.set_tokens("ada first\ngrace: second").await;
     gateway.set_tokens("ada: rotated").await;
     eventually(|| token_files(&logins).len() == 1).await;
 

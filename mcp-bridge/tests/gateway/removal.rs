@@ -17,7 +17,13 @@ async fn a_person_is_out_once_the_file_no_longer_clearly_lets_them_in() {
     let gateway = Gateway::protected(json!({"a": script("$$")}));
     let ada = gateway.connect("/mcp", LEGACY, "first").await.unwrap();
     let child = says(&ada, "a__say").await;
-    for rest in ["bob third", "grace:", "// grace: second", "grace: second\neve: second"] {
+    for rest in [
+        "bob third",
+        "grace:",
+        "// grace: second",
+        "old-grace: second",
+        "grace: second\neve: second",
+    ] {
         gateway.set_tokens(&format!("ada: first\n{rest}")).await;
         assert!(!gateway.lets_in("/mcp", "second").await, "{rest}");
         assert_eq!(says(&ada, "a__say").await, child);
@@ -133,6 +139,30 @@ async fn an_edit_with_a_mistake_closes_what_it_has_touched_and_loses_nothing() {
         .unwrap();
     gateway.logs(&["edited is closed", "\"tokens\" stands beside the list"]).await;
     assert_fails(grace.call_tool("edited__say", ()).await, ErrorKind::Peer, &["closed"]);
+}
+
+#[tokio::test]
+async fn a_mistake_that_stays_ends_all_that_its_server_has_open() {
+    let servers = json!({"near": script("$$"), "far": remote().await});
+    let gateway = Gateway::protected(servers.clone());
+    let mut grace = open(&gateway, "second").await;
+    let rule = json!({"toekns": ["ada"]});
+    let marker = gateway.folder.path().join("started");
+    let new = json!({"command": "/bin/sh", "args": ["-c", format!(": >{}", marker.display())]});
+    let entries = [("near", &servers["near"]), ("far", &servers["far"]), ("new", &new)];
+    let misspelt = entries.map(|(name, entry)| (name, with(entry.clone(), rule.clone())));
+    write(&gateway.folder, &Value::from_iter(misspelt));
+    gateway.logs(&["new is closed"]).await;
+    let session =
+        gateway.process.http().await.with("authorization", "Bearer second").speaking(LEGACY).await;
+    session.call(request(2, "logging/setLevel", json!({"level": "debug"}))).await;
+
+    within(grace.call).await.unwrap().unwrap_err();
+    grace.listener.rest().await;
+    for child in &grace.children {
+        ends(child).await;
+    }
+    assert!(!marker.exists());
 }
 
 #[tokio::test]

@@ -165,3 +165,25 @@ async fn an_edit_to_a_rule_restarts_nothing_and_holds_beside_a_mistake() {
     within(changes.any(async |_| !tools(&client).await.is_empty())).await;
     assert_eq!(says(&client, "a__say").await, child);
 }
+
+#[tokio::test]
+async fn a_call_must_pass_every_list_under_a_name_that_is_text() {
+    let gateway = Gateway::protected(json!({
+        "denying": with(script("ran"), json!({"disabledTools": ["say"]})),
+        "twice": with(script("ran"), json!({"tools": ["*"], "allowedTools": ["other"]})),
+        "open": script("ran"),
+    }));
+    for (server, name, cause) in [
+        ("denying", json!(["say"]), "not offered"),
+        ("twice", json!("say"), "not offered"),
+        ("open", json!(["say"]), "name must be a string"),
+    ] {
+        let http = gateway.process.http().await.path(&format!("/servers/{server}/mcp"));
+        let session = http.with("authorization", "Bearer first").speaking(LEGACY).await;
+        assert_error(
+            &session.call(request(2, "tools/call", json!({"name": name}))).await,
+            -32602,
+            cause,
+        );
+    }
+}

@@ -61,14 +61,26 @@ fn refuse_lookalikes(object: &Members) -> Result<(), Error> {
     Ok(())
 }
 
+/// JavaScript takes `["a"]` for `"a"` wherever it needs a key or a URL.
+fn refuse_names_that_are_no_text(object: &Members) -> Result<(), Error> {
+    for name in ["name", "uri"] {
+        if object.get(name).is_some_and(|value| is_set(value) && !value.as_str().starts_with('"')) {
+            return Err(Error::invalid_params(format!("Invalid params: {name} must be a string")));
+        }
+    }
+    Ok(())
+}
+
 impl Params {
     pub(super) fn of(request: &Request) -> Result<Self, Error> {
         let mut all: Members = request.params()?;
         if is_judged(request.method()) {
             refuse_lookalikes(&all)?;
+            refuse_names_that_are_no_text(&all)?;
             for name in ["notifications", "ref"] {
                 if let Some(inner) = all.get(name).and_then(|it| it.parse::<Members>().ok()) {
                     refuse_lookalikes(&inner)?;
+                    refuse_names_that_are_no_text(&inner)?;
                     all.set(name, RawJson::new(&inner)?);
                 }
             }

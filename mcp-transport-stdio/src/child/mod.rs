@@ -57,6 +57,7 @@ pub struct ChildProcess {
     removed: Vec<OsString>,
     folder: Option<PathBuf>,
     on_stderr: Option<OnStderr>,
+    hidden: Secrets,
     max_message_size: usize,
 }
 
@@ -72,6 +73,7 @@ impl ChildProcess {
             removed: Vec::new(),
             folder: None,
             on_stderr: None,
+            hidden: Secrets::new(),
             max_message_size,
         }
     }
@@ -136,6 +138,12 @@ impl ChildProcess {
     /// modern revision. To tell those from others, a traceback is held back for up to a second.
     pub fn on_stderr(mut self, callback: impl Fn(&str) + Send + Sync + 'static) -> Self {
         self.on_stderr = Some(Arc::new(callback));
+        self
+    }
+
+    /// Replaces these values by `[hidden]` in its stderr, both in each line and in the end that errors show.
+    pub fn hide_in_stderr(mut self, secrets: &Secrets) -> Self {
+        self.hidden = self.hidden.and(secrets);
         self
     }
 

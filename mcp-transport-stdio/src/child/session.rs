@@ -37,7 +37,8 @@ impl Child {
     ) -> Result<Self, Error> {
         let (stdin, stdout, stderr) =
             group.pipes().ok_or_else(|| Error::other("The child has no pipes"))?;
-        let (reader, tail) = stderr::drain(stderr, settings.on_stderr.clone());
+        let (reader, tail) =
+            stderr::drain(stderr, settings.on_stderr.clone(), settings.hidden.clone());
         let (stdout, head) = stdout::tap(stdout);
         let mut lines = Lines::new(stdout, stdin).max_message_size(settings.max_message_size);
         lines.cuts_off = true;

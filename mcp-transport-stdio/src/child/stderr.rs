@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use mcp_core::exchange::Secrets;
 use tokio::{
     io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader},
     process::ChildStderr,
@@ -21,11 +22,18 @@ const MAX_HOLD: Duration = Duration::from_secs(1);
 const MAX_HELD: usize = 1024;
 
 /// The end of stderr so far.
-pub(super) struct Tail(watch::Receiver<VecDeque<u8>>);
+pub(super) struct Tail {
+    bytes: watch::Receiver<VecDeque<u8>>,
+    hidden: Secrets,
+}
 
 pub(super) struct Reader(AbortOnDropHandle<()>);
 
-pub(super) fn drain(stderr: ChildStderr, callback: Option<OnStderr>) -> (Reader, Tail) {
+pub(super) fn drain(
+    stderr: ChildStderr,
+    callback: Option<OnStderr>,
+    hidden: Secrets,
+) -> (Reader, Tail) {
     let (kept, last) = watch::channel(VecDeque::new());
     let tail = kept.clone();
     let keep = move |bytes: &[u8]| {
@@ -35,19 +43,21 @@ pub(super) fn drain(stderr: ChildStderr, callback: Option<OnStderr>) -> (Reader,
         })
     };
     let lines = Pieces { from: BufReader::new(InspectReader::new(stderr, keep)), line: Vec::new() };
-    (Reader(AbortOnDropHandle::new(tokio::spawn(pass_on(lines, callback, tail)))), Tail(last))
+    let reading = tokio::spawn(pass_on(lines, callback, hidden.clone(), tail));
+    (Reader(AbortOnDropHandle::new(reading)), Tail { bytes: last, hidden })
 }
 
 async fn pass_on(
     mut lines: Pieces<impl AsyncBufRead + Unpin>,
     callback: Option<OnStderr>,
+    hidden: Secrets,
     tail: watch::Sender<VecDeque<u8>>,
 ) {
     let log = |line: &str| tracing::debug!("the server says {line:?}");
     let callback = callback.unwrap_or(Arc::new(log));
     while let Some(line) = lines.next().await {
         if !probe_noise::may_begin(&line) {
-            callback(&line);
+            callback(&hidden.hide_in(&line));
             continue;
         }
         let (mut held, limit) = (vec![line], Instant::now() + MAX_HOLD);
@@ -58,7 +68,7 @@ async fn pass_on(
             held.push(line);
         }
         let (noise, rest) = held.split_at(probe_noise::length(&held));
-        noise.iter().for_each(|line| log(line));
+        noise.iter().for_each(|line| log(&hidden.hide_in(line)));
         if !noise.is_empty() {
             // Or it would look like the cause of a later death.
             let after =
@@ -67,7 +77,7 @@ async fn pass_on(
             after.drain(..after.len().saturating_sub(KEPT));
             tail.send_replace(after);
         }
-        rest.iter().for_each(|line| callback(line));
+        rest.iter().for_each(|line| callback(&hidden.hide_in(line)));
     }
 }
 
@@ -96,13 +106,13 @@ impl Reader {
 impl Tail {
     /// As a clause for an error message.
     pub(super) fn clause(&self) -> Option<String> {
-        let mut bytes = Vec::from(self.0.borrow().clone());
+        let mut bytes = Vec::from(self.bytes.borrow().clone());
         // Its first word may be the rest of a key, which a log would not know to hide.
         if bytes.len() == KEPT {
             let word = bytes.iter().take(KEPT / 2).take_while(|byte| !byte.is_ascii_whitespace());
             bytes.drain(..word.count());
         }
-        let text = String::from_utf8_lossy(bytes.trim_ascii());
+        let text = self.hidden.hide_in(&String::from_utf8_lossy(bytes.trim_ascii()));
         (!text.is_empty()).then(|| format!("its stderr ends with {text:?}"))
     }
 }

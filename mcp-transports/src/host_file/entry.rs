@@ -109,7 +109,9 @@ impl ServerEntry {
             if Secrets::is_name(name) {
                 // With and without a scheme, such as `Bearer`.
                 secrets.push(value.trim().to_owned());
-                secrets.extend(value.split_whitespace().last().map(String::from));
+                if let [_, key] | [key] = value.split_whitespace().collect::<Vec<_>>()[..] {
+                    secrets.push(key.to_owned());
+                }
             }
         }
         secrets.extend(Secrets::found_in(self.words()));

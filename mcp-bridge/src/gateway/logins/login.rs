@@ -29,7 +29,8 @@ pub struct Login {
     pub(super) config: OAuthConfig,
     pub(super) store: Arc<dyn TokenStore>,
     pub(super) all: Arc<Logins>,
-    oauth: OAuth,
+    /// It has the tokens that are in use, and is replaced when the person logs out.
+    oauth: Mutex<Arc<OAuth>>,
     /// What the server has asked for that only the person can get.
     challenge: Mutex<Option<Challenge>>,
     /// The oldest first.
@@ -80,7 +81,7 @@ impl Login {
         Ok(Self {
             server: server.to_owned(),
             caller: caller.cloned(),
-            oauth: OAuth::new(&remote, config.clone())?,
+            oauth: Mutex::new(Arc::new(OAuth::new(&remote, config.clone())?)),
             remote,
             config,
             store,
@@ -97,6 +98,22 @@ impl Login {
 
     pub(super) fn is_revoked(&self) -> bool {
         self.caller.as_ref().is_some_and(Caller::is_revoked)
+    }
+
+    fn oauth(&self) -> Arc<OAuth> {
+        self.oauth.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Deletes what is stored, so that the server asks for a login again.
+    pub fn log_out(&self) -> Result<(), Error> {
+        if let Some(caller) = &self.caller {
+            super::delete(&self.all.folder_of(caller, &self.server));
+        }
+        let fresh = Arc::new(OAuth::new(&self.remote, self.config.clone())?);
+        *self.oauth.lock().unwrap_or_else(PoisonError::into_inner) = fresh;
+        *self.challenge() = None;
+        self.changes.send_replace(());
+        Ok(())
     }
 
     fn challenge(&self) -> MutexGuard<'_, Option<Challenge>> {
@@ -164,14 +181,14 @@ impl Login {
 #[async_trait]
 impl TokenSource for Login {
     async fn token(&self) -> Result<Option<String>, BoxError> {
-        self.oauth.token().await
+        self.oauth().token().await
     }
 
     async fn refused(&self, challenge: &Challenge) -> Result<(), BoxError> {
         let mut unattended = challenge.clone();
         unattended.is_background = true;
-        self.oauth.refused(&unattended).await?;
-        if self.oauth.token().await? != challenge.token {
+        self.oauth().refused(&unattended).await?;
+        if self.oauth().token().await? != challenge.token {
             *self.challenge() = None;
             return Ok(());
         }
@@ -189,10 +206,10 @@ impl TokenSource for Login {
         url: &str,
         nonce: Option<&str>,
     ) -> Result<Option<String>, BoxError> {
-        self.oauth.proof(token, method, url, nonce)
+        self.oauth().proof(token, method, url, nonce)
     }
 
     fn renewals(&self) -> usize {
-        self.oauth.renewals()
+        self.oauth().renewals()
     }
 }

@@ -80,7 +80,11 @@ impl Logins {
     /// The gateway's address for this caller's browser, with no slash at its end.
     fn address_for(&self, cx: &Context) -> Result<String, Error> {
         if let Some(url) = &self.public_url {
-            return Ok(url.trim().trim_end_matches('/').to_owned());
+            // People also give it with an endpoint's own path at its end.
+            let url = url.trim().trim_end_matches('/');
+            let has_a_path = url.matches('/').count() > 2;
+            let bare = url.strip_suffix("/mcp").or(url.strip_suffix("/sse")).filter(|_| has_a_path);
+            return Ok(bare.unwrap_or(url).to_owned());
         }
         let host = cx.headers().and_then(|headers| headers.get(HOST)?.to_str().ok());
         let host = host
@@ -161,7 +165,7 @@ impl ServerLogins {
         self.known().retain(|_, login| !login.is_revoked());
     }
 
-    /// Deletes the logins of these callers. One that has not been used since start-up is found at the next.
+    /// Deletes the logins of these callers. It is for the users of an issuer, who are known only once they have called.
     pub fn forget(&self, has_lost_access: impl Fn(&Caller) -> bool) {
         self.known().retain(|_, login| {
             let lost = login.caller.as_ref().filter(|caller| has_lost_access(caller));

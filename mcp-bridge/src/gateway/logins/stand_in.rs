@@ -45,6 +45,12 @@ fn needs_login(outcome: &Result<Reply, Error>) -> bool {
     outcome.as_ref().is_err_and(|error| error.setting() == Some(NEEDS_LOGIN))
 }
 
+/// Whether the server wants a login, or will not have the account that is logged in.
+fn is_shut_out(outcome: &Result<Reply, Error>) -> bool {
+    needs_login(outcome)
+        || outcome.as_ref().is_err_and(|error| matches!(error.status(), Some(401 | 403)))
+}
+
 fn text(text: &str) -> Result<Reply, Error> {
     Reply::new(&CallToolResult::new([Content::text(text)]))
 }
@@ -63,13 +69,24 @@ impl StandIn<'_> {
         }
         let outcome = self.pass(&request).await;
         if let Some(list) = List::of(request.method()) {
-            let page =
-                if needs_login(&outcome) { Reply::new(&json!({list.member: []})) } else { outcome };
-            return self.with_its_tool(page?, list);
+            let offers_login = is_shut_out(&outcome) || self.login.is_needed();
+            let page = if is_shut_out(&outcome) {
+                Reply::new(&json!({list.member: []}))?
+            } else {
+                outcome?
+            };
+            return match list.method {
+                Method::TOOLS_LIST if offers_login => self.with_its_tool(page, list),
+                _ => Ok(page),
+            };
         }
         match *request.method() {
-            _ if !needs_login(&outcome) => outcome,
+            _ if !is_shut_out(&outcome) => outcome,
             Method::DISCOVER => self.description(),
+            _ if !needs_login(&outcome) => Err(Error::other(format!(
+                "{} refuses this to the user's account. For another account, call its tool {TOOL} with log_out",
+                self.login.server
+            ))),
             Method::TOOLS_CALL | Method::PROMPTS_GET | Method::RESOURCES_READ => {
                 self.log_in_for(&request).await
             }
@@ -102,9 +119,6 @@ impl StandIn<'_> {
     }
 
     fn with_its_tool(&self, reply: Reply, list: &List) -> Result<Reply, Error> {
-        if list.method != Method::TOOLS_LIST || !self.login.is_needed() {
-            return Ok(reply);
-        }
         let mut page: Page = reply.parse()?;
         if page.get("nextCursor").is_some_and(|cursor| cursor.parse::<String>().is_ok()) {
             return Ok(reply);
@@ -115,7 +129,9 @@ impl StandIn<'_> {
             self.login.server
         );
         let code = json!({"type": "string", "description": "The code that the user was shown"});
-        let schema = json!({"type": "object", "properties": {"code": code}});
+        let log_out =
+            json!({"type": "boolean", "description": "Forget the account that is logged in"});
+        let schema = json!({"type": "object", "properties": {"code": code, "log_out": log_out}});
         let mut tools = filter::entries(&page, list.member)?;
         tools.push(RawJson::new(&Tool::new(TOOL).description(description).input_schema(schema))?);
         page.insert(list.member.into(), RawJson::new(&tools)?);
@@ -126,6 +142,10 @@ impl StandIn<'_> {
 
     async fn run_its_tool(&self, request: &Request) -> Result<Reply, Error> {
         let arguments: BTreeMap<String, Value> = serde_json::from_str(request.arguments()?)?;
+        if arguments.get("log_out").is_some_and(|given| given == true || given == "true") {
+            self.login.log_out()?;
+            return text(&format!("The user is logged out of {}.", self.login.server));
+        }
         // A model may take it for a number.
         let code = arguments.get("code").map(Value::to_string);
         let progress = match code.filter(|code| code.contains(|it: char| it.is_ascii_digit())) {
@@ -202,7 +222,7 @@ impl StandIn<'_> {
             let mut changes = self.login.changes.subscribe();
             loop {
                 let outcome = self.pass(request).await;
-                if !needs_login(&outcome) {
+                if !is_shut_out(&outcome) {
                     return outcome;
                 }
                 let agreed = ListenParams::new(wanted.clone()).meta(self.tag());
