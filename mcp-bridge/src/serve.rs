@@ -55,7 +55,11 @@ async fn serve_command(flags: &flags::Serve, callers: Option<Callers>) -> Result
     let checked = upstream.clone();
     let relay = flags.limit(Relay::for_callers(move |config, cx| {
         let (program, upstream, caller) = (program.clone(), upstream.clone(), cx.caller().cloned());
-        async move { upstream.watch(caller.as_ref(), program.start(config, caller.as_ref())).await }
+        async move {
+            let outcome = program.start(config, caller.as_ref()).await;
+            upstream.note(outcome.as_ref().map(drop).map_err(Error::clone), caller.as_ref());
+            outcome
+        }
     }));
     let relay = if flags.roots { relay.pass_roots() } else { relay.hide_roots() };
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::{FutureExt, future::BoxFuture};
-use mcp_transports::{Caller, Client, ClientConfig, Error, ProtocolVersion};
+use mcp_transports::{Caller, ClientConfig, Error, ProtocolVersion};
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
 /// How long a failed start stands before `/health`, which anyone can ask for, tries again.
@@ -60,22 +60,7 @@ impl Upstream {
         })
     }
 
-    /// Awaits a connection for `caller`, and notes how that went.
-    pub async fn watch(
-        &self,
-        caller: Option<&Caller>,
-        connecting: impl Future<Output = Result<Client, Error>>,
-    ) -> Result<Client, Error> {
-        let outcome = connecting.await;
-        match &outcome {
-            Err(error) if error.setting() != Some(NEEDS_LOGIN) => {
-                self.note(Err(error.clone()), caller)
-            }
-            _ => self.note(Ok(()), caller),
-        }
-        outcome
-    }
-
+    /// Notes how a start for `caller` went.
     pub fn note(&self, outcome: Result<(), Error>, caller: Option<&Caller>) {
         let identity = caller.map(|caller| caller.id().to_owned());
         *self.latest.lock().unwrap_or_else(PoisonError::into_inner) =

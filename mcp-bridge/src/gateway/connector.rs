@@ -13,6 +13,7 @@ use crate::{
     callers::{Person, person},
     reach,
     serve::log_stderr,
+    upstream::NEEDS_LOGIN,
 };
 
 pub struct Connector {
@@ -38,6 +39,12 @@ impl Connector {
     /// Whether it is given a key of each caller's.
     pub fn takes_headers(&self) -> bool {
         takes_headers(&self.wanted.entry)
+    }
+
+    /// Whether `error` says that one person has no login, or one that the server refuses. The server itself works.
+    pub fn is_about_an_account(&self, error: &Error) -> bool {
+        let is_refusal = matches!(error.status(), Some(401 | 403));
+        self.logins.is_some() && (is_refusal || error.setting() == Some(NEEDS_LOGIN))
     }
 
     /// `sent` are the headers of the caller's request. With no caller, this is for a trial or for anyone.

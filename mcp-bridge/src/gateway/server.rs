@@ -75,7 +75,14 @@ fn relay(connector: Arc<Connector>, upstream: Arc<Upstream>, is_served: bool) ->
                 _ if is_served && state.error().is_some() => watched.doubt(),
                 _ => {}
             });
-            upstream.watch(cx.caller(), connector.connect(config, cx.caller(), None)).await
+            let outcome = connector.connect(config, cx.caller(), None).await;
+            match &outcome {
+                Err(error) if !connector.is_about_an_account(error) => {
+                    upstream.note(Err(error.clone()), cx.caller());
+                }
+                _ => upstream.note(Ok(()), cx.caller()),
+            }
+            outcome
         }
     })
 }
