@@ -2,10 +2,8 @@
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
-use mcp_transports::{
-    Endpoint, Server,
-    exchange::{Envelope, Message},
-};
+use mcp_core::exchange::{Envelope, Message};
+use mcp_transports::{Endpoint, Server};
 
 /// A modern call of `echo`.
 pub const CALL: Bytes = Bytes::from_static(

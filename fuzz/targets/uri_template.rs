@@ -1,17 +1,8 @@
 //! A template, a space and a URI. A match gives only the template's own variables.
 #![no_main]
 
-#[path = "../../mcp-core/src/server/template.rs"]
-mod template;
+use mcp_core::{uri_template as template, wire::uri};
 
-#[path = "../../mcp-core/src/wire"]
-mod wire {
-    pub(crate) mod names;
-    pub(crate) mod uri;
-}
-
-use mcp_core::protocol;
-use wire::uri;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((text, uri)) = str::from_utf8(data).ok().and_then(|it| it.split_once(' ')) else {

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use mcp_transports::{
-    BoxError, Client, Context, Endpoint, Error, ErrorKind, Handler, Method, Notification, RawJson,
-    Relay, Reply, Request, ServerEntry, Strategy, async_trait,
+    BoxError, Client, Context, EndpointHandle, Error, ErrorKind, Handler, Method, Notification,
+    RawJson, Relay, Reply, Request, ServerEntry, Strategy, async_trait,
 };
 use url::Url;
 
@@ -22,7 +22,7 @@ pub fn parse(url: &str) -> Result<Url, BoxError> {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    url.host_str().is_some_and(mcp_transports::http::guard::is_loopback)
+    url.host_str().is_some_and(mcp_transport_http::guard::is_loopback)
 }
 
 pub async fn run(mut flags: flags::Remote) -> Result<(), BoxError> {
@@ -99,7 +99,7 @@ impl Handler for Bridge {
         self.relay.notify(notification, cx).await;
     }
 
-    fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
+    fn attach(&self, endpoint: &EndpointHandle) -> Result<(), Error> {
         self.relay.attach(endpoint)
     }
 }

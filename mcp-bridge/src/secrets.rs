@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use mcp_transports::{Error, ErrorKind, LogWriter, ServerEntry, exchange::Secrets};
+use mcp_transports::{Error, ErrorKind, LogWriter, Secrets, ServerEntry};
 
 /// A shorter value may well be a word that is there anyway.
 const MIN_LENGTH: usize = 8;

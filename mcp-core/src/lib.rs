@@ -1,18 +1,17 @@
 //! The Model Context Protocol without sockets, HTTP or processes. Most programs use it through the
 //! `mcp-transports` crate; depend on it directly to write a transport.
 //!
-//! - A [`Handler`] answers requests, in the newest revision only. [`Server`] is the
-//!   handler that routes to typed tools, prompts and resources, any of which can [`ask`] the client.
+//! - A [`Handler`] answers requests, in the newest revision only. Its [`Context`] tells it who calls, and lets
+//!   it [`ask`] the client.
 //! - An [`Endpoint`] puts a handler in front of callers of every revision.
 //! - A [`Transport`] connects an endpoint to a peer, which gives a [`Session`].
-//! - A [`Client`] makes typed calls to a server of any revision, over any transport.
-//! - [`tasks::Tasks`] is the handler that lets long calls outlive their connections.
-//! - A [`Relay`] is the handler that passes everything on to another server.
 //! - [`duplex`] makes a session of any stream and sink of frames, and [`exchange`] has the parts
 //!   for a transport that carries each request separately.
+//! - A [`Store`](store::Store) holds what replicas share.
 //!
 //! ```
-//! use mcp_core::{Client, Endpoint, Server, memory::InMemory};
+//! use mcp_core::{Endpoint, memory::InMemory};
+//! use mcp_transports::{Client, Server};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), mcp_core::Error> {
@@ -22,44 +21,40 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! The other public modules hold rules that several crates of this SDK need, each written once.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-// The layers, from the lowest. Each imports only from those before it, and the last five use only
-// the public parts of `call`, `endpoint` and `session`. `tests/layers` holds both rules.
-mod lock;
-
-mod wire;
-
-mod schema;
-
 mod call;
-
+mod caller;
+pub mod duplex;
 mod endpoint;
-
+pub mod listeners;
+pub mod lists;
+pub mod memory;
+pub mod naming;
+pub mod random;
+pub mod retry;
+pub mod schema;
+pub mod secrets;
 mod session;
-
-mod client;
-mod merged;
-mod relay;
-mod server;
-pub mod tasks;
-
+pub mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
+pub mod uri_template;
+pub mod wire;
 
 pub use async_trait::async_trait;
 
 pub use self::{
-    call::{Around, CallOptions, Caller, Context, Handler, Revocation, Session, SessionInfo, ask},
-    client::{Call, CallInfo, Client, ClientConfig, ConnectionState, ServerInfo, Started},
-    endpoint::{Endpoint, EndpointConfig, Observer, exchange, store},
-    merged::Merged,
-    relay::Relay,
+    call::{Around, Context, EndpointHandle, Handler, Offer, Outline, ask, routing},
+    caller::{Caller, Revocation},
+    endpoint::{Endpoint, EndpointConfig, Observer, exchange},
+    lists::OfferKind,
     schema::protocol,
-    server::{Json, PromptOutput, ResourceOutput, Server, ToolCall, ToolOutput, UriPattern},
-    session::{Backoff, Transport, duplex, memory},
+    session::{CallOptions, Session, SessionInfo, Transport, TransportKind},
     wire::{
         BoxError, Change, Error, ErrorCode, ErrorKind, Id, Method, Notification, ProtocolVersion,
-        RawJson, Reply, Request,
+        RawJson, Reply, Request, ResultType,
     },
 };

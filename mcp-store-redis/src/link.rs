@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use mcp_core::{Backoff, BoxError};
+use mcp_core::{BoxError, retry::Backoff};
 use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},

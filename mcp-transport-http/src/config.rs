@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcp_core::exchange::Offer;
+use mcp_core::Offer;
 
 use crate::{
     Route,

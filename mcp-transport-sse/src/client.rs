@@ -11,7 +11,8 @@ use http::{HeaderMap, HeaderValue, Method, header::ACCEPT};
 use mcp_core::{
     Endpoint, Error, ErrorKind, Session, SessionInfo, Transport, async_trait,
     duplex::{self, Frame},
-    exchange::{Envelope, Message, patiently},
+    exchange::{Envelope, Message},
+    retry::patiently,
 };
 use mcp_transport_http::client::{Events, Remote};
 use tokio::{
@@ -143,7 +144,12 @@ impl Transport for LegacySseClient {
                 Ok(false)
             }
         });
-        Ok(duplex::spawn(&local, SessionInfo::new("sse"), incoming, outgoing))
+        Ok(duplex::spawn(
+            &local,
+            SessionInfo::of_kind(mcp_core::TransportKind::LegacySse),
+            incoming,
+            outgoing,
+        ))
     }
 
     fn describe(&self) -> String {

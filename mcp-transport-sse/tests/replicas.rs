@@ -5,10 +5,11 @@ use std::{
     time::Duration,
 };
 
-use mcp_core::{Endpoint, Server, store::Store};
+use mcp_core::{Endpoint, store::Store};
 use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, StreamableHttp};
 use mcp_transport_sse::LegacySse;
+use mcp_transports::Server;
 use tokio::time::sleep;
 
 fn replica(server: &Server, store: &Arc<Spy>) -> (Endpoint, Http) {

@@ -76,7 +76,7 @@ where
         );
         Ok(duplex::spawn(
             &local,
-            SessionInfo::new("stdio").with_caller(self.caller.clone()),
+            SessionInfo::of_kind(mcp_core::TransportKind::Stdio).with_caller(self.caller.clone()),
             incoming,
             Writer::new(writer),
         ))

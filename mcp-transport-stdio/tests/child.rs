@@ -7,9 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mcp_core::{Client, ClientConfig, ConnectionState, Error, ErrorKind};
+use mcp_core::{Error, ErrorKind};
 use mcp_test_support::*;
 use mcp_transport_stdio::ChildProcess;
+use mcp_transports::{Client, ClientConfig, ConnectionState};
 
 /// Runs `before`, shakes hands, and runs `after`.
 fn server(before: &str, after: &str) -> ChildProcess {

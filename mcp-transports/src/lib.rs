@@ -56,6 +56,9 @@
 //! | `otel` | [`Telemetry`], for OpenTelemetry |
 //! | `redis` | [`RedisStore`], which `serve` uses if `MCP_REDIS_URL` is set |
 //! | `testing` | the [`testing`] module: a context for unit tests, and contract tests for the traits |
+//!
+//! This crate only lists names. What the author of a new HTTP-like transport needs beyond them is in the crates
+//! `mcp-transport-core` and `mcp-transport-http`.
 // A link to what a feature adds leads nowhere without that feature.
 #![cfg_attr(
     not(all(
@@ -70,46 +73,103 @@
 )]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[doc(inline)]
+pub use mcp_client::{Call, CallInfo, Client, ClientConfig, ConnectionState, ServerInfo, Started};
+#[doc(inline)]
+pub use mcp_core::{
+    Around, BoxError, CallOptions, Caller, Change, Context, Endpoint, EndpointConfig,
+    EndpointHandle, Error, ErrorCode, ErrorKind, Handler, Id, Method, Notification, Observer,
+    Offer, OfferKind, Outline, ProtocolVersion, RawJson, Reply, Request, ResultType, Revocation,
+    Session, SessionInfo, Transport, TransportKind, ask, async_trait, duplex, exchange::WireLog,
+    memory, protocol, secrets::Secrets, uri_template::UriPattern,
+};
 #[cfg(feature = "client")]
-mod connect;
-#[cfg(feature = "client")]
-mod host_file;
-#[cfg(feature = "client")]
-mod hub;
-#[cfg(feature = "metrics")]
-mod metrics;
-#[cfg(feature = "serve")]
-mod serve;
+#[doc(inline)]
+pub use mcp_host::{Connect, HostFile, Hub, HubEvent, Route, ServerEntry, Strategy, connect};
 #[cfg(feature = "otel")]
-mod telemetry;
-
 #[doc(inline)]
-pub use mcp_core::*;
-#[cfg(any(feature = "oauth-client", feature = "oauth-server"))]
+pub use mcp_otel::Telemetry;
 #[doc(inline)]
-pub use mcp_http_auth as oauth;
+pub use mcp_relay::{Merged, Relay};
+#[cfg(feature = "metrics")]
+#[doc(inline)]
+pub use mcp_runner::Metrics;
+#[cfg(feature = "serve")]
+#[doc(inline)]
+pub use mcp_runner::{FallbackBody, LogWriter, Mounts, Options, Serve, serve};
+#[doc(inline)]
+pub use mcp_server::{Json, PromptOutput, ResourceOutput, Server, ToolCall, ToolOutput, tasks};
 #[cfg(feature = "redis")]
 #[doc(inline)]
 pub use mcp_store_redis::RedisStore;
-#[cfg(feature = "http")]
-#[doc(inline)]
-pub use mcp_transport_http as http;
-#[cfg(feature = "sse")]
-#[doc(inline)]
-pub use mcp_transport_sse as sse;
-#[cfg(feature = "stdio")]
-#[doc(inline)]
-pub use mcp_transport_stdio as stdio;
 
-#[cfg(feature = "metrics")]
-pub use self::metrics::Metrics;
-#[cfg(feature = "serve")]
-pub use self::serve::{FallbackBody, LogWriter, Mounts, Options, Serve, serve};
-#[cfg(feature = "otel")]
-pub use self::telemetry::Telemetry;
-#[cfg(feature = "client")]
-pub use self::{
-    connect::{Connect, Strategy, connect},
-    host_file::{HostFile, ServerEntry},
-    hub::{Hub, HubEvent, Route},
-};
+/// Streamable HTTP: the server as a tower service, who may call it, and the client.
+#[cfg(feature = "http")]
+pub mod http {
+    #[doc(inline)]
+    pub use mcp_transport_http::{Body, HttpConfig, ResponseMode, StreamableHttp};
+
+    /// Asking callers for a key or an access token.
+    pub mod auth {
+        #[doc(inline)]
+        pub use mcp_transport_http::auth::{Auth, Key, Proof, ProofRefused, Source};
+    }
+
+    /// The client's transport, its settings, and where its tokens come from.
+    #[cfg(feature = "client")]
+    pub mod client {
+        #[doc(inline)]
+        pub use mcp_transport_http::client::{
+            Challenge, HttpClientConfig, Remote, StreamableHttpClient, TokenSource,
+        };
+    }
+}
+
+/// OAuth: logging in to a server, and protecting one.
+#[cfg(any(feature = "oauth-client", feature = "oauth-server"))]
+pub mod oauth {
+    #[cfg(feature = "oauth-client")]
+    #[doc(inline)]
+    pub use mcp_http_auth::{
+        Credentials, DeviceCode, FileStore, Grant, MemoryTokenStore, OAuth, OAuthConfig,
+        SigningKey, StoreKey, TokenStore,
+    };
+    #[cfg(feature = "oauth-server")]
+    #[doc(inline)]
+    pub use mcp_http_auth::{OpaqueToken, ResourceServer, Token};
+}
+
+/// The HTTP+SSE transport of 2024-11-05, which old hosts still use.
+#[cfg(feature = "sse")]
+pub mod sse {
+    #[doc(inline)]
+    pub use mcp_transport_sse::LegacySse;
+    #[cfg(feature = "client")]
+    #[doc(inline)]
+    pub use mcp_transport_sse::LegacySseClient;
+}
+
+/// Messages as lines: on this process's own streams, on any pair of byte streams, or to a child process.
+#[cfg(feature = "stdio")]
+pub mod stdio {
+    #[cfg(feature = "client")]
+    #[doc(inline)]
+    pub use mcp_transport_stdio::ChildProcess;
+    #[doc(inline)]
+    pub use mcp_transport_stdio::{Lines, Stdio};
+}
+
+/// The state that replicas share, and what an implementation of [`Store`](store::Store) needs.
+pub mod store {
+    #[doc(inline)]
+    pub use mcp_core::store::{Fanout, MemoryStore, Store, unavailable};
+}
+
+/// A context for testing a tool alone, and the tests that every [`Transport`] and [`Store`](store::Store) must pass.
+#[cfg(feature = "testing")]
+pub mod testing {
+    #[doc(inline)]
+    pub use mcp_core::testing::{check_store, check_transport, endpoint};
+    #[doc(inline)]
+    pub use mcp_server::testing::context;
+}

@@ -8,11 +8,12 @@ use std::{
     },
 };
 
-use mcp_core::{Client, ClientConfig, Endpoint, Handler, Transport, memory::InMemory};
+use mcp_core::{Endpoint, Handler, Transport, memory::InMemory};
 use mcp_transport_http::{
     HttpConfig, StreamableHttp,
     client::{HttpClientConfig, Remote, StreamableHttpClient},
 };
+use mcp_transports::{Client, ClientConfig};
 
 use crate::{Http, LEGACY, MODERN};
 

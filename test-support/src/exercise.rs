@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use mcp_core::{
-    Change, Client, ClientConfig, RawJson,
+    Change, RawJson,
     protocol::{ElicitAction, ElicitResult},
 };
+use mcp_transports::{Client, ClientConfig};
 use serde_json::json;
 use tokio::sync::Notify;
 

@@ -11,6 +11,7 @@ mod messages;
 mod process;
 mod properties;
 pub mod sample;
+pub mod script;
 mod store;
 mod wire;
 

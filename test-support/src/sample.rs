@@ -9,10 +9,11 @@ use std::{
 };
 
 use mcp_core::{
-    Context, Error, Json, Server,
+    Context, Error,
     ask::Form,
     protocol::{Content, Progress, Resource, ResourceContents, Tool, ToolAnnotations},
 };
+use mcp_transports::{Json, Server};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

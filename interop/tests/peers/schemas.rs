@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
+use mcp_core::exchange::Message;
 use mcp_test_support::*;
-use mcp_transports::{Notification, Reply, Request, exchange::Message, protocol::*};
+use mcp_transports::{Notification, Reply, Request, protocol::*};
 use serde::{Serialize, de::DeserializeOwned};
 
 /// A copy of the `schema` folder of the specification's repository.

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use mcp_transports::{
-    BoxError, Caller, Client, ClientConfig, Connect, Error, ErrorKind, ServerEntry,
-    exchange::Secrets,
+    BoxError, Caller, Client, ClientConfig, Connect, Error, ErrorKind, Secrets, ServerEntry,
 };
 
 use super::{Mode, file::Wanted, logins::ServerLogins, personal};

@@ -36,7 +36,7 @@ impl Editor {
             Self { gateway, path, edits, last_text: String::new(), last_lines: BTreeMap::new() };
         let file = editor.read(bytes)?;
         for wanted in file.values() {
-            if let Some(Mistake::InARule(cause)) = &wanted.mistake {
+            if let Some(Mistake::UnclearRule(cause)) = &wanted.mistake {
                 return Err(cause.as_str().into());
             }
         }
@@ -89,7 +89,7 @@ impl Editor {
         let mut new_mistakes = file.iter().filter_map(|(name, wanted)| {
             let was_wrong =
                 self.gateway.server(name).is_some_and(|it| it.connector.wanted.mistake.is_some());
-            wanted.mistake.as_ref().filter(|it| !was_wrong || matches!(it, Mistake::InARule(_)))
+            wanted.mistake.as_ref().filter(|it| !was_wrong || matches!(it, Mistake::UnclearRule(_)))
         });
         let Some(mistake) = new_mistakes.next().cloned() else {
             self.apply(file, false);
@@ -132,7 +132,7 @@ impl Editor {
         for server in servers {
             tracing::warn!("{} is stopped, as its entry has not been put right", server.name);
             let rules = server.rules();
-            let mistake = rules.mistake.clone().map(Mistake::InARule);
+            let mistake = rules.mistake.clone().map(Mistake::UnclearRule);
             let wanted =
                 Wanted { mistake, access: rules.access.clone(), ..server.connector.wanted.clone() };
             self.gateway.insert(&server.name, wanted);
@@ -164,7 +164,7 @@ impl Editor {
     }
 
     fn add(&self, name: &str, wanted: Wanted, is_first: bool) {
-        if let Some(Mistake::InARule(cause) | Mistake::InAFolder(cause)) = &wanted.mistake {
+        if let Some(Mistake::UnclearRule(cause) | Mistake::ExposedFolder(cause)) = &wanted.mistake {
             tracing::error!("{name} is closed: {cause}");
         } else if !is_first {
             let change = if self.gateway.server(name).is_some() { "changed" } else { "added" };

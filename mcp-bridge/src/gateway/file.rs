@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use mcp_transports::{BoxError, ServerEntry, exchange::Quoted};
+use mcp_core::exchange::Quoted;
+use mcp_transports::{BoxError, ServerEntry};
 
 use super::{
     Mode,
@@ -34,16 +35,16 @@ pub struct Wanted {
 #[derive(Clone)]
 pub enum Mistake {
     /// The entry is no server that could be started, as a host would say too.
-    InTheEntry(String),
+    BadEntry(String),
     /// Its child would be given the gateway's own files.
-    InAFolder(String),
+    ExposedFolder(String),
     /// It is not clear who may use what. This stops start-up.
-    InARule(String),
+    UnclearRule(String),
 }
 
 impl Mistake {
     pub fn cause(&self) -> &str {
-        let (Self::InTheEntry(cause) | Self::InAFolder(cause) | Self::InARule(cause)) = self;
+        let (Self::BadEntry(cause) | Self::ExposedFolder(cause) | Self::UnclearRule(cause)) = self;
         cause
     }
 }
@@ -71,7 +72,8 @@ pub fn read(path: &Path, text: &str, mode: &Mode) -> Result<File, BoxError> {
             None => None,
         };
         if let Some(fault) = fault {
-            wanted.mistake = Some(Mistake::InARule(format!("{}: {fault}", wanted.entry.place())));
+            wanted.mistake =
+                Some(Mistake::UnclearRule(format!("{}: {fault}", wanted.entry.place())));
         }
         file.insert(name, wanted);
     }
@@ -103,7 +105,7 @@ impl Wanted {
         };
         wanted.mistake = match wanted.read_rules(name, mode) {
             Ok(()) => wanted.other_mistake(mode),
-            Err(error) => Some(Mistake::InARule(error.to_string())),
+            Err(error) => Some(Mistake::UnclearRule(error.to_string())),
         };
         wanted
     }
@@ -131,13 +133,13 @@ impl Wanted {
     fn other_mistake(&self, mode: &Mode) -> Option<Mistake> {
         let entry = &self.entry;
         if let Some(error) = entry.error() {
-            return Some(Mistake::InTheEntry(error.to_string()));
+            return Some(Mistake::BadEntry(error.to_string()));
         }
         if let Err(cause) = personal::check(entry, mode.callers.is_some()) {
-            return Some(Mistake::InTheEntry(format!("{}: {cause}", entry.place())));
+            return Some(Mistake::BadEntry(format!("{}: {cause}", entry.place())));
         }
         let cause = self.own_files.check(entry).err()?;
-        Some(Mistake::InAFolder(format!("{}: {cause}", entry.place())))
+        Some(Mistake::ExposedFolder(format!("{}: {cause}", entry.place())))
     }
 }
 

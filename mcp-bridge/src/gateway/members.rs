@@ -1,6 +1,7 @@
 //! The members of an entry that only the gateway reads.
 
-use mcp_transports::{BoxError, Error, ServerEntry, exchange::Quoted};
+use mcp_core::exchange::Quoted;
+use mcp_transports::{BoxError, Error, ServerEntry};
 
 use super::personal;
 use crate::{

@@ -21,7 +21,7 @@ pub struct Rules {
 
 impl Rules {
     pub fn of(wanted: &Wanted) -> Self {
-        let closing = wanted.mistake.as_ref().filter(|it| !matches!(it, Mistake::InTheEntry(_)));
+        let closing = wanted.mistake.as_ref().filter(|it| !matches!(it, Mistake::BadEntry(_)));
         Self {
             filter: wanted.filter.clone(),
             access: wanted.access.clone(),

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use mcp_transports::{
-    Caller, ConnectionState, Context, Endpoint, Error, Handler, Method, Notification, Relay, Reply,
-    Request, async_trait,
+    Caller, ConnectionState, Context, EndpointHandle, Error, Handler, Method, Notification, Relay,
+    Reply, Request, async_trait,
 };
 use tokio::sync::watch;
 
@@ -294,7 +294,7 @@ impl<H: Handler> Handler for WithNotifications<H> {
         }
     }
 
-    fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
+    fn attach(&self, endpoint: &EndpointHandle) -> Result<(), Error> {
         self.calls.attach(endpoint)
     }
 }

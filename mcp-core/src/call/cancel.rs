@@ -3,10 +3,11 @@
 //! The caller is never kept waiting for that work. It goes on in the background, with all the middleware
 //! around it, and a shutdown waits for it.
 
+use parking_lot::MutexGuard;
 use std::{
     mem,
     sync::{
-        MutexGuard, OnceLock,
+        OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -16,10 +17,8 @@ use tokio::{runtime::Handle, task::JoinHandle, time::timeout};
 use tracing::Instrument;
 
 use super::{Context, outbox::End, supervised};
-use crate::{
-    lock::Lock,
-    wire::{Error, ErrorKind, Reply},
-};
+use crate::wire::{Error, ErrorKind, Reply};
+use parking_lot::Mutex;
 
 #[derive(Default)]
 pub(super) struct Cancellation {
@@ -27,7 +26,7 @@ pub(super) struct Cancellation {
     must_finish: AtomicBool,
     pub(super) has_started_tool: AtomicBool,
     /// Most calls end well, and then this takes no memory of its own.
-    aftermath: OnceLock<Box<Lock<Aftermath>>>,
+    aftermath: OnceLock<Box<Mutex<Aftermath>>>,
 }
 
 #[derive(Default)]

@@ -9,14 +9,15 @@ use http::{Extensions, HeaderMap};
 use serde::de::DeserializeOwned;
 
 use super::{
-    CallSettings, Caller, Handler, Origin, Session, ask::Questions, cancel::Cancellation,
-    layer::Layer, output::Output, server::Routed,
+    CallSettings, Handler, Origin, ask::Questions, cancel::Cancellation, layer::Layer,
+    output::Output, routing::Routed,
 };
+use crate::{caller::Caller, session::Session};
 use crate::{
-    lock::Lock,
     schema::protocol::{ClientCapabilities, Implementation},
     wire::{Error, Id, Member, ProtocolVersion, Request, key},
 };
+use parking_lot::Mutex;
 
 /// The call that a handler serves. Clones are cheap and may go to other tasks.
 ///
@@ -57,7 +58,7 @@ struct Call {
     origin: Origin,
     output: Output,
     /// Most calls ask nothing, and then this takes no memory of its own.
-    questions: OnceLock<Box<Lock<Questions>>>,
+    questions: OnceLock<Box<Mutex<Questions>>>,
     cancellation: Cancellation,
     settings: Arc<CallSettings>,
     /// The handler that a listener's trial reads go to, where that is not the endpoint's.
@@ -109,7 +110,7 @@ impl Context {
         &self.call.output
     }
 
-    pub(super) fn question_slot(&self) -> &OnceLock<Box<Lock<Questions>>> {
+    pub(super) fn question_slot(&self) -> &OnceLock<Box<Mutex<Questions>>> {
         &self.call.questions
     }
 

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 
 use crate::{
+    call::EndpointHandle,
     call::{Around, Context, Outline},
-    endpoint::Endpoint,
     wire::{Error, Notification, Reply, Request},
 };
 
@@ -51,7 +51,7 @@ pub trait Handler: Send + Sync + 'static {
 
     /// Is called once by each endpoint that will use this handler. An error, such as a mistake in how
     /// it was set up, stops start-up. A handler that wraps another must pass this on.
-    fn attach(&self, _endpoint: &Endpoint) -> Result<(), Error> {
+    fn attach(&self, _endpoint: &EndpointHandle) -> Result<(), Error> {
         Ok(())
     }
 
@@ -111,7 +111,7 @@ macro_rules! forward {
                 (**self).notify(notification, cx)
             }
 
-            fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
+            fn attach(&self, endpoint: &EndpointHandle) -> Result<(), Error> {
                 (**self).attach(endpoint)
             }
 

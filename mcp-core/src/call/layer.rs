@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Context, Handler, ask::Replay};
 use crate::{
-    schema::retry,
+    schema::answers,
     wire::{Error, Member, Reply, Request},
 };
 
@@ -113,7 +113,7 @@ impl Context {
     fn enter(&self, mut request: Request) -> Self {
         if self.layer.has_own_state
             && request.member(Member::State) == self.given().member(Member::State)
-            && let Ok(bare) = retry::answered(&request, &BTreeMap::new(), None)
+            && let Ok(bare) = answers::answered(&request, &BTreeMap::new(), None)
         {
             request = bare;
         }

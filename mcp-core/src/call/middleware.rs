@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{Context, Handler, Outline};
 use crate::{
-    endpoint::Endpoint,
+    call::EndpointHandle,
     wire::{Error, Notification, Reply, Request},
 };
 
@@ -38,7 +38,7 @@ where
         self.next.notify(notification, cx).await;
     }
 
-    fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
+    fn attach(&self, endpoint: &EndpointHandle) -> Result<(), Error> {
         self.next.attach(endpoint)
     }
 
@@ -61,7 +61,7 @@ impl<H: Handler> Handler for Next<H> {
         self.0.notify(notification, cx).await;
     }
 
-    fn attach(&self, endpoint: &Endpoint) -> Result<(), Error> {
+    fn attach(&self, endpoint: &EndpointHandle) -> Result<(), Error> {
         self.0.attach(endpoint)
     }
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Envelope, Session};
+use super::Envelope;
+use crate::session::Session;
 use crate::{
     schema::protocol::LogLevel,
     wire::{ProtocolVersion, RawJson},

@@ -1,21 +1,17 @@
 //! A queue of frames on their way to the peer, bounded in bytes.
 
+use parking_lot::MutexGuard;
 use std::{
     collections::VecDeque,
-    sync::{
-        MutexGuard,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     task::{Context, Poll, Waker},
 };
 
 use bytes::Bytes;
 use tokio::sync::Notify;
 
-use crate::{
-    lock::Lock,
-    wire::{Error, ErrorKind},
-};
+use crate::wire::{Error, ErrorKind};
+use parking_lot::Mutex;
 
 /// Senders wait while this much is queued.
 const CAPACITY: usize = 64 * 1024;
@@ -36,7 +32,7 @@ pub(crate) enum End {
 /// Many senders, one reader.
 #[derive(Default)]
 pub(crate) struct Outbox {
-    state: Lock<State>,
+    state: Mutex<State>,
     /// Signals room and the end to senders.
     changed: Notify,
     /// Whether the state has ever changed. A quick call's has not, and its reader takes no lock.

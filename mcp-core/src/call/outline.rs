@@ -2,19 +2,10 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use crate::wire::{Quoted, uri};
-
-/// Which of a server's lists something is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum OfferKind {
-    /// The tools.
-    Tool,
-    /// The prompts.
-    Prompt,
-    /// The resources and their templates.
-    Resource,
-}
+use crate::{
+    lists::OfferKind,
+    wire::{Quoted, uri},
+};
 
 /// A tool, a prompt, a resource or a template, as a setting names it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,21 +7,22 @@ use std::sync::{
 
 use bytes::Bytes;
 
-use super::{CallOptions, Context, Negotiated, outbox::Outbox};
+use super::{Context, Negotiated, outbox::Outbox};
+use crate::session::CallOptions;
 use crate::{
-    lock::Lock,
     schema::protocol::{JsonObject, LogLevel, LogMessage, Progress, ResourceParams},
     wire::{
         Error, ErrorKind, Id, Member, Method, Notification, RawJson, Reply, Request, encode,
         json::Members, key,
     },
 };
+use parking_lot::Mutex;
 
 /// Where a call's output goes.
 #[derive(Default)]
 pub(crate) struct Output {
     pub(crate) outbox: Outbox,
-    last_progress: Lock<Option<f64>>,
+    last_progress: Mutex<Option<f64>>,
     /// Whether a request that has brought answers asks for progress, although the first did not.
     is_progress_wanted_later: AtomicBool,
     /// Whether a listener has been acknowledged. A handler that takes it over from another must not do so again.

@@ -3,12 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    call::{Session, SessionInfo, ask::StateKey},
+    call::ask::StateKey,
     endpoint::{
         Observer,
         observer::{Observers, OnClose, OnOpen},
-        store::Store,
     },
+    session::{Session, SessionInfo},
+    store::Store,
     wire::{Error, ErrorKind, ProtocolVersion},
 };
 

@@ -4,16 +4,13 @@ mod admission;
 mod config;
 pub mod exchange;
 mod legacy;
-mod likely_secrets;
 mod modern;
 mod observer;
 mod parked;
 mod reshape;
 mod rules;
-mod secrets;
 mod shutdown;
 mod snapshot;
-pub mod store;
 mod subscriptions;
 mod unsent;
 pub(crate) mod watchdog;
@@ -32,16 +29,17 @@ use std::{
 
 use bytes::Bytes;
 
+use crate::call::EndpointHandle;
+
 use self::{
     admission::{Admission, Quota},
-    exchange::{Exchange, Held, Secrets, WireLog},
+    exchange::{Exchange, Held, WireLog},
     observer::Observers,
     parked::{ParkedCalls, Replicas},
     rules::NamedRules,
-    shutdown::Shutdown,
-    store::Store,
 };
 pub use self::{config::EndpointConfig, observer::Observer};
+use crate::{call::Shutdown, secrets::Secrets, store::Store};
 use crate::{
     call::{CallSettings, Context, Envelope, Handler, Negotiated, Offer, Origin, Outline},
     wire::{Error, ErrorKind, Id, Message, ProtocolVersion, Refusal, Reply, Request, encode},
@@ -75,7 +73,7 @@ struct Shared {
     /// Set if there is a store.
     replicas: OnceLock<Replicas>,
     rules: NamedRules,
-    shutdown: Shutdown,
+    shutdown: Arc<Shutdown>,
     polls: Arc<watchdog::Polls>,
     wire_log: OnceLock<WireLog>,
     secrets: OnceLock<Secrets>,
@@ -107,7 +105,7 @@ impl Endpoint {
             return Err(Error::new(ErrorKind::Config, "protocols must name at least one revision"));
         }
         let endpoint = Self::build(handler, config, false);
-        endpoint.0.handler.attach(&endpoint)?;
+        endpoint.0.handler.attach(&endpoint.handle())?;
         if let Some(store) = endpoint.store() {
             endpoint.0.replicas.get_or_init(|| Replicas::join(&endpoint, store));
         }
@@ -119,6 +117,16 @@ impl Endpoint {
     pub fn client(handler: impl Handler) -> Self {
         // Once the session is ending, no answer of ours is of use to the server.
         Self::build(handler, EndpointConfig::new().grace_period(Duration::ZERO), true)
+    }
+
+    /// What the handler gets of this endpoint.
+    fn handle(&self) -> EndpointHandle {
+        EndpointHandle::new(
+            self.store().cloned(),
+            self.answer_timeout(),
+            self.grace_period(),
+            &self.0.shutdown,
+        )
     }
 
     fn build(handler: impl Handler, config: EndpointConfig, is_client: bool) -> Self {
@@ -134,7 +142,7 @@ impl Endpoint {
             parked: ParkedCalls::new(&config),
             replicas: OnceLock::new(),
             rules: NamedRules::new(),
-            shutdown: Shutdown::default(),
+            shutdown: Arc::default(),
             config,
             polls: Arc::default(),
             wire_log: OnceLock::new(),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    call::{Session, SessionInfo},
+    session::{Session, SessionInfo},
     wire::{Error, ErrorCode, ErrorKind, Method, Reply},
 };
 

@@ -13,11 +13,12 @@ use std::{
 use serde::Deserialize;
 
 use crate::{
-    call::{Context, Handler, Offer, OfferKind, Outline},
-    lock::Lock,
+    call::{Context, Handler, Offer, Outline},
+    lists::OfferKind,
     schema::protocol::ListParams,
     wire::{Error, ErrorCode, ErrorKind, Method, Request},
 };
+use parking_lot::Mutex;
 
 /// How much of a list is read.
 const MAX_PAGES: usize = 100;
@@ -27,7 +28,7 @@ const MAX_PAGES: usize = 100;
 pub struct NamedRules {
     /// Most servers have none that are in doubt, and then a call takes no lock.
     has_doubts: AtomicBool,
-    doubts: Lock<Doubts>,
+    doubts: Mutex<Doubts>,
 }
 
 #[derive(Default)]

@@ -2,28 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::{BoxFuture, join, join_all};
+use futures::future::{join, join_all};
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
 use super::Endpoint;
-use crate::lock::Lock;
 
 /// How long middleware may take to see that a tool was dropped at the end of its grace period.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 /// How long a call may take to be dropped once it is told. One that is not has a connection of the application's.
 const TO_BE_DROPPED: Duration = Duration::from_millis(100);
-
-#[derive(Default)]
-pub(super) struct Shutdown {
-    pub(super) stopping: CancellationToken,
-    /// Set when the work of `on_shutdown` is over.
-    pub(super) wound_down: CancellationToken,
-    /// Set when the calls that still run are to be cancelled.
-    cancelling: CancellationToken,
-    delays: Arc<()>,
-    work: Lock<Vec<BoxFuture<'static, ()>>>,
-}
 
 /// Polled, so that finishing a call never has to signal anyone.
 async fn until(condition: impl Fn() -> bool) {

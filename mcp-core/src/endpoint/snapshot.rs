@@ -6,10 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{exchange::Peer, legacy::Level, subscriptions};
 use crate::{
-    call::{
-        Handshake, Negotiated,
-        listeners::{self, MAX_SUBSCRIPTIONS, MAX_URI},
-    },
+    call::{Handshake, Negotiated},
+    listeners::{self, MAX_SUBSCRIPTIONS, MAX_URI},
     schema::protocol::{LogLevel, ResourceParams},
     wire::{Error, Method, Notification, ProtocolVersion, RawJson, Request, encode},
 };

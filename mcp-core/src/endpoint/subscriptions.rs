@@ -18,20 +18,17 @@ use super::{
     exchange::{Exchange, Peer},
 };
 use crate::{
-    call::{
-        Context, Envelope, Negotiated,
-        listeners::{self, MAX_SUBSCRIPTIONS, MAX_URI},
-        outbox::End,
-    },
-    lock::Lock,
+    call::{Context, Envelope, Negotiated, outbox::End},
+    listeners::{self, MAX_SUBSCRIPTIONS, MAX_URI},
     schema::protocol::{ListenParams, ResourceParams, SubscriptionFilter},
     wire::{Change, Error, ErrorCode, Message, Method, Reply, Request},
 };
+use parking_lot::Mutex;
 
 /// A call runs the user's code when it is polled or dropped, and that code may use the session. So
 /// neither is ever done under the lock.
 #[derive(Default)]
-pub(super) struct Subscriptions(Lock<State>);
+pub(super) struct Subscriptions(Mutex<State>);
 
 #[derive(Default)]
 struct State {

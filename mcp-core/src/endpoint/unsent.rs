@@ -13,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use crate::lock::Lock;
+use parking_lot::Mutex;
 
 /// A reader that has taken nothing for this long gives way when memory is short.
 const STALLED: Duration = Duration::from_millis(500);
@@ -21,7 +21,7 @@ const STALLED: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(super) struct Unsent {
     bytes: AtomicUsize,
-    frames: Lock<Frames>,
+    frames: Mutex<Frames>,
 }
 
 /// Each held frame, by when a piece of it was last taken.

@@ -14,7 +14,7 @@ use std::{
 
 use tokio::runtime::Handle;
 
-use crate::lock::Lock;
+use parking_lot::Mutex;
 
 /// A call is found after between one and two of these.
 const INTERVAL: Duration = Duration::from_millis(10);
@@ -31,7 +31,7 @@ pub(crate) struct Watchdog {
     thread: Option<thread::Thread>,
 }
 
-static WATCHDOG: Lock<Watchdog> = Lock::new(Watchdog { added: Vec::new(), thread: None });
+static WATCHDOG: Mutex<Watchdog> = Mutex::new(Watchdog { added: Vec::new(), thread: None });
 
 impl Watchdog {
     pub(crate) fn watch(session: Weak<dyn Watched>, runtime: &Handle) {
@@ -75,7 +75,7 @@ fn run() {
 /// blocks, tokio's other workers sleep on. So one is woken each time that polls stop coming.
 #[derive(Default)]
 pub(super) struct Polls {
-    runtime: Lock<Option<Handle>>,
+    runtime: Mutex<Option<Handle>>,
     is_recent: AtomicBool,
     is_watched: AtomicBool,
 }

@@ -2,8 +2,8 @@
 
 use std::{collections::VecDeque, fmt, sync::Arc};
 
-use super::{likely_secrets::without_likely_secrets, secrets::Secrets};
-use crate::lock::Lock;
+use crate::secrets::{Secrets, without_likely_secrets};
+use parking_lot::Mutex;
 
 const MAX_LINE: usize = 16 * 1024;
 /// Anything shorter is too likely to be in a frame by chance.
@@ -21,7 +21,7 @@ pub struct WireLog {
     write: Arc<dyn Fn(&str) + Send + Sync>,
     secrets: Secrets,
     /// Those of the secrets that come and go, the oldest first.
-    tokens: Arc<Lock<VecDeque<String>>>,
+    tokens: Arc<Mutex<VecDeque<String>>>,
 }
 
 impl WireLog {

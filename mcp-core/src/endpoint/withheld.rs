@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::secrets::Secrets;
+use crate::secrets::Secrets;
 use crate::wire::{Error, ErrorCode, Message, Method, Notification, RawJson, Reply, Request};
 
 /// Takes the secrets out of one message from a server. A request is left for [`check_request`], which can answer it.

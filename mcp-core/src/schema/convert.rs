@@ -11,7 +11,7 @@ const MAX_DEPTH: usize = 32;
 const MAX_BRANCHES: usize = 256;
 
 /// `arguments` with each such value converted, if there is one.
-pub(crate) fn converted(schema: &Value, arguments: &str) -> Option<String> {
+pub fn converted(schema: &Value, arguments: &str) -> Option<String> {
     if !allowance::has_room_for(arguments) {
         return None;
     }

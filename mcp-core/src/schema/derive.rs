@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use super::plain;
 
 /// Exactly what deserializing a `T` accepts.
-pub(crate) fn accepted<T: JsonSchema>() -> Value {
+pub fn accepted<T: JsonSchema>() -> Value {
     generate::<T>(SchemaSettings::draft2020_12().for_deserialize()).to_value()
 }
 
 /// The output schema of a `T`. Unlike in arguments, null stays allowed: `None` is written as null.
-pub(crate) fn produced<T: JsonSchema>() -> Value {
+pub fn produced<T: JsonSchema>() -> Value {
     let mut schema = generate::<T>(SchemaSettings::draft2020_12().for_serialize());
     drop_open_markers(&mut schema);
     drop_rust_formats(&mut schema);
@@ -39,12 +39,12 @@ fn generate<T: JsonSchema>(mut settings: SchemaSettings) -> Schema {
 }
 
 /// Whether this is the schema of `()` or of a unit struct.
-pub(crate) fn is_unit(schema: &Value) -> bool {
+pub fn is_unit(schema: &Value) -> bool {
     schema["type"] == "null"
 }
 
 /// A tool's input schema as hosts see it, for a schema from [`accepted`].
-pub(crate) fn advertised(accepted: Value) -> Result<Value, String> {
+pub fn advertised(accepted: Value) -> Result<Value, String> {
     let mut schema = Schema::try_from(as_object(accepted)?).map_err(|error| error.to_string())?;
     plain::simplify(&mut schema);
     let mut schema = schema.to_value();
@@ -53,7 +53,7 @@ pub(crate) fn advertised(accepted: Value) -> Result<Value, String> {
 }
 
 /// The same before it is made plain. A form shows the titles of an enum's variants.
-pub(crate) fn as_object(accepted: Value) -> Result<Value, String> {
+pub fn as_object(accepted: Value) -> Result<Value, String> {
     let mut schema = if is_unit(&accepted) {
         Schema::default()
     } else {
@@ -71,7 +71,7 @@ pub(crate) fn as_object(accepted: Value) -> Result<Value, String> {
 }
 
 /// Makes sure that `schema` describes an object, as arguments always are.
-pub(crate) fn rooted(schema: Value) -> Result<Value, String> {
+pub fn rooted(schema: Value) -> Result<Value, String> {
     let not_object = || "must have a struct with named fields, or (), as its input".to_owned();
     let mut schema = Schema::try_from(schema).map_err(|_| not_object())?;
     mark_as_object(&mut schema);

@@ -9,7 +9,7 @@ use crate::wire::json;
 const MAX_DEPTH: usize = 256;
 const STEPS_FOR_A_BYTE: usize = 64;
 
-pub(crate) struct Expected {
+pub struct Expected {
     schema: Value,
     #[cfg(feature = "validate")]
     validator: std::sync::OnceLock<Option<jsonschema::Validator>>,
@@ -28,7 +28,7 @@ struct Walk<'a> {
 
 impl Expected {
     #[cfg_attr(not(feature = "validate"), expect(unused_variables))]
-    pub(crate) fn new(schema: Value, is_trusted: bool) -> Self {
+    pub fn new(schema: Value, is_trusted: bool) -> Self {
         Self {
             schema,
             #[cfg(feature = "validate")]
@@ -39,7 +39,7 @@ impl Expected {
     }
 
     /// Names the field that is wrong. Output that is too deep or too large to be read as a whole passes.
-    pub(crate) fn check(&self, text: &str) -> Result<(), String> {
+    pub fn check(&self, text: &str) -> Result<(), String> {
         let Ok(output) = json::parse::<Value>(text) else { return Ok(()) };
         let mut walk =
             Walk { root: &self.schema, steps_left: STEPS_FOR_A_BYTE * (text.len() + 100) };
@@ -124,7 +124,7 @@ impl Misfit {
 }
 
 /// The member of an object whose type the schema does not allow. Null stands for an absent one.
-pub(crate) fn mistyped(schema: &Value, text: &str) -> Option<String> {
+pub fn mistyped(schema: &Value, text: &str) -> Option<String> {
     let members: super::protocol::JsonObject = json::parse(text).ok()?;
     let is_wrong = |(name, member): &(String, Value)| {
         let outcome = check_itself(&schema["properties"][name], member);

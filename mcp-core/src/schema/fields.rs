@@ -12,14 +12,14 @@ use super::{
 };
 use crate::{schema::protocol::JsonObject, wire::json};
 
-pub(crate) struct Field {
-    pub(crate) name: String,
-    pub(crate) schema: Value,
-    pub(crate) required: bool,
+pub struct Field {
+    pub name: String,
+    pub schema: Value,
+    pub required: bool,
 }
 
 /// The fields of `T` in the order of its definition, which some hosts take arguments in.
-pub(crate) fn fields<T: DeserializeOwned + JsonSchema>() -> Result<Vec<Field>, String> {
+pub fn fields<T: DeserializeOwned + JsonSchema>() -> Result<Vec<Field>, String> {
     let root = derive::as_object(derive::accepted::<T>())?;
     let is_required =
         |name| root["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
@@ -63,8 +63,8 @@ impl<'de> de::Deserializer<'de> for FieldNames<'_> {
 }
 
 /// Fills a struct from values that all arrive as text.
-pub(crate) struct TextArguments {
-    pub(crate) fields: Vec<Field>,
+pub struct TextArguments {
+    pub fields: Vec<Field>,
     schema: Value,
     spelling: Spelling,
     rules: Rules,
@@ -72,7 +72,7 @@ pub(crate) struct TextArguments {
 }
 
 impl TextArguments {
-    pub(crate) fn of<T: DeserializeOwned + JsonSchema>() -> Result<Self, String> {
+    pub fn of<T: DeserializeOwned + JsonSchema>() -> Result<Self, String> {
         let accepted = derive::accepted::<T>();
         Ok(Self {
             fields: fields::<T>()?,
@@ -83,12 +83,12 @@ impl TextArguments {
         })
     }
 
-    pub(crate) fn read<T: DeserializeOwned>(&self, values: JsonObject) -> Result<T, String> {
+    pub fn read<T: DeserializeOwned>(&self, values: JsonObject) -> Result<T, String> {
         self.parse(self.converted(values)?)
     }
 
     /// The values in the types of their fields.
-    pub(crate) fn converted(&self, mut values: JsonObject) -> Result<JsonObject, String> {
+    pub fn converted(&self, mut values: JsonObject) -> Result<JsonObject, String> {
         for Field { name, schema, required } in &self.fields {
             let Some(value) = values.get(name) else { continue };
             // Hosts send a box that was left empty as empty text.
@@ -102,7 +102,7 @@ impl TextArguments {
         Ok(values)
     }
 
-    pub(crate) fn parse<T: DeserializeOwned>(&self, values: JsonObject) -> Result<T, String> {
+    pub fn parse<T: DeserializeOwned>(&self, values: JsonObject) -> Result<T, String> {
         let text = if self.takes_nothing { Value::Null } else { values.into() }.to_string();
         let kind = ArgumentType::of::<T>();
         self.spelling.check(&self.schema, &text, &kind)?;

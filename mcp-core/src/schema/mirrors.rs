@@ -11,11 +11,11 @@ use crate::wire::{
 const MARK: &str = "x-mcp-header";
 
 /// Each marked argument: its name in the header, and its path.
-pub(crate) struct Mirrors(Vec<(String, Vec<String>)>);
+pub struct Mirrors(Vec<(String, Vec<String>)>);
 
 impl Mirrors {
     /// Clients drop a tool whose marks break the rules, so that is caught here at start-up.
-    pub(crate) fn of(schema: &Value) -> Result<Self, String> {
+    pub fn of(schema: &Value) -> Result<Self, String> {
         let mut mirrors = Self(Vec::new());
         mirrors.collect(schema, &[])?;
         if Schema::try_from(schema.clone()).map_or(0, |mut root| count(&mut root)) > mirrors.0.len()
@@ -47,12 +47,12 @@ impl Mirrors {
         Ok(())
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Each mark, with the value that `arguments` have for it or else null.
-    pub(crate) fn values(&self, arguments: &str) -> Result<Vec<(String, Value)>, Error> {
+    pub fn values(&self, arguments: &str) -> Result<Vec<(String, Value)>, Error> {
         let find = |(name, path): &(String, Vec<String>)| {
             let found = path.iter().try_fold(arguments, |json, key| member(json, key))?;
             let mut value = json::parse(found).map_err(Error::invalid_params)?;

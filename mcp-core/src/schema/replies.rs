@@ -7,18 +7,18 @@ use super::protocol::{CallToolResult, Implementation};
 use crate::wire::{Error, RawJson, Reply, Shape, key, text};
 
 /// A tool's result that is one text.
-pub(crate) fn text(text: String) -> Result<Reply, Error> {
+pub fn text(text: String) -> Result<Reply, Error> {
     Ok(Reply::shaped(text::result(text)?, Shape::Plain))
 }
 
-pub(crate) fn tool_result(result: &CallToolResult) -> Result<Reply, Error> {
+pub fn tool_result(result: &CallToolResult) -> Result<Reply, Error> {
     let mut reply = Reply::shaped(RawJson::new(result)?, shape(result.is_plain()));
     reply.is_tool_error = result.failed();
     Ok(reply)
 }
 
 /// `json` must be an object. A plain one has no `_meta` or cache hints, and suits every revision.
-pub(crate) fn written(json: String, is_plain: bool) -> Result<Reply, Error> {
+pub fn written(json: String, is_plain: bool) -> Result<Reply, Error> {
     Ok(Reply::shaped(RawJson::trusted(json), shape(is_plain)))
 }
 
@@ -28,17 +28,17 @@ fn shape(is_plain: bool) -> Shape {
 
 /// A server's name and version, which each modern result has in its `_meta`.
 #[derive(Clone)]
-pub(crate) struct Signature(Arc<str>);
+pub struct Signature(Arc<str>);
 
 impl Signature {
     /// Every result carries it, so icons are left to `server/discover`.
-    pub(crate) fn new(info: &Implementation) -> Self {
+    pub fn new(info: &Implementation) -> Self {
         let brief =
             serde_json::json!({ key::SERVER_INFO: { "name": info.name, "version": info.version } });
         Self(format!(r#""_meta":{brief}"#).into())
     }
 
-    pub(crate) fn sign(&self, mut reply: Reply) -> Reply {
+    pub fn sign(&self, mut reply: Reply) -> Reply {
         reply.signature = Some(self.0.clone());
         reply
     }

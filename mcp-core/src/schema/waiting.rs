@@ -4,34 +4,35 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::protocol::{
-    InputRequest, Progress, ServerCapabilities, Task, TaskParams, TaskStatus, repair,
+use super::{
+    protocol::{InputRequest, Progress, ServerCapabilities, Task, TaskParams, TaskStatus},
+    repair,
 };
 use crate::wire::{Error, ErrorCode, ErrorKind, Method, Quoted, RawJson};
 
 /// How long an answer may go unheeded before it is sent again. A store that fails over can lose one.
 const RESEND_AFTER: Duration = Duration::from_secs(10);
 /// How long a cancellation may take, for which nobody waits.
-pub(crate) const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+pub const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) fn has_tasks(server: &ServerCapabilities) -> bool {
+pub fn has_tasks(server: &ServerCapabilities) -> bool {
     server.extensions.as_ref().is_some_and(|all| all.contains_key(Task::EXTENSION))
 }
 
-pub(crate) fn read(json: &RawJson) -> Result<Task, Error> {
+pub fn read(json: &RawJson) -> Result<Task, Error> {
     let repaired = |error| repair(&Method::TASKS_GET, json).ok_or(error)?.parse();
     let task = json.parse().or_else(repaired);
     task.map_err(|error| Error::other(format!("The server's task is malformed: {error}")))
 }
 
 /// A task of which only the id is known. It lacks its questions, and so is polled at once.
-pub(crate) fn unseen(id: &str) -> Task {
+pub fn unseen(id: &str) -> Task {
     Task::new(id, TaskStatus::InputRequired, "", "")
 }
 
 /// What one who waits remembers from poll to poll.
 #[derive(Default)]
-pub(crate) struct Waiting {
+pub struct Waiting {
     reported: Option<Progress>,
     /// Each answer, and when it was last sent.
     answers: BTreeMap<String, (RawJson, Option<Instant>)>,
@@ -39,12 +40,12 @@ pub(crate) struct Waiting {
 
 impl Waiting {
     /// For a task that a call has just become. The call has told of its progress so far.
-    pub(crate) fn after(made: &Task) -> Self {
+    pub fn after(made: &Task) -> Self {
         Self { reported: made.progress(), ..Self::default() }
     }
 
     /// The task's progress, if that is new. A status message alone counts as one step.
-    pub(crate) fn progress(&mut self, task: &Task) -> Option<Progress> {
+    pub fn progress(&mut self, task: &Task) -> Option<Progress> {
         let last = self.reported.as_ref();
         let step = || {
             let message = task.status_message.as_ref()?;
@@ -59,18 +60,18 @@ impl Waiting {
     }
 
     /// The task's questions that have no answer yet.
-    pub(crate) fn questions(&self, task: &Task) -> BTreeMap<String, InputRequest> {
+    pub fn questions(&self, task: &Task) -> BTreeMap<String, InputRequest> {
         let new = open(task).filter(|(key, _)| !self.answers.contains_key(*key));
         new.map(|(key, question)| (key.clone(), question.clone())).collect()
     }
 
-    pub(crate) fn answer(&mut self, answers: BTreeMap<String, RawJson>) {
+    pub fn answer(&mut self, answers: BTreeMap<String, RawJson>) {
         self.answers.extend(answers.into_iter().map(|(key, answer)| (key, (answer, None))));
     }
 
     /// Sends the answers that the task waits for, and that are not on their way to it. One that does not
     /// get through is sent again the next time.
-    pub(crate) async fn send_answers<Fut: Future<Output = Result<RawJson, Error>>>(
+    pub async fn send_answers<Fut: Future<Output = Result<RawJson, Error>>>(
         &mut self,
         task: &Task,
         update: impl FnOnce(TaskParams) -> Fut,
@@ -98,11 +99,11 @@ impl Waiting {
 
 /// Since when every poll has failed.
 #[derive(Default)]
-pub(crate) struct Outage(Option<Instant>);
+pub struct Outage(Option<Instant>);
 
 impl Outage {
     /// Turns a failure into `None` while the server may still come back, which it has `patience` to do.
-    pub(crate) fn bear<T>(
+    pub fn bear<T>(
         &mut self,
         outcome: Result<T, Error>,
         patience: Duration,

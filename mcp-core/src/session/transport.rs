@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{call::Session, endpoint::Endpoint, wire::Error};
+use crate::{endpoint::Endpoint, session::Session, wire::Error};
 
 /// A way to reach a peer.
 ///

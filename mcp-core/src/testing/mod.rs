@@ -1,5 +1,5 @@
 //! The tests that every [`Transport`](crate::Transport) and every [`Store`](crate::store::Store) must
-//! pass. They panic, and name the rule that was broken. [`context`] is for testing a tool alone.
+//! pass. They panic, and name the rule that was broken.
 //! Needs the feature `testing`.
 //!
 //! ```
@@ -17,5 +17,5 @@ mod store;
 mod transport;
 
 pub use self::{
-    context::context, recorder::endpoint, store::check_store, transport::check_transport,
+    context::unrouted_context, recorder::endpoint, store::check_store, transport::check_transport,
 };

@@ -10,9 +10,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     CallOptions, Context, Endpoint, Error, ErrorCode, Handler, Notification, Reply, Request,
-    lock::Lock,
     protocol::{DiscoverResult, ServerCapabilities},
 };
+use parking_lot::Mutex;
 
 pub(super) const REFUSAL: ErrorCode = ErrorCode::new(4242);
 /// A flood is at most so many notes of 64 KiB, which is far more than the system buffers.
@@ -38,7 +38,7 @@ pub(super) struct Record {
 }
 
 #[derive(Default)]
-pub(super) struct Recorder(Lock<BTreeMap<String, Record>>);
+pub(super) struct Recorder(Mutex<BTreeMap<String, Record>>);
 
 /// What must be served at the far end of a transport for [`check_transport`](super::check_transport).
 pub fn endpoint() -> Endpoint {

@@ -21,7 +21,7 @@ pub(super) const ALLOCATION: usize = 32;
 /// A map's first allocation has room for this many members.
 pub(super) const MAP_NODE: usize = 11;
 
-pub(crate) const EXCEEDED: &str = "it has so many small values that they would take over 8 times its \
+pub const EXCEEDED: &str = "it has so many small values that they would take over 8 times its \
     size in memory; send less at a time, or have it read as RawJson";
 
 thread_local! {
@@ -47,7 +47,7 @@ fn of(text: &str) -> usize {
 }
 
 /// Runs `work` on the allowance of `text`, or on the one that is in use. A failure costs nothing.
-pub(crate) fn within<T, E>(text: &str, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+pub fn within<T, E>(text: &str, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     if let before @ Some(_) = LEFT.get() {
         return work().inspect_err(|_| LEFT.set(before));
     }
@@ -56,14 +56,14 @@ pub(crate) fn within<T, E>(text: &str, work: impl FnOnce() -> Result<T, E>) -> R
     work()
 }
 
-pub(crate) fn spend<E: serde::de::Error>(bytes: usize) -> Result<(), E> {
+pub fn spend<E: serde::de::Error>(bytes: usize) -> Result<(), E> {
     let Some(left) = LEFT.get() else { return Ok(()) };
     LEFT.set(Some(left.checked_sub(bytes).ok_or_else(|| E::custom(EXCEEDED))?));
     Ok(())
 }
 
 /// `serde_json::from_str`, for a text that a peer has had a hand in.
-pub(crate) fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<T> {
+pub fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<T> {
     if !is_counted(text) {
         return serde_json::from_str(text);
     }
@@ -82,7 +82,7 @@ fn skip_string(bytes: &mut std::str::Bytes<'_>) {
 }
 
 /// Whether `json` may be taken apart into all its values.
-pub(crate) fn has_room_for(json: &str) -> bool {
+pub fn has_room_for(json: &str) -> bool {
     json.len() <= SMALL || weight(json) <= of(json)
 }
 

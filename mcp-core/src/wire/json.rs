@@ -14,7 +14,7 @@ use super::{Id, RawJson, allowance};
 ///
 /// Only a failure pays for the second attempt, which tracks the path and reads `3.0` and `3e0`
 /// as the integer that JSON Schema takes them for.
-pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     allowance::from_str(text).or_else(|first| {
         if is_exceeded(&first) {
             return Err(first.to_string());
@@ -54,12 +54,12 @@ fn respelled(text: &str, first: &serde_json::Error) -> Result<Value, String> {
     Ok(value)
 }
 
-pub(crate) fn parse_value<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+pub fn parse_value<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| shorten(error.to_string()))
 }
 
 /// Cuts the middle out of a message that quotes a huge value. Its ends say where and what.
-pub(crate) fn shorten(mut message: String) -> String {
+pub fn shorten(mut message: String) -> String {
     if message.len() > 1024 {
         let middle =
             message.floor_char_boundary(256)..message.floor_char_boundary(message.len() - 512);
@@ -68,7 +68,7 @@ pub(crate) fn shorten(mut message: String) -> String {
     message
 }
 
-pub(crate) fn respell_whole_numbers(value: &mut Value) {
+pub fn respell_whole_numbers(value: &mut Value) {
     match value {
         Value::Number(number) => {
             if let Some(whole) = number.as_f64().and_then(whole_number) {
@@ -82,13 +82,13 @@ pub(crate) fn respell_whole_numbers(value: &mut Value) {
 }
 
 /// The integer that `number` stands for, within the range where a float is exact.
-pub(crate) fn whole_number(number: f64) -> Option<i64> {
+pub fn whole_number(number: f64) -> Option<i64> {
     (number.fract() == 0.0 && number.abs() < 2f64.powi(53)).then_some(number as i64)
 }
 
 /// The contents of valid JSON, if it is a string.
 #[inline]
-pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
+pub fn string(json: &str) -> Option<Cow<'_, str>> {
     let contents = json.strip_prefix('"')?.strip_suffix('"')?;
     if contents.as_bytes().contains(&b'\\') {
         serde_json::from_str(json).ok().map(Cow::Owned)
@@ -98,12 +98,12 @@ pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
 }
 
 /// A progress token of ours, which is a number, though it may have come back as a string.
-pub(crate) fn our_id(token: &Id) -> Option<Id> {
+pub fn our_id(token: &Id) -> Option<Id> {
     serde_json::to_string(token).ok()?.trim_matches('"').parse::<i64>().ok().map(Id::from)
 }
 
 /// Whether valid JSON is `[]`, which is how PHP and Lua write an empty object.
-pub(crate) fn is_empty_list(json: &str) -> bool {
+pub fn is_empty_list(json: &str) -> bool {
     json.strip_prefix('[').is_some_and(|rest| rest.trim_ascii_start() == "]")
 }
 
@@ -112,7 +112,7 @@ pub(crate) fn is_empty_list(json: &str) -> bool {
 /// Of a key that is given twice only the last is kept, as in JavaScript, Python and Go. So what is written from
 /// this holds nothing but what could be read from it.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Members<T = RawJson>(pub(crate) Vec<(String, T)>);
+pub struct Members<T = RawJson>(pub Vec<(String, T)>);
 
 impl<T> Default for Members<T> {
     fn default() -> Self {
@@ -122,7 +122,7 @@ impl<T> Default for Members<T> {
 
 impl<T> Members<T> {
     /// Takes members as they were written, which may repeat a key.
-    pub(crate) fn new(mut members: Vec<(String, T)>) -> Self {
+    pub fn new(mut members: Vec<(String, T)>) -> Self {
         if may_repeat_a_key(&members) {
             let mut seen = BTreeSet::new();
             members.reverse();
@@ -132,16 +132,16 @@ impl<T> Members<T> {
         Self(members)
     }
 
-    pub(crate) fn get(&self, key: &str) -> Option<&T> {
+    pub fn get(&self, key: &str) -> Option<&T> {
         self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
-    pub(crate) fn remove(&mut self, key: &str) -> Option<T> {
+    pub fn remove(&mut self, key: &str) -> Option<T> {
         let index = self.0.iter().position(|(name, _)| name == key)?;
         Some(self.0.remove(index).1)
     }
 
-    pub(crate) fn set(&mut self, key: &str, value: T) {
+    pub fn set(&mut self, key: &str, value: T) {
         match self.0.iter_mut().find(|(name, _)| name == key) {
             Some((_, old)) => *old = value,
             None => self.0.push((key.to_owned(), value)),

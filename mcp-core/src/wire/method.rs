@@ -97,23 +97,103 @@ methods! {
     ROOTS_CHANGED = "notifications/roots/list_changed",
 }
 
+/// What the protocol says about a method. This is the one table of that, so a new method needs only its row.
+#[derive(Clone, Copy)]
+struct Traits {
+    can_ask: bool,
+    is_cacheable: bool,
+    is_safe_to_repeat: bool,
+    stays_open: bool,
+    is_legacy_only: bool,
+    subject: Option<Subject>,
+}
+
+/// The member of a request's params that says what the request is about. Over HTTP, `Mcp-Name` repeats it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Subject {
+    /// The `name` of a tool or a prompt.
+    Name,
+    /// The `uri` of a resource.
+    Uri,
+    /// The `taskId` of a task.
+    TaskId,
+}
+
+/// A method of which nothing special is known.
+const PLAIN: Traits = Traits {
+    can_ask: false,
+    is_cacheable: false,
+    is_safe_to_repeat: false,
+    stays_open: false,
+    is_legacy_only: false,
+    subject: None,
+};
+
+/// A request that only looks at something.
+const LOOKUP: Traits = Traits { is_safe_to_repeat: true, ..PLAIN };
+
 impl Method {
-    /// Whether its result can be `input_required`.
-    pub(crate) fn can_ask(&self) -> bool {
-        matches!(*self, Self::TOOLS_CALL | Self::PROMPTS_GET | Self::RESOURCES_READ)
+    #[inline]
+    fn traits(&self) -> Traits {
+        match *self {
+            Self::TOOLS_CALL => Traits { can_ask: true, subject: Some(Subject::Name), ..PLAIN },
+            Self::PROMPTS_GET => Traits { can_ask: true, subject: Some(Subject::Name), ..LOOKUP },
+            Self::RESOURCES_READ => {
+                Traits { can_ask: true, is_cacheable: true, subject: Some(Subject::Uri), ..LOOKUP }
+            }
+            Self::DISCOVER
+            | Self::TOOLS_LIST
+            | Self::PROMPTS_LIST
+            | Self::RESOURCES_LIST
+            | Self::RESOURCE_TEMPLATES_LIST => Traits { is_cacheable: true, ..LOOKUP },
+            Self::COMPLETE => LOOKUP,
+            Self::LISTEN => Traits { stays_open: true, ..PLAIN },
+            Self::TASKS_GET | Self::TASKS_UPDATE | Self::TASKS_CANCEL => {
+                Traits { is_safe_to_repeat: true, subject: Some(Subject::TaskId), ..PLAIN }
+            }
+            Self::INITIALIZE
+            | Self::PING
+            | Self::SET_LOG_LEVEL
+            | Self::RESOURCES_SUBSCRIBE
+            | Self::RESOURCES_UNSUBSCRIBE => Traits { is_legacy_only: true, ..PLAIN },
+            _ => PLAIN,
+        }
+    }
+
+    /// Whether its result can be `input_required`. These are the requests that run a function of the server's author.
+    pub fn can_ask(&self) -> bool {
+        self.traits().can_ask
     }
 
     /// Whether its result has `ttlMs` and `cacheScope`.
-    pub(crate) fn is_cacheable(&self) -> bool {
-        matches!(
-            *self,
-            Self::DISCOVER
-                | Self::TOOLS_LIST
-                | Self::PROMPTS_LIST
-                | Self::RESOURCES_LIST
-                | Self::RESOURCE_TEMPLATES_LIST
-                | Self::RESOURCES_READ
-        )
+    pub fn is_cacheable(&self) -> bool {
+        self.traits().is_cacheable
+    }
+
+    /// Whether the request changes nothing, or nothing more when it is sent a second time.
+    pub fn is_safe_to_repeat(&self) -> bool {
+        self.traits().is_safe_to_repeat
+    }
+
+    /// Whether the request stays open for as long as its sender likes, with notifications that carry its id.
+    pub fn stays_open(&self) -> bool {
+        self.traits().stays_open
+    }
+
+    /// Whether only the legacy revisions have the request. The endpoint answers those itself.
+    pub fn is_legacy_only(&self) -> bool {
+        self.traits().is_legacy_only
+    }
+
+    /// The member of the params that says what the request is about, if there is one.
+    pub fn subject(&self) -> Option<Subject> {
+        self.traits().subject
+    }
+
+    /// Whether the method belongs to tasks, those of the extension or the experimental ones of 2025-11-25.
+    pub fn is_about_tasks(&self) -> bool {
+        self.as_str().starts_with("tasks/")
     }
 }
 

@@ -1,29 +1,30 @@
 //! Messages as they travel: JSON-RPC, method names, raw JSON, revisions and errors.
 
-pub(crate) mod allowance;
+pub mod allowance;
 mod change;
 mod decode;
 pub(crate) mod encode;
 mod error;
 mod head;
 mod id;
-pub(crate) mod json;
-pub(crate) mod key;
+pub mod json;
+pub mod key;
 mod lossy;
 mod message;
 mod metered;
 mod method;
-pub(crate) mod names;
-pub(crate) mod object;
+pub mod names;
+pub mod object;
 mod outcome;
 mod params;
 mod raw;
 mod reply;
 mod request;
+mod result_type;
 mod scan;
 mod skim;
 pub(crate) mod text;
-pub(crate) mod uri;
+pub mod uri;
 mod version;
 
 pub use self::{
@@ -31,10 +32,11 @@ pub use self::{
     error::{BoxError, Error, ErrorCode, ErrorKind, Quoted},
     id::Id,
     message::{Message, Refusal},
-    method::Method,
+    method::{Method, Subject},
     raw::RawJson,
     reply::Reply,
     request::{Notification, Request},
+    result_type::ResultType,
     skim::Skim,
     version::ProtocolVersion,
 };

@@ -7,50 +7,47 @@ use serde_json::value::RawValue;
 use super::{allowance, json::Members};
 
 /// [`Members`] that borrow their text, and are written anew only if they have been changed.
-pub(crate) struct Object<'a> {
+pub struct Object<'a> {
     members: Members<Cow<'a, str>>,
     unchanged: Option<&'a str>,
 }
 
 impl<'a> Object<'a> {
-    pub(crate) fn read(json: &'a str) -> Option<Self> {
+    pub fn read(json: &'a str) -> Option<Self> {
         let Members::<&RawValue>(members) = allowance::from_str(json).ok()?;
         let members = members.into_iter().map(|(key, value)| (key, value.get().into())).collect();
         Some(Self { members: Members(members), unchanged: Some(json) })
     }
 
-    pub(crate) fn empty() -> Self {
+    pub fn empty() -> Self {
         Self { members: Members::default(), unchanged: None }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.members.0.is_empty()
     }
 
     /// A member as it was sent.
-    pub(crate) fn get(&self, key: &str) -> Option<&'a str> {
+    pub fn get(&self, key: &str) -> Option<&'a str> {
         match self.members.get(key)? {
             Cow::Borrowed(json) => Some(json),
             Cow::Owned(_) => None,
         }
     }
 
-    pub(crate) fn remove(&mut self, key: &str) {
+    pub fn remove(&mut self, key: &str) {
         if self.members.remove(key).is_some() {
             self.unchanged = None;
         }
     }
 
-    pub(crate) fn set(&mut self, key: &str, json: String) {
+    pub fn set(&mut self, key: &str, json: String) {
         self.members.set(key, json.into());
         self.unchanged = None;
     }
 
     /// Replaces each member by what `change` makes of its key and value, and leaves it out for `None`.
-    pub(crate) fn edit_each(
-        &mut self,
-        mut change: impl FnMut(&str, &'a str) -> Option<Cow<'a, str>>,
-    ) {
+    pub fn edit_each(&mut self, mut change: impl FnMut(&str, &'a str) -> Option<Cow<'a, str>>) {
         self.members.0.retain_mut(|(key, value)| {
             let Cow::Borrowed(json) = *value else { return true };
             let changed = change(key, json);
@@ -61,7 +58,7 @@ impl<'a> Object<'a> {
         });
     }
 
-    pub(crate) fn write(self) -> Cow<'a, str> {
+    pub fn write(self) -> Cow<'a, str> {
         if let Some(json) = self.unchanged {
             return json.into();
         }

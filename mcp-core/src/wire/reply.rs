@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::{
-    Error, Method, ProtocolVersion, RawJson, allowance,
+    Error, Method, ProtocolVersion, RawJson, ResultType, allowance,
     json::{self, Members},
 };
 
@@ -125,14 +125,15 @@ impl Reply {
         self.json.parse()
     }
 
-    /// The result's `resultType`. One that has none is complete.
-    pub fn result_type(&self) -> Result<Option<String>, Error> {
+    /// What kind of result it is.
+    pub fn result_type(&self) -> Result<ResultType, Error> {
         #[derive(Deserialize)]
         struct Typed {
             #[serde(rename = "resultType")]
             name: Option<String>,
         }
-        self.parse().map(|typed: Typed| typed.name)
+        let typed: Typed = self.parse()?;
+        Ok(ResultType::from_name(typed.name.as_deref()))
     }
 
     /// The result as JSON.

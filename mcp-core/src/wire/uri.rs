@@ -6,7 +6,7 @@ use percent_encoding::{percent_decode_str, percent_encode_byte};
 const RESERVED: &[u8] = b":/?#[]@!$&'()*+,;=";
 
 /// One spelling for all that mean the same: ASCII, with just those escapes that are needed.
-pub(crate) fn normal(uri: &str) -> String {
+pub fn normal(uri: &str) -> String {
     let (mut normal, mut rest) = (String::with_capacity(uri.len()), uri.as_bytes());
     while let Some((&first, after)) = rest.split_first() {
         let mut decoded = [first];
@@ -29,22 +29,30 @@ pub(crate) fn normal(uri: &str) -> String {
 }
 
 /// The text that a part of a URI stands for, if that is UTF-8.
-pub(crate) fn decoded(part: &str) -> Option<String> {
+pub fn decoded(part: &str) -> Option<String> {
     Some(percent_decode_str(part).decode_utf8().ok()?.into())
 }
 
 /// The URIs that `uri` is a part of: `a://b/c#d` is in `a://b/c`, `a://b/` and `a://b`.
-pub(crate) fn parents(uri: &str) -> impl Iterator<Item = &str> {
+pub fn parents(uri: &str) -> impl Iterator<Item = &str> {
     let start = uri.find("://").map_or(0, |scheme| scheme + 3);
     let marks = uri.match_indices(['/', '?', '#']).filter(move |(at, _)| *at >= start);
     let ends = marks.flat_map(|(at, mark)| [Some(at), (mark == "/").then_some(at + 1)]).flatten();
     ends.filter(move |end| (start + 1..uri.len()).contains(end)).map(|end| &uri[..end])
 }
 
+/// Whether `uri` is `whole` or one of its parts, however each is spelled. `a://doc1/page` lies within `a://doc1`,
+/// and `a://doc10` does not.
+pub fn is_within(uri: &str, whole: &str) -> bool {
+    let uri = normal(uri);
+    let whole = normal(whole);
+    uri == whole || parents(&uri).any(|parent| parent == whole)
+}
+
 /// The ways in which a rule that is written in plain text must take a [normal] URI. The first is decoded but for
 /// the signs that part a URI. Where it differs, the second is what a function makes of it that takes its
 /// variables for a path: wholly decoded, and with no empty or `.` segments.
-pub(crate) fn plain_spellings(normal: &str) -> Vec<String> {
+pub fn plain_spellings(normal: &str) -> Vec<String> {
     let mut kept = normal.replace("%25", "%2525");
     for sign in b"/?#" {
         let escape = percent_encode_byte(*sign);

@@ -1,7 +1,8 @@
 //! A cancellation cuts no write in half.
 
 use futures::future::join_all;
-use mcp_core::{Started, protocol::Progress, tasks::Tasks};
+use mcp_core::protocol::Progress;
+use mcp_transports::{Started, tasks::Tasks};
 use tokio::time::{Instant, timeout};
 
 use crate::*;

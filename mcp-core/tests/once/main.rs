@@ -13,11 +13,12 @@ use std::{
 };
 
 use mcp_core::{
-    Client, ClientConfig, Context, Endpoint, EndpointConfig, Error, Handler, RawJson, Server,
+    Context, Endpoint, EndpointConfig, Error, Handler, RawJson,
     ask::{Answer, Form},
     protocol::{ElicitAction, ElicitResult},
 };
 use mcp_test_support::*;
+use mcp_transports::{Client, ClientConfig, Server};
 use tokio::time::sleep;
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]

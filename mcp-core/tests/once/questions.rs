@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use futures::future::try_join_all;
-use mcp_core::{Method, tasks::Tasks};
+use mcp_core::Method;
+use mcp_transports::tasks::Tasks;
 use tokio::time::timeout;
 
 use crate::*;
@@ -178,7 +179,7 @@ async fn the_users_time_counts_for_no_timeout_and_makes_no_task() {
         });
         let client = client_of(Tasks::new(server).after("pay", seconds(2)), way, slow).await;
         let started = client.call_tool("pay", json!({})).start().await.unwrap();
-        assert!(matches!(started, mcp_core::Started::Finished(_)), "{way:?}");
+        assert!(matches!(started, mcp_transports::Started::Finished(_)), "{way:?}");
         assert_eq!(journal.entries(), ["begun", "shown", "not paid"], "{way:?}");
     }
 }
@@ -190,7 +191,7 @@ async fn middleware_in_front_of_a_relay_runs_once_whichever_era_the_server_has()
         let only = EndpointConfig::new().protocols([served.parse().unwrap()]);
         let upstream =
             mcp_core::memory::InMemory::new(Endpoint::with_config(paying(&journal), only).unwrap());
-        let relay = mcp_core::Relay::new(move |config| {
+        let relay = mcp_transports::Relay::new(move |config| {
             Client::connect_with(vec![Box::new(upstream.clone())], config)
         });
         let billed = journal.clone();

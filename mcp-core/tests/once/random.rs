@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use mcp_core::{Method, Relay, memory::InMemory, protocol::Progress, tasks::Tasks};
+use mcp_core::{Method, memory::InMemory, protocol::Progress};
+use mcp_transports::{Relay, tasks::Tasks};
 use proptest::prelude::*;
 use tokio::time::timeout;
 

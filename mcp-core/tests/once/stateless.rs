@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use mcp_core::tasks::Tasks;
+use mcp_transports::tasks::Tasks;
 
 use crate::*;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcp_core::Server;
+use mcp_transports::Server;
 use tokio::sync::mpsc;
 
 use crate::*;

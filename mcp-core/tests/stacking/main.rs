@@ -9,14 +9,14 @@ mod routing;
 use std::sync::{Arc, Mutex};
 
 use mcp_core::{
-    Client, ClientConfig, Context, Endpoint, EndpointConfig, Error, Handler, Method, RawJson,
-    Relay, Reply, Request,
+    Context, Endpoint, EndpointConfig, Error, Handler, Method, RawJson, Reply, Request,
     ask::Form,
     async_trait,
     memory::InMemory,
     protocol::{ElicitAction, ElicitResult},
 };
 use mcp_test_support::{sample::Text, *};
+use mcp_transports::{Client, ClientConfig, Relay};
 
 /// Someone who answers each form with its message in capitals, and remembers the messages.
 #[derive(Clone, Default)]

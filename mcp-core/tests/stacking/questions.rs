@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use anyhow::Context as _;
-use mcp_core::Server;
+use mcp_transports::Server;
 
 use crate::*;
 

@@ -1,6 +1,6 @@
 //! Random stacks of layers that ask and rewrite.
 
-use mcp_core::Server;
+use mcp_transports::Server;
 use proptest::prelude::*;
 
 use crate::*;

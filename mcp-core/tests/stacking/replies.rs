@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mcp_core::{Observer, Server, protocol::CacheScope};
+use mcp_core::{Observer, protocol::CacheScope};
+use mcp_transports::Server;
 
 use crate::*;
 

@@ -1,6 +1,7 @@
 //! Clones of a server, and middleware that ends what it is part of.
 
-use mcp_core::{ErrorKind, Server, Session, protocol::Tool};
+use mcp_core::{ErrorKind, Session, protocol::Tool};
+use mcp_transports::Server;
 
 use crate::*;
 

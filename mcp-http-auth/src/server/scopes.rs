@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use mcp_core::uri_template::UriPattern;
 use mcp_core::{
-    Error, Method, Request, UriPattern,
-    exchange::{Offer, OfferKind, Quoted},
+    Error, Method, Offer, OfferKind, Request,
+    exchange::Quoted,
     protocol::{CompleteParams, ListenParams, ResourceParams},
 };
 

@@ -5,9 +5,10 @@ use axum::{
     http::{HeaderMap, StatusCode},
     routing::get,
 };
-use mcp_core::{ClientConfig, ErrorKind};
+use mcp_core::ErrorKind;
 use mcp_http_auth::{Grant, OAuthConfig};
 use mcp_test_support::*;
+use mcp_transports::ClientConfig;
 
 use crate::{Protected, browsing, connect};
 

@@ -6,9 +6,9 @@ use jsonwebtoken::{
     Algorithm, EncodingKey, Header,
     jwk::{Jwk, ThumbprintHash},
 };
-use mcp_core::ClientConfig;
 use mcp_http_auth::MemoryTokenStore;
 use mcp_test_support::*;
+use mcp_transports::ClientConfig;
 
 use crate::{Protected, browsing, connect, whoami};
 

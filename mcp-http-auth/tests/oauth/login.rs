@@ -2,9 +2,10 @@
 
 use std::{any::Any, time::Duration};
 
-use mcp_core::{BoxError, ClientConfig, ErrorKind, async_trait};
+use mcp_core::{BoxError, ErrorKind, async_trait};
 use mcp_http_auth::{Credentials, Grant, MemoryTokenStore, OAuthConfig, StoreKey, TokenStore};
 use mcp_test_support::*;
+use mcp_transports::ClientConfig;
 
 use crate::{Protected, browsing, connect, whoami};
 

@@ -12,7 +12,7 @@ mod scopes;
 mod tokens;
 
 use axum::Router;
-use mcp_core::{Client, ClientConfig, Endpoint, Error, Transport};
+use mcp_core::{Endpoint, Error, Transport};
 use mcp_http_auth::{OAuth, OAuthConfig, ResourceServer};
 use mcp_test_support::*;
 use mcp_transport_http::{
@@ -20,6 +20,7 @@ use mcp_transport_http::{
     client::{HttpClientConfig, Remote, StreamableHttpClient},
 };
 use mcp_transport_sse::{LegacySse, LegacySseClient};
+use mcp_transports::{Client, ClientConfig};
 
 fn direct() -> HttpClientConfig {
     HttpClientConfig::new().proxy(None)

@@ -2,13 +2,14 @@
 
 use futures::StreamExt;
 use mcp_core::{
-    Change, Client, ClientConfig, Endpoint, Error, ErrorKind, Handler, Relay, Server,
+    Change, Endpoint, Error, ErrorKind, Handler,
     memory::InMemory,
     protocol::{Prompt, Resource, ResourceTemplate, Tool},
 };
 use mcp_http_auth::ResourceServer;
 use mcp_test_support::{sample::Text, *};
 use mcp_transport_http::{HttpConfig, StreamableHttp};
+use mcp_transports::{Client, ClientConfig, Relay, Server};
 
 use crate::direct;
 

@@ -20,10 +20,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderName, HeaderValue, StatusCode, request::Parts};
-use mcp_core::{
-    BoxError, Caller, Error, ErrorKind, RawJson, Request,
-    exchange::{Offer, Quoted},
-};
+use mcp_core::{BoxError, Caller, Error, ErrorKind, Offer, RawJson, Request, exchange::Quoted};
 use orion::util::secure_cmp;
 
 pub use self::{

@@ -4,8 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Method as Verb, header::ACCEPT};
 use mcp_core::{
-    Backoff, Error, ErrorKind, Method, Notification, Reply,
+    Error, ErrorKind, Method, Notification, Reply,
     exchange::{Envelope, Message},
+    retry::Backoff,
 };
 use tokio::{
     sync::oneshot,

@@ -13,10 +13,7 @@ use http::{
     HeaderMap, HeaderValue, Method,
     header::{AUTHORIZATION, CONTENT_TYPE, HOST, LOCATION, WWW_AUTHENTICATE},
 };
-use mcp_core::{
-    Endpoint, Error, ErrorKind,
-    exchange::{Secrets, WireLog},
-};
+use mcp_core::{Endpoint, Error, ErrorKind, exchange::WireLog, secrets::Secrets};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 

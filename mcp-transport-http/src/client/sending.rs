@@ -39,7 +39,7 @@ impl OwnClient {
         self.0(request).await.map_err(|error| {
             // A query may hold a key.
             let mut told = causes(&*error).replace(&format!("?{}", url.query().unwrap_or("?")), "");
-            for key in mcp_core::exchange::Secrets::found_in_path(url.as_str()) {
+            for key in mcp_core::secrets::Secrets::found_in_path(url.as_str()) {
                 told = told.replace(&key, "[hidden]");
             }
             explained(told, chain(&*error).any(is_before_sending))

@@ -12,10 +12,11 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use http::{HeaderMap, HeaderValue, Method as Verb, StatusCode, header::ACCEPT};
 use mcp_core::{
-    Backoff, CallOptions, Endpoint, Error, ErrorCode, ErrorKind, Id, Method, Notification, Reply,
-    Request, Session, SessionInfo, async_trait,
-    exchange::{Envelope, Message, Peer, Quoted, Refusal, patiently},
+    CallOptions, Endpoint, Error, ErrorCode, ErrorKind, Id, Method, Notification, Reply, Request,
+    Session, SessionInfo, async_trait,
+    exchange::{Envelope, Message, Peer, Quoted, Refusal},
     protocol::{Cancelled, JsonObject},
+    retry::{Backoff, patiently},
 };
 use tokio::{
     sync::{Notify, Semaphore, oneshot},
@@ -302,7 +303,10 @@ pub(super) fn is_forgotten(error: &Error) -> bool {
 
 impl Handle {
     pub(super) fn new(remote: Remote, local: Endpoint) -> Self {
-        let peer = Peer::new(&local, SessionInfo::new("streamable_http").with_mirrored_headers());
+        let peer = Peer::new(
+            &local,
+            SessionInfo::of_kind(mcp_core::TransportKind::StreamableHttp).with_mirrored_headers(),
+        );
         let (last_id, session_id, version, ended) = Default::default();
         let (unsent, posting) = (Semaphore::new(MAX_UNSENT), Semaphore::new(MAX_POSTING));
         Self(Arc::new(State {

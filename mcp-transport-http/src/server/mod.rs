@@ -121,7 +121,8 @@ impl Shared {
 }
 
 fn session_info(request: &Parts) -> SessionInfo {
-    SessionInfo::new("streamable_http").with_caller(request.extensions.get().cloned())
+    SessionInfo::of_kind(mcp_core::TransportKind::StreamableHttp)
+        .with_caller(request.extensions.get().cloned())
 }
 
 impl<B> tower_service::Service<Request<B>> for StreamableHttp

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use axum::{Extension, Router, extract::Request, middleware::Next, routing::get};
 use mcp_core::{
-    Client, ClientConfig, Context, Endpoint, Error, Server,
+    Context, Endpoint, Error,
     ask::Form,
     protocol::{ElicitAction, ElicitResult, Progress},
-    tasks::Tasks,
 };
 use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, StreamableHttp};
+use mcp_transports::{Client, ClientConfig, Server, tasks::Tasks};
 use tracing::{Instrument, Span};
 
 #[derive(Clone)]

@@ -60,7 +60,7 @@ async fn a_missing_capability_is_a_400_in_every_mode() {
         cx.ask("roots", mcp_core::ask::Roots).await.map(|_| "")
     };
     for mode in [ResponseMode::Auto, ResponseMode::Json, ResponseMode::Stream] {
-        let server = mcp_core::Server::new("s", "1").tool("t", "", ask);
+        let server = mcp_transports::Server::new("s", "1").tool("t", "", ask);
         let http = Http::to(server, HttpConfig::new().response_mode(mode)).speaking(MODERN).await;
         http.post(call(1, "t", json!({}))).send().await.assert_refused(400, -32021, "roots").await;
     }

@@ -11,11 +11,12 @@ use std::{
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use mcp_core::{
-    Caller, Endpoint, EndpointConfig, Error, Server, async_trait,
+    Caller, Endpoint, EndpointConfig, Error, async_trait,
     store::{Fanout, MemoryStore, Store},
 };
 use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, StreamableHttp, auth::Auth};
+use mcp_transports::Server;
 use tokio::time::sleep;
 
 use crate::streaming;

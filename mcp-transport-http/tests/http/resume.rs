@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcp_core::{Caller, Change, Endpoint, EndpointConfig, Server};
+use mcp_core::{Caller, Change, Endpoint, EndpointConfig};
 use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, StreamableHttp, auth::Auth};
+use mcp_transports::Server;
 use tokio::time::sleep;
 
 use crate::streaming;

@@ -96,7 +96,7 @@ impl Sessions {
         let holder = endpoint.clone();
         let _session = duplex::spawn_draining(
             endpoint,
-            SessionInfo::new("sse").with_caller(owner),
+            SessionInfo::of_kind(mcp_core::TransportKind::LegacySse).with_caller(owner),
             posted.map(Ok).chain(end),
             outgoing
                 .sink_map_err(move |_| gone())

@@ -16,8 +16,8 @@ use std::{
 };
 
 use mcp_core::{
-    Endpoint, Error, ErrorKind, Session, Transport, async_trait,
-    exchange::{Secrets, WireLog},
+    Endpoint, Error, ErrorKind, Session, Transport, async_trait, exchange::WireLog,
+    secrets::Secrets,
 };
 use tokio::process::Command;
 

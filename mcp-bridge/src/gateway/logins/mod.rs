@@ -18,9 +18,10 @@ use std::{
 };
 
 use http::{header::HOST, uri::Authority};
+use mcp_transport_http::guard::is_loopback;
 use mcp_transports::{
     BoxError, Caller, Context, Error, ServerEntry,
-    http::{auth::Key, client::Remote, guard::is_loopback},
+    http::{auth::Key, client::Remote},
 };
 
 pub use self::stand_in::StandIn;

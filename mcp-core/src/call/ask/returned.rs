@@ -10,8 +10,8 @@ use super::{Answer, Answers, Link, capabilities};
 use crate::{
     call::Context,
     schema::{
+        answers::{self, Polling},
         protocol::{ElicitParams, InputRequiredResult},
-        retry::{self, Polling},
     },
     wire::{Error, ErrorCode, ErrorKind, Quoted, Reply, Request, Shape},
 };
@@ -107,7 +107,7 @@ impl Rounds<'_> {
             return Err(Error::other(message));
         }
         let answers: Answers = self.cx.ask_all(questions).await?;
-        retry::answered(self.cx.given(), &answers, result.request_state.as_deref())
+        answers::answered(self.cx.given(), &answers, result.request_state.as_deref())
     }
 
     /// Shows the links of a legacy server's refusal, and gives the request to try again with. Its error is one

@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    call::{Caller, Context},
+    call::Context,
+    caller::Caller,
     wire::{Error, ErrorKind, Member, RawJson, allowance, json},
 };
 

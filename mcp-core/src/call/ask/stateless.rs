@@ -19,17 +19,17 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{Asked, state::State};
 use crate::{
     call::Context,
-    lock::Lock,
     schema::protocol::{InputRequest, InputRequiredResult},
     wire::{BoxError, Error, ErrorKind, Quoted, RawJson, Reply},
 };
+use parking_lot::Mutex;
 
 /// The most that answers and remembered values may hold together.
 const MAX_STATE: usize = 1 << 20;
 
 /// One run of a stateless tool.
 pub(in crate::call) struct Replay {
-    round: Lock<Round>,
+    round: Mutex<Round>,
     /// Whether nothing else has run in this call that would then run again too.
     is_first_tool: bool,
     supervisor: AtomicWaker,
@@ -77,7 +77,7 @@ fn digest(question: &InputRequest) -> Result<String, Error> {
 impl Replay {
     pub(in crate::call) fn new(cx: &Context, is_first_tool: bool) -> Result<Arc<Self>, Error> {
         let state = if is_first_tool { State::of_request(cx)? } else { State::new() };
-        let round = Lock::new(Round { state, ..Round::default() });
+        let round = Mutex::new(Round { state, ..Round::default() });
         Ok(Arc::new(Self { round, is_first_tool, supervisor: AtomicWaker::new() }))
     }
 

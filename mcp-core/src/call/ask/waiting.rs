@@ -3,10 +3,10 @@
 //! A question has a name that no other question of its call ever has, so an answer can reach only the
 //! question that was shown. No waker and no user's code runs under the lock.
 
+use parking_lot::MutexGuard;
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    sync::MutexGuard,
 };
 
 use futures::future::BoxFuture;
@@ -14,8 +14,9 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{Answers, Asked, capabilities, invalid_answer, state::State};
 use crate::{
-    call::{CallOptions, Context},
+    call::Context,
     schema::protocol::InputRequest,
+    session::CallOptions,
     wire::{Error, ErrorKind, Quoted, RawJson, Reply},
 };
 

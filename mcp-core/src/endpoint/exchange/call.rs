@@ -12,8 +12,9 @@ use tracing::{Instrument, Span};
 
 use super::{Detached, Outgoing, Peer, Quoted, Refusal};
 use crate::{
-    call::{Context, listeners::MAX_SUBSCRIPTIONS, outbox::End},
+    call::{Context, outbox::End},
     endpoint::{Endpoint, Quota, admission::Share, observer},
+    listeners::MAX_SUBSCRIPTIONS,
     wire::{Error, ErrorKind, Member, Reply},
 };
 

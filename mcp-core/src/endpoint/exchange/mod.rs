@@ -13,7 +13,6 @@ mod own_task;
 mod peer;
 mod pending;
 mod running;
-mod timeout;
 
 use std::{
     fmt,
@@ -28,18 +27,15 @@ use self::{batch::Batch, call::Running, own_task::OwnTask};
 pub use self::{
     detached::{Detached, Step},
     peer::Peer,
-    timeout::patiently,
 };
 use super::{Endpoint, Quota};
-pub use super::{
-    rules::NamedRules, secrets::Secrets, snapshot::Snapshot, unsent::Held, wire_log::WireLog,
-};
+pub use super::{rules::NamedRules, snapshot::Snapshot, unsent::Held, wire_log::WireLog};
 use crate::{
     call::Context,
     wire::{Error, ErrorCode, Id, Reply, encode},
 };
 pub use crate::{
-    call::{Conduct, Envelope, Offer, OfferKind, Outline, Supervised},
+    call::{Conduct, Envelope, Supervised},
     wire::{Message, Quoted, Refusal, Skim},
 };
 

@@ -16,17 +16,18 @@ use super::{
 };
 use crate::{
     call::{
-        CallOptions, Context, Envelope, Negotiated, Session, SessionInfo, WeakSession,
+        Context, Envelope, Negotiated, WeakSession,
         outbox::{End, Outbox},
     },
     endpoint::{Endpoint, Quota, legacy, modern, subscriptions::Subscriptions, withheld},
-    lock::Lock,
     schema::protocol::Cancelled,
+    session::{CallOptions, Session, SessionInfo},
     wire::{
         Error, Id, Likeness, Message, Method, Notification, ProtocolVersion, Quoted, Refusal,
         Reply, Request, encode,
     },
 };
+use parking_lot::Mutex;
 
 /// The other side of a session, as an [`Endpoint`] sees it: what was agreed, which of its requests
 /// are running, and which of ours it has yet to answer.
@@ -45,7 +46,7 @@ impl WeakSession for Weak<Shared> {
 struct Shared {
     endpoint: Endpoint,
     info: SessionInfo,
-    state: Lock<State>,
+    state: Mutex<State>,
     handshake: HandshakeProgress,
     pending: Pending,
     outbox: Outbox,

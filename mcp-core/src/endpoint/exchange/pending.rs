@@ -6,14 +6,15 @@ use http::Extensions;
 use tokio::sync::oneshot;
 
 use crate::{
-    call::{CallOptions, outbox::Outbox},
-    lock::Lock,
+    call::outbox::Outbox,
     schema::protocol::Cancelled,
+    session::CallOptions,
     wire::{Error, ErrorKind, Id, Method, Notification, Reply, Request, encode, key},
 };
+use parking_lot::Mutex;
 
 #[derive(Default)]
-pub(super) struct Pending(Lock<Table>);
+pub(super) struct Pending(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {

@@ -22,22 +22,22 @@ use crate::{
         Context,
         ask::{Answers, Ticket, answers_in, not_waiting},
     },
-    lock::Lock,
     schema::protocol::InputRequiredResult,
     wire::{Error, ErrorKind, Member, Notification, Reply, json},
 };
+use parking_lot::Mutex;
 
 pub(super) struct ParkedCalls {
     /// Tells this endpoint's tickets from those of other replicas, and of earlier starts.
     replica: u64,
-    table: Lock<Table>,
+    table: Mutex<Table>,
 }
 
 impl ParkedCalls {
     pub(super) fn new(config: &EndpointConfig) -> Self {
         Self {
             replica: getrandom::u64().unwrap_or_default(),
-            table: Lock::new(Table::new(config.max_waiting_calls, config.max_call_bytes / 2)),
+            table: Mutex::new(Table::new(config.max_waiting_calls, config.max_call_bytes / 2)),
         }
     }
 }

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::sync::oneshot;
 
 use crate::{
-    call::{Caller, Context},
+    call::Context,
+    caller::Caller,
     endpoint::exchange::Detached,
     wire::{Error, ErrorCode},
 };

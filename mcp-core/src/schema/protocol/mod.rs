@@ -21,15 +21,15 @@ mod log;
 mod object;
 mod progress;
 mod prompt;
-mod repair;
+pub(super) mod repair;
 mod resource;
 mod sampling;
 mod task;
 mod tool;
 
 pub use self::{
-    content::*, discovery::*, input::*, list::*, log::*, progress::*, prompt::*, repair::repair,
-    resource::*, sampling::*, task::*, tool::*,
+    content::*, discovery::*, input::*, list::*, log::*, progress::*, prompt::*, resource::*,
+    sampling::*, task::*, tool::*,
 };
 
 /// A JSON object whose members the protocol leaves open, such as `_meta`.

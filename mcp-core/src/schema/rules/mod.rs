@@ -20,7 +20,7 @@ use schemars::{Schema, transform::transform_subschemas};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub(crate) use self::spelling::Spelling;
+pub use self::spelling::Spelling;
 
 #[cfg(not(feature = "validate"))]
 const NEEDS_FEATURE: &str = r#"which is enforced only with features = ["validate"] in Cargo.toml"#;
@@ -28,7 +28,7 @@ const NEEDS_FEATURE: &str = r#"which is enforced only with features = ["validate
 const FORMATS: [&str; 2] = ["email", "uri"];
 
 /// What the check can ask of the type that the arguments are for.
-pub(crate) struct ArgumentType {
+pub struct ArgumentType {
     /// Says why it refuses a text, if it does.
     refusal: fn(&str) -> Option<String>,
     #[cfg(feature = "validate")]
@@ -36,7 +36,7 @@ pub(crate) struct ArgumentType {
 }
 
 impl ArgumentType {
-    pub(crate) fn of<T: DeserializeOwned>() -> Self {
+    pub fn of<T: DeserializeOwned>() -> Self {
         Self {
             #[cfg(feature = "validate")]
             refusal: |text| Some(crate::wire::allowance::from_str::<T>(text).err()?.to_string()),
@@ -50,7 +50,7 @@ impl ArgumentType {
 
 /// Empty for most tools, whose arguments are checked by being parsed.
 #[derive(Default)]
-pub(crate) struct Rules {
+pub struct Rules {
     #[cfg(feature = "validate")]
     checker: Option<validator::Checker>,
 }
@@ -58,7 +58,7 @@ pub(crate) struct Rules {
 impl Rules {
     /// The rules that attributes such as `#[schemars(range(max = 9))]` put in a derived schema.
     #[cfg_attr(feature = "validate", expect(unused_variables))]
-    pub(crate) fn derived(schema: &Value, kind: &ArgumentType) -> Result<Self, String> {
+    pub fn derived(schema: &Value, kind: &ArgumentType) -> Result<Self, String> {
         match (find(schema, |it| rules_of(it).next()), find(schema, format_of)) {
             (None, None) => Ok(Self::default()),
             #[cfg(feature = "validate")]
@@ -81,18 +81,18 @@ impl Rules {
     }
 
     #[cfg(feature = "validate")]
-    pub(crate) fn given(schema: &Value) -> Result<Self, String> {
+    pub fn given(schema: &Value) -> Result<Self, String> {
         Ok(Self { checker: Some(validator::Checker::given(schema)?) })
     }
 
     #[cfg(not(feature = "validate"))]
-    pub(crate) fn given(_: &Value) -> Result<Self, String> {
+    pub fn given(_: &Value) -> Result<Self, String> {
         Err(format!("has its own input schema, {NEEDS_FEATURE}"))
     }
 
     /// The arguments as they are to be parsed, if they keep the rules.
     #[cfg_attr(not(feature = "validate"), expect(unused_variables))]
-    pub(crate) fn check<'a>(
+    pub fn check<'a>(
         &self,
         arguments: &'a str,
         kind: &ArgumentType,

@@ -18,7 +18,7 @@ use crate::{
 const MAX_ALIASES: usize = 32;
 
 /// The properties of a schema, at any depth, that may be left out. For any other, its absence is an error.
-pub(crate) struct Spelling {
+pub struct Spelling {
     optional: Vec<String>,
 }
 
@@ -30,13 +30,13 @@ struct Slip {
 }
 
 impl Spelling {
-    pub(crate) fn of(schema: &Value) -> Self {
+    pub fn of(schema: &Value) -> Self {
         let mut optional = BTreeSet::new();
         collect_optional(schema, &mut optional);
         Self { optional: optional.into_iter().collect() }
     }
 
-    pub(crate) fn check(
+    pub fn check(
         &self,
         schema: &Value,
         arguments: &str,

@@ -4,7 +4,8 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::stream;
 use mcp_core::{
-    Backoff, Error, Id,
+    Error, Id,
+    retry::Backoff,
     store::{self, Store},
 };
 use tokio::time::{Instant, interval, interval_at, sleep};

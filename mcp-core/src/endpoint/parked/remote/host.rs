@@ -6,7 +6,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Arrival, Event, HEARTBEAT, News, PATIENCE, Visit, WINDOW, log_key};
 use crate::{
-    endpoint::{Endpoint, parked::Output, store},
+    endpoint::{Endpoint, parked::Output},
+    store,
     wire::Error,
 };
 

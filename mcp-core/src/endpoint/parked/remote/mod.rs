@@ -21,14 +21,12 @@ use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
     call::ask::Answers,
-    endpoint::{
-        Endpoint, Shared,
-        store::{self, Store},
-    },
-    lock::Lock,
+    endpoint::{Endpoint, Shared},
     schema::protocol::TaskError,
+    store::{self, Store},
     wire::{Error, Method, RawJson},
 };
+use parking_lot::Mutex;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Long enough for a store to fail over.
@@ -93,7 +91,7 @@ struct Bus {
     store: Arc<dyn Store>,
     replica: u64,
     /// For each visit that is under way, the latest number of an event that the other side has told of.
-    visits: Lock<BTreeMap<u64, watch::Sender<u64>>>,
+    visits: Mutex<BTreeMap<u64, watch::Sender<u64>>>,
 }
 
 /// This side of one visit, which hears of the other for as long as it lasts.
@@ -107,7 +105,7 @@ struct Visit {
 impl Replicas {
     pub(in crate::endpoint) fn join(endpoint: &Endpoint, store: &Arc<dyn Store>) -> Self {
         let replica = endpoint.0.parked.replica;
-        let bus = Arc::new(Bus { store: store.clone(), replica, visits: Lock::default() });
+        let bus = Arc::new(Bus { store: store.clone(), replica, visits: Mutex::default() });
         let mut signals = store.subscribe(&topic(replica));
         let endpoint = Arc::downgrade(&endpoint.0);
         let hearer = bus.clone();

@@ -13,7 +13,7 @@ use crate::{
         Context,
         ask::{Answers, Ticket, not_waiting},
     },
-    endpoint::store,
+    store,
     wire::{Error, Notification, Reply},
 };
 

@@ -1,0 +1,92 @@
+//! What an endpoint offers the handler that it serves.
+//!
+//! The endpoint owns its handler. So nothing here may lead back to the endpoint, or a handler that kept it could
+//! never be dropped.
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::store::Store;
+
+/// How far an endpoint has come with stopping.
+#[derive(Default)]
+pub(crate) struct Shutdown {
+    /// Set when the shutdown begins.
+    pub(crate) stopping: CancellationToken,
+    /// Set when the work of `on_shutdown` is over.
+    pub(crate) wound_down: CancellationToken,
+    /// Set when the calls that still run are to be cancelled.
+    pub(crate) cancelling: CancellationToken,
+    /// Whatever delays the shutdown holds a clone.
+    pub(crate) delays: Arc<()>,
+    /// What is to run when the shutdown begins.
+    pub(crate) work: Mutex<Vec<BoxFuture<'static, ()>>>,
+}
+
+/// What [`Handler::attach`](crate::Handler::attach) gets of an [`Endpoint`](crate::Endpoint): the settings that
+/// concern a handler, and a part in its shutdown. A handler may keep it, since it does not keep the endpoint alive.
+#[derive(Clone)]
+pub struct EndpointHandle {
+    store: Option<Arc<dyn Store>>,
+    answer_timeout: Duration,
+    grace_period: Duration,
+    cancelling: CancellationToken,
+    shutdown: Weak<Shutdown>,
+}
+
+impl EndpointHandle {
+    pub(crate) fn new(
+        store: Option<Arc<dyn Store>>,
+        answer_timeout: Duration,
+        grace_period: Duration,
+        shutdown: &Arc<Shutdown>,
+    ) -> Self {
+        let cancelling = shutdown.cancelling.clone();
+        Self { store, answer_timeout, grace_period, cancelling, shutdown: Arc::downgrade(shutdown) }
+    }
+
+    /// See [`EndpointConfig::store`](crate::EndpointConfig::store).
+    pub fn store(&self) -> Option<&Arc<dyn Store>> {
+        self.store.as_ref()
+    }
+
+    /// See [`EndpointConfig::answer_timeout`](crate::EndpointConfig::answer_timeout).
+    pub fn answer_timeout(&self) -> Duration {
+        self.answer_timeout
+    }
+
+    /// See [`EndpointConfig::grace_period`](crate::EndpointConfig::grace_period).
+    pub fn grace_period(&self) -> Duration {
+        self.grace_period
+    }
+
+    /// Whether the endpoint is stopping, or has been dropped.
+    pub fn is_stopping(&self) -> bool {
+        self.shutdown.upgrade().is_none_or(|shutdown| shutdown.stopping.is_cancelled())
+    }
+
+    /// See [`Endpoint::cancelling`](crate::Endpoint::cancelling).
+    pub fn cancelling(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.cancelling.clone().cancelled_owned()
+    }
+
+    /// See [`Endpoint::on_shutdown`](crate::Endpoint::on_shutdown).
+    pub fn on_shutdown(&self, work: impl Future<Output = ()> + Send + 'static) {
+        if let Some(shutdown) = self.shutdown.upgrade() {
+            shutdown.work.lock().push(Box::pin(work));
+        }
+    }
+}
+
+impl fmt::Debug for EndpointHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EndpointHandle").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,143 @@
+//! Who is calling.
+
+use std::{fmt, future::pending, sync::Arc, time::SystemTime};
+
+use http::Extensions;
+use tokio_util::sync::CancellationToken;
+
+use crate::wire::Request;
+
+type Permits = dyn Fn(&Caller, &Request) -> bool + Send + Sync;
+
+/// Among a caller's data, which requests its transport lets through.
+struct Restriction(Box<Permits>);
+
+/// Among a caller's data, when its key expires.
+struct Expiry(SystemTime);
+
+/// Takes away the access of the [callers that were given it](Caller::revocable). Clones share it.
+///
+/// ```
+/// use mcp_transports::{Caller, Revocation};
+///
+/// // Keep one for each account, and give it to that account's caller in every request.
+/// let revocation = Revocation::new();
+/// let caller = Caller::new("ada").revocable(&revocation);
+/// revocation.revoke();
+/// assert!(caller.is_revoked());
+/// ```
+#[doc(alias("logout", "ban"))]
+#[derive(Clone, Debug, Default)]
+pub struct Revocation(CancellationToken);
+
+impl Revocation {
+    /// One that has yet to happen.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Ends all that its callers have open over HTTP or in a relay: streams, running calls, sessions and
+    /// connections. Their later requests are refused.
+    pub fn revoke(&self) {
+        self.0.cancel();
+    }
+}
+
+/// An authenticated caller: an identity, and any typed data that tools need.
+///
+/// Sessions and request state belong to the identity. Behind a login of your own, put a `Caller`
+/// among the HTTP request's extensions, and tools get it from
+/// [`Context::caller`](crate::Context::caller).
+///
+/// ```
+/// use mcp_transports::Caller;
+///
+/// struct IsAdmin(bool);
+///
+/// let caller = Caller::new("ada").with(IsAdmin(true));
+/// assert!(caller.id() == "ada" && caller.data::<IsAdmin>().is_some_and(|it| it.0));
+/// ```
+#[doc(alias("identity", "principal", "user"))]
+#[derive(Clone)]
+#[must_use]
+pub struct Caller {
+    id: Arc<str>,
+    data: Extensions,
+}
+
+impl Caller {
+    /// A caller with this identity. It should outlast the caller's key, and must not be the key.
+    pub fn new(id: impl Into<Arc<str>>) -> Self {
+        Self { id: id.into(), data: Extensions::new() }
+    }
+
+    /// Attaches a value, which [`Caller::data`] finds by its type.
+    pub fn with<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.data.insert(Arc::new(value));
+        self
+    }
+
+    /// Says which requests the transport lets this caller make, for a transport that checks scopes. The caller
+    /// then hears of no change to a resource that it would not be let read.
+    pub fn restricted(
+        self,
+        permits: impl Fn(&Caller, &Request) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.with(Restriction(Box::new(permits)))
+    }
+
+    pub(crate) fn is_permitted(&self, request: &Request) -> bool {
+        self.data().is_none_or(|Restriction(permits)| permits(self, request))
+    }
+
+    /// Lets `revocation` take this caller's access away.
+    pub fn revocable(self, revocation: &Revocation) -> Self {
+        self.with(revocation.clone())
+    }
+
+    /// Whether it has a [`Revocation`].
+    pub fn is_revocable(&self) -> bool {
+        self.data::<Revocation>().is_some()
+    }
+
+    /// Whether its access has been taken away.
+    pub fn is_revoked(&self) -> bool {
+        self.data().is_some_and(|Revocation(token)| token.is_cancelled())
+    }
+
+    /// Waits until its access is taken away, which may be never.
+    pub async fn revoked(&self) {
+        match self.data() {
+            Some(Revocation(token)) => token.cancelled().await,
+            None => pending().await,
+        }
+    }
+
+    /// Says when this caller's key expires. The streams on which it listens end then. A call that has begun is
+    /// still answered, and a session goes on with a new key.
+    pub fn expiring_at(self, time: SystemTime) -> Self {
+        self.with(Expiry(time))
+    }
+
+    /// When its key expires, if that is known.
+    pub fn expiry(&self) -> Option<SystemTime> {
+        self.data().map(|Expiry(time)| *time)
+    }
+
+    /// The identity.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The attached value of this type.
+    pub fn data<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.data.get::<Arc<T>>().map(Arc::as_ref)
+    }
+}
+
+// The data may hold the caller's key.
+impl fmt::Debug for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Caller").field("id", &self.id).finish_non_exhaustive()
+    }
+}

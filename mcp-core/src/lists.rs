@@ -1,0 +1,159 @@
+//! The lists that a server has, and how to read one through all its pages.
+//!
+//! A list is read whole or not at all: a server that never reaches its last page gives an error, never a list
+//! that is silently short.
+
+use std::collections::BTreeSet;
+
+use crate::wire::{Change, Error, Method, Quoted};
+
+/// Which kind of thing a server offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum OfferKind {
+    /// The tools.
+    Tool,
+    /// The prompts.
+    Prompt,
+    /// The resources and their templates.
+    Resource,
+}
+
+/// One of a server's lists, with all that the protocol says about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct List {
+    /// The request for a page.
+    pub method: Method,
+    /// The member of a page that holds its entries.
+    pub member: &'static str,
+    /// The member of an entry that identifies it.
+    pub identified_by: &'static str,
+    /// What a message calls an entry.
+    pub noun: &'static str,
+    /// What its entries are.
+    pub kind: OfferKind,
+    /// What listeners are told when it changes.
+    pub change: Change,
+}
+
+/// The list of tools.
+pub static TOOLS: List = List {
+    method: Method::TOOLS_LIST,
+    member: "tools",
+    identified_by: "name",
+    noun: "tool",
+    kind: OfferKind::Tool,
+    change: Change::Tools,
+};
+
+/// The list of prompts.
+pub static PROMPTS: List = List {
+    method: Method::PROMPTS_LIST,
+    member: "prompts",
+    identified_by: "name",
+    noun: "prompt",
+    kind: OfferKind::Prompt,
+    change: Change::Prompts,
+};
+
+/// The list of resources.
+pub static RESOURCES: List = List {
+    method: Method::RESOURCES_LIST,
+    member: "resources",
+    identified_by: "uri",
+    noun: "resource",
+    kind: OfferKind::Resource,
+    change: Change::Resources,
+};
+
+/// The list of resource templates.
+pub static TEMPLATES: List = List {
+    method: Method::RESOURCE_TEMPLATES_LIST,
+    member: "resourceTemplates",
+    identified_by: "uriTemplate",
+    noun: "resource template",
+    kind: OfferKind::Resource,
+    change: Change::Resources,
+};
+
+/// Every list.
+pub static ALL: [&List; 4] = [&TOOLS, &PROMPTS, &RESOURCES, &TEMPLATES];
+
+impl List {
+    /// The list that `method` asks for, if it asks for one.
+    pub fn of(method: &Method) -> Option<&'static Self> {
+        ALL.into_iter().find(|list| list.method == *method)
+    }
+
+    /// The lists whose entries are of this kind.
+    pub fn of_kind(kind: OfferKind) -> impl Iterator<Item = &'static Self> {
+        ALL.into_iter().filter(move |list| list.kind == kind)
+    }
+}
+
+/// How much of one list is read before the server is taken to be broken.
+#[derive(Clone, Copy, Debug)]
+pub struct PageLimits {
+    /// The number of pages.
+    pub pages: usize,
+    /// The JSON of all pages together.
+    pub bytes: usize,
+}
+
+/// Follows the cursors of one list. The caller sends each request itself, and tells the pager what came back.
+#[derive(Debug)]
+pub struct Pager {
+    method: Method,
+    limits: PageLimits,
+    /// Only the modern revision says that an empty cursor is a cursor too. Legacy servers send one for "no more".
+    follows_empty_cursor: bool,
+    followed: BTreeSet<String>,
+    bytes: usize,
+}
+
+impl Pager {
+    /// A pager for the list that `method` asks for. `is_modern` tells the era of the server's answers.
+    pub fn new(method: Method, is_modern: bool, limits: PageLimits) -> Self {
+        Self {
+            method,
+            limits,
+            follows_empty_cursor: is_modern,
+            followed: BTreeSet::new(),
+            bytes: 0,
+        }
+    }
+
+    /// Notes a page of `page_bytes` with its `nextCursor`. Returns the cursor to ask for next, or `None` after the
+    /// last page. It fails if the server repeats a cursor or goes beyond the limits.
+    pub fn next(
+        &mut self,
+        page_bytes: usize,
+        next_cursor: Option<String>,
+    ) -> Result<Option<String>, Error> {
+        self.bytes = self.bytes.saturating_add(page_bytes);
+        if self.bytes > self.limits.bytes {
+            return Err(self.too_long());
+        }
+        let Some(cursor) = next_cursor else { return Ok(None) };
+        if cursor.is_empty() && !self.follows_empty_cursor {
+            return Ok(None);
+        }
+        if !self.followed.insert(cursor.clone()) {
+            let method = &self.method;
+            return Err(Error::other(format!(
+                "The server repeats the cursor {} in {method:?}",
+                Quoted(&cursor)
+            )));
+        }
+        if self.followed.len() >= self.limits.pages {
+            return Err(self.too_long());
+        }
+        Ok(Some(cursor))
+    }
+
+    fn too_long(&self) -> Error {
+        let PageLimits { pages, bytes } = self.limits;
+        Error::other(format!("{:?} went on for over {pages} pages or {bytes} bytes", self.method))
+    }
+}

@@ -1,0 +1,102 @@
+//! The names `PART__NAME`, under which the tools and prompts of several servers stand in one list.
+//!
+//! The names that [`for_entries`] gives do not clash, and model APIs accept them: they have at most 64 letters,
+//! digits, `_` and `-`, of which the first is no digit or `-`. A [`prefix`] has no `__` and does not end in `_`, so no
+//! server can take another's names. Models learn these names, so they must stay the same from release to release.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// What stands between a part's prefix and the name that the part itself uses.
+pub const SEPARATOR: &str = "__";
+
+/// The longest name that all model APIs accept.
+const MAX_NAME: usize = 64;
+/// What is left of a prefix in a name that would be too long.
+const SHORT_PREFIX: usize = 24;
+/// A `-` and eight hex digits.
+const HASH_LENGTH: usize = 9;
+
+/// `PREFIX__NAME`, with both as they are.
+pub fn join(prefix: &str, name: &str) -> String {
+    [prefix, SEPARATOR, name].concat()
+}
+
+/// The prefix of a joined name, and the rest of it.
+pub fn split(joined: &str) -> Option<(&str, &str)> {
+    joined.split_once(SEPARATOR)
+}
+
+/// The prefix for the server named `server`, which may be any text. `is_taken` says whether another server has
+/// a prefix already.
+pub fn prefix(server: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let cleaned = cleaned(server);
+    let words: Vec<&str> = cleaned.split('_').filter(|word| !word.is_empty()).collect();
+    let mut prefix = words.join("_");
+    if prefix.is_empty() {
+        return with_hash("server", server, SHORT_PREFIX);
+    }
+    if !prefix.starts_with(|first: char| first.is_ascii_alphabetic()) {
+        prefix.insert(0, '_');
+    }
+    if is_taken(&prefix) { with_hash(&prefix, server, SHORT_PREFIX) } else { prefix }
+}
+
+/// What stands for `prefix` in a name that would otherwise be too long. For most, that is the prefix itself.
+pub fn short_prefix(prefix: &str) -> String {
+    if prefix.len() > SHORT_PREFIX {
+        with_hash(prefix, prefix, SHORT_PREFIX)
+    } else {
+        prefix.to_owned()
+    }
+}
+
+/// The joined name for each entry of one server's list, or `None` for an entry that repeats another's name. The
+/// order of the list makes no difference.
+pub fn for_entries(prefix: &str, names: &[&str]) -> Vec<Option<String>> {
+    // How many different names look the same once they are cleaned.
+    let mut lookalikes = BTreeMap::<String, usize>::new();
+    for name in BTreeSet::from_iter(names) {
+        *lookalikes.entry(cleaned(name)).or_default() += 1;
+    }
+
+    let mut taken = BTreeSet::new();
+    let mut joined_names = Vec::new();
+    for name in names {
+        let has_lookalike = lookalikes[&cleaned(name)] > 1;
+        let joined = for_entry(prefix, name, has_lookalike);
+        let is_new = taken.insert(joined.clone());
+        joined_names.push(is_new.then_some(joined));
+    }
+    joined_names
+}
+
+/// The joined name for one entry. It has a hash only if it would otherwise be too long, or could not be told
+/// from another.
+fn for_entry(prefix: &str, name: &str, has_lookalike: bool) -> String {
+    let clean = cleaned(name);
+    let is_telling = clean == name || (!has_lookalike && clean.contains(|sign| sign != '_'));
+    let full = join(prefix, &clean);
+    if is_telling && full.len() <= MAX_NAME {
+        return full;
+    }
+    let shortened = join(&short_prefix(prefix), &clean);
+    if is_telling && shortened.len() <= MAX_NAME {
+        return shortened;
+    }
+    with_hash(&shortened, name, MAX_NAME)
+}
+
+/// `name` with `_` for each character that a model API would refuse.
+fn cleaned(name: &str) -> String {
+    name.replace(|sign: char| !sign.is_ascii_alphanumeric() && sign != '-', "_")
+}
+
+/// `text` followed by a hash of `original`, and cut so that both together have at most `length` bytes.
+fn with_hash(text: &str, original: &str, length: usize) -> String {
+    // This is FNV-1a with 32 bits, which gives the same in every process and every release.
+    let mut hash: u32 = 0x811c_9dc5;
+    for byte in original.bytes() {
+        hash = (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    }
+    format!("{text:.kept$}-{hash:08x}", kept = length - HASH_LENGTH)
+}

@@ -1,0 +1,53 @@
+//! A record that exists only while its holder keeps renewing it.
+//!
+//! A store may lose any key, by eviction or in a failover. So a renewal writes the record again if it is gone.
+
+use std::{sync::Arc, time::Duration};
+
+use super::Store;
+use crate::wire::Error;
+
+/// A record that expires soon after its holder has died. Other replicas load its key to see whether the holder
+/// is still there.
+#[derive(Debug)]
+pub struct Lease {
+    store: Arc<dyn Store>,
+    key: String,
+    record: Vec<u8>,
+    lifetime: Duration,
+}
+
+impl Lease {
+    /// A lease that lasts for `lifetime` after each renewal. Nothing is written yet.
+    pub fn new(store: Arc<dyn Store>, key: String, record: Vec<u8>, lifetime: Duration) -> Self {
+        Self { store, key, record, lifetime }
+    }
+
+    /// Writes the record unless its key is taken, and says whether it was written.
+    pub async fn take(&self) -> Result<bool, Error> {
+        self.store.swap(&self.key, None, &self.record, self.lifetime).await
+    }
+
+    /// Makes the record last for another lifetime. Returns `false` if it was missing and had to be written again.
+    pub async fn renew(&self) -> Result<bool, Error> {
+        let was_there = self.store.load(&self.key, Some(self.lifetime)).await?.is_some();
+        if !was_there {
+            self.take().await?;
+        }
+        Ok(was_there)
+    }
+
+    /// Renews the lease after each `interval`, until the future is dropped.
+    pub async fn keep(&self, interval: Duration) {
+        loop {
+            tokio::time::sleep(interval).await;
+            // The store logs its own failures, and the next turn tries again.
+            let _ = self.renew().await;
+        }
+    }
+
+    /// Removes the record at once.
+    pub async fn release(&self) -> Result<(), Error> {
+        self.store.remove(&self.key).await
+    }
+}

@@ -1,0 +1,259 @@
+//! One server of a host's file.
+
+use std::{fmt, path::Path, sync::Arc};
+
+use jsonc_parser::common::Ranged;
+use mcp_core::{Error, ErrorKind, secrets::Secrets};
+
+use super::{
+    fields::{Fields, is_named},
+    launch::{self, Kind, Launch},
+    member::{self, Member},
+    source::{Listed, Source, mistake},
+    variables::Variables,
+};
+use crate::connect::Target;
+
+/// A server by name, for a [`Hub`](crate::Hub) or for [`Connect::to_entry`](crate::Connect::to_entry).
+/// Needs the feature `client`.
+#[derive(Clone)]
+pub struct ServerEntry {
+    name: String,
+    /// For errors.
+    place: String,
+    is_disabled: bool,
+    launch: Result<Launch, Error>,
+    written: Written,
+}
+
+/// What its file says, before any variable is filled in.
+#[derive(Clone, Default)]
+struct Written {
+    lines: String,
+    members: Vec<(String, Member)>,
+    /// The variables that it refers to and that are set, with their values.
+    variables: Vec<(String, String)>,
+    other_members_of_file: Arc<[String]>,
+}
+
+impl ServerEntry {
+    /// One that is in no file, by its URL or its command line, as for [`connect`](crate::connect).
+    pub fn new(name: impl Into<String>, target: &str) -> Self {
+        let name = name.into();
+        Self {
+            place: name.clone(),
+            name,
+            is_disabled: false,
+            launch: Launch::parse(target),
+            written: Written::default(),
+        }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its file, its line and its name, with which an error about it can begin.
+    pub fn place(&self) -> &str {
+        &self.place
+    }
+
+    /// Whether it has `"disabled": true` or `"enabled": false`.
+    pub fn is_disabled(&self) -> bool {
+        self.is_disabled
+    }
+
+    /// What is wrong with it, which is also the error of connecting to it.
+    pub fn error(&self) -> Option<&Error> {
+        self.launch.as_ref().err()
+    }
+
+    /// The URL of a remote server, which may hold a key.
+    pub fn url(&self) -> Option<&str> {
+        match &self.launch {
+            Ok(Launch { kind: Kind::Url(_), words, .. }) => words.first().map(String::as_str),
+            _ => None,
+        }
+    }
+
+    /// Its program and that program's arguments, or its URL.
+    pub fn words(&self) -> &[String] {
+        self.launch.as_ref().map_or(&[], |launch| &launch.words)
+    }
+
+    /// The names and values of its `headers`, or of the variables that it gives its program.
+    pub fn settings(&self) -> &[(String, String)] {
+        self.launch.as_ref().map_or(&[], |launch| &launch.settings)
+    }
+
+    /// The folder in which its program starts.
+    pub fn folder(&self) -> Option<&Path> {
+        self.launch.as_ref().ok()?.folder.as_deref()
+    }
+
+    /// Its `envFile`.
+    pub fn env_file(&self) -> Option<&Path> {
+        self.launch.as_ref().ok()?.env_file.as_deref()
+    }
+
+    /// The names and values of the variables that were filled into it.
+    pub fn variables(&self) -> &[(String, String)] {
+        &self.written.variables
+    }
+
+    /// The values in it that [look like keys](Secrets::found_in).
+    pub fn secrets(&self) -> Vec<String> {
+        let mut secrets = Vec::new();
+        for (name, value) in self.settings().iter().chain(self.variables()) {
+            if Secrets::is_name(name) {
+                // With and without a scheme, such as `Bearer`.
+                secrets.push(value.trim().to_owned());
+                if let [_, key] | [key] = value.split_whitespace().collect::<Vec<_>>()[..] {
+                    secrets.push(key.to_owned());
+                }
+            }
+        }
+        secrets.extend(Secrets::found_in(self.words()));
+        for (_, value) in self.settings() {
+            secrets.extend(Secrets::found_in(&[value]));
+        }
+        secrets.extend(self.words().iter().flat_map(|word| Secrets::found_in_path(word)));
+        secrets
+    }
+
+    /// A copy in which `change` has rewritten each of its [words](ServerEntry::words), the value of each
+    /// [setting](ServerEntry::settings), and its folder. It is for values that differ from caller to caller.
+    #[must_use]
+    pub fn map_values(&self, change: impl Fn(&str) -> String) -> Self {
+        let mut entry = self.clone();
+        if let Ok(Launch { words, settings, folder, .. }) = &mut entry.launch {
+            for value in words.iter_mut().chain(settings.iter_mut().map(|(_, value)| value)) {
+                *value = change(value);
+            }
+            if let Some(text) = folder.as_deref().and_then(Path::to_str) {
+                *folder = Some(change(text).into());
+            }
+        }
+        entry
+    }
+
+    /// Whether both start the same program in the same way, or reach the same URL with the same headers.
+    pub fn has_same_server(&self, other: &Self) -> bool {
+        matches!((&self.launch, &other.launch), (Ok(one), Ok(other)) if one == other)
+    }
+
+    /// The whole lines of its file that it stands on, with any key that is written there.
+    pub fn lines(&self) -> &str {
+        &self.written.lines
+    }
+
+    /// The names of its members that are not read here, and so may be your own, or mistakes.
+    pub fn other_members(&self) -> impl Iterator<Item = &str> {
+        self.unread_members().map(|(name, _)| name.as_str())
+    }
+
+    fn unread_members(&self) -> impl Iterator<Item = &(String, Member)> {
+        self.written.members.iter().filter(|(name, _)| !is_named(name, launch::MEMBERS))
+    }
+
+    /// The same for the members of its file that stand beside the list of servers.
+    pub fn other_members_of_file(&self) -> &[String] {
+        &self.written.other_members_of_file
+    }
+
+    /// The names of its members that are lists of texts.
+    pub fn lists(&self) -> impl Iterator<Item = &str> {
+        let lists = self.written.members.iter().filter(|(_, it)| matches!(it, Member::List(_)));
+        lists.map(|(name, _)| name.as_str())
+    }
+
+    /// A member of your own that is a list of texts, one text, or `true` or `false`, with no variables filled in.
+    /// It is `None` if it is absent or null.
+    pub fn texts(&self, member: &str) -> Result<Option<Vec<String>>, Error> {
+        self.own_member(member, r#"one list, as in ["a", "b"]"#, Member::texts)
+    }
+
+    /// A member of your own that is an object, in which each value is as for [`ServerEntry::texts`].
+    pub fn named_texts(&self, member: &str) -> Result<Vec<(String, Vec<String>)>, Error> {
+        let expected = r#"one object of texts or lists, as in {"a": ["b", "c"]}"#;
+        let found = self.own_member(member, expected, |member| match member {
+            Member::Named(named) => Some(named.clone()),
+            _ => None,
+        });
+        Ok(found?.unwrap_or_default())
+    }
+
+    fn own_member<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        read: impl Fn(&Member) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let given = self.written.members.iter().filter(|(_, member)| *member != Member::Null);
+        let mut found = given.filter(|(written, _)| is_named(written, &[name]));
+        let Some((_, member)) = found.next() else { return Ok(None) };
+        match read(member) {
+            Some(value) if found.next().is_none() => Ok(Some(value)),
+            _ => {
+                let message = format!("{}: {name} must be {expected}", self.place);
+                Err(Error::new(ErrorKind::Config, message))
+            }
+        }
+    }
+
+    pub(crate) fn target(&self) -> Result<Target, Error> {
+        self.launch.as_ref().map(Launch::target).map_err(Error::clone)
+    }
+
+    pub(super) fn read(
+        source: &Source,
+        (listed, misplaced): Listed,
+        variables: &Variables,
+        other_members_of_file: Arc<[String]>,
+    ) -> Self {
+        let name = listed.name.as_str().to_owned();
+        let mut is_disabled = false;
+        let read = || {
+            let Some(entry) = listed.value.as_object() else {
+                return mistake(listed, "expected an object with a command or a url");
+            };
+            misplaced.map_or(Ok(()), Err)?;
+            let fields = Fields { entry, variables, own: Vec::new() };
+            is_disabled =
+                fields.flag("disabled")? == Some(true) || fields.flag("enabled")? == Some(false);
+            launch::read(fields)
+        };
+        let launch = read().map_err(|mistake| source.error(Some(&name), mistake));
+        let written = Written {
+            lines: source.lines_of(listed).to_owned(),
+            members: listed.value.as_object().map(member::all_of).unwrap_or_default(),
+            variables: variables.used.take(),
+            other_members_of_file,
+        };
+        Self {
+            place: source.place(Some(&name), listed.start()),
+            name,
+            is_disabled,
+            launch,
+            written,
+        }
+    }
+}
+
+/// Entries are equal if they mean the same, wherever they stand in a file.
+impl PartialEq for ServerEntry {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.is_disabled == other.is_disabled
+            && self.unread_members().eq(other.unread_members())
+            && self.launch.as_ref().ok() == other.launch.as_ref().ok()
+    }
+}
+
+// Its target holds keys.
+impl fmt::Debug for ServerEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerEntry").field("name", &self.name).finish_non_exhaustive()
+    }
+}

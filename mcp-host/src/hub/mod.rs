@@ -1,0 +1,253 @@
+//! Many servers at once.
+
+mod member;
+mod table;
+
+use std::{fmt, sync::Arc};
+
+use futures::{FutureExt, Stream, StreamExt};
+use mcp_client::{Call, Client, ConnectionState};
+use mcp_core::{
+    Error, ErrorKind,
+    exchange::Quoted,
+    protocol::{CallToolResult, Tool},
+};
+use serde::Serialize;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use self::table::{Place, Row, Table};
+use crate::{Connect, ServerEntry};
+
+/// Connections to many servers, and their tools in one list. Each connects, fails and comes back by
+/// itself, and holds up no other. Clones share them, and dropping the last one closes them.
+///
+/// Needs the feature `client`. Starting never fails: a server that does shows in [`Hub::states`]
+/// with its cause.
+///
+/// ```no_run
+/// use mcp_transports::{Connect, HostFile, Hub};
+///
+/// # async fn run() -> Result<(), mcp_transports::Error> {
+/// let hub = Hub::start(HostFile::new().read(".mcp.json")?, |_| Connect::new());
+/// let _ = tokio::time::timeout(std::time::Duration::from_secs(10), hub.settled()).await;
+/// for tool in hub.tools() {
+///     println!("{}", tool.name);
+/// }
+/// let result = hub.call_tool("memory__read_graph", ())?.await?;
+/// hub.close().await;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Hub {
+    table: Table,
+    settings: Arc<dyn Fn(&ServerEntry) -> Connect + Send + Sync>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+    _stop_on_drop: Arc<DropGuard>,
+}
+
+/// What [`Hub::events`] tells.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum HubEvent {
+    /// A server has a new state.
+    State {
+        /// Its name.
+        server: String,
+        /// Its state.
+        state: ConnectionState,
+    },
+    /// [`Hub::tools`] has changed.
+    Tools,
+}
+
+/// Where a name from [`Hub::tools`] leads.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Route {
+    /// The server's name.
+    pub server: String,
+    /// The name that the server has for the tool.
+    pub tool: String,
+    /// The connection to the server.
+    pub client: Client,
+}
+
+impl Hub {
+    /// Begins to connect to each entry that is not disabled, with the settings that `settings` gives for
+    /// it, and returns at once. It must be called within a Tokio runtime.
+    pub fn start(
+        entries: impl IntoIterator<Item = ServerEntry>,
+        settings: impl Fn(&ServerEntry) -> Connect + Send + Sync + 'static,
+    ) -> Self {
+        let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
+        let (settings, _stop_on_drop) = (Arc::new(settings), Arc::new(stop.clone().drop_guard()));
+        let hub = Self { table: Table::new(), settings, tasks, stop, _stop_on_drop };
+        let entries: Vec<_> = entries.into_iter().collect();
+        let names: Vec<_> = entries.iter().map(|entry| entry.name().to_owned()).collect();
+        entries.into_iter().for_each(|entry| hub.add_among(entry, &names));
+        hub
+    }
+
+    /// Adds a server, in place of any with its name. A disabled entry only removes that.
+    pub fn add(&self, entry: ServerEntry) {
+        self.add_among(entry, &[]);
+    }
+
+    /// A name that needs no change keeps its prefix, also if it comes later among the `others`.
+    fn add_among(&self, entry: ServerEntry, others: &[String]) {
+        if entry.is_disabled() || self.stop.is_cancelled() {
+            return drop(self.take(entry.name()));
+        }
+        let (settings, entry) = ((self.settings)(&entry), Arc::new(entry));
+        let (mut table, name, stop) = (self.table.lock(), entry.name(), self.stop.child_token());
+        let index = table.position(name);
+        let old = index.map(|index| table.rows.remove(index));
+        let prefix = old.as_ref().map(|old| old.prefix.clone()).unwrap_or_else(|| {
+            mcp_core::naming::prefix(name, |prefix| {
+                table.rows.iter().any(|row| row.prefix == prefix)
+                    || prefix != name && others.iter().any(|other| other == prefix)
+            })
+        });
+        let had_tools = old.as_ref().is_some_and(|old| !old.offered().is_empty());
+        let place = Place { table: self.table.clone(), entry: entry.clone() };
+        let running = member::run(place, settings, stop.clone());
+        let task = self.tasks.spawn(async move {
+            // The old process may hold a port or a file that the new one needs.
+            if let Some(old) = old {
+                old.stop.cancel();
+                old.stopped.await;
+            }
+            running.await;
+        });
+        let (state, stopped) = (ConnectionState::Connecting, task.map(drop).boxed().shared());
+        let row = Row { entry, prefix, state, client: None, tools: Vec::new(), stop, stopped };
+        table.tell(row.event());
+        let index = index.unwrap_or(table.rows.len());
+        table.rows.insert(index, row);
+        if had_tools {
+            table.tell(HubEvent::Tools);
+        }
+    }
+
+    /// Begins a new connection to a server, as for one that is stuck or has failed. Its calls in progress fail.
+    pub fn restart(&self, server: &str) -> Result<(), Error> {
+        let unknown = || Error::invalid_params(format!("No server is named {}", Quoted(server)));
+        let found = self.find(server, |row| (row.entry.clone(), row.client.clone()));
+        match found.ok_or_else(unknown)? {
+            _ if self.stop.is_cancelled() => {
+                return Err(Error::new(ErrorKind::Closed, "The hub is closed"));
+            }
+            (_, Some(client)) if !matches!(client.state(), ConnectionState::Closed) => {
+                self.tasks.spawn(async move { client.reconnect().await });
+            }
+            (entry, _) => self.add(ServerEntry::clone(&entry)),
+        }
+        Ok(())
+    }
+
+    /// Closes a server and forgets it, if there is one of this name.
+    pub async fn remove(&self, server: &str) {
+        if let Some(row) = self.take(server) {
+            row.stopped.await;
+        }
+    }
+
+    fn take(&self, server: &str) -> Option<Row> {
+        let mut table = self.table.lock();
+        let index = table.position(server)?;
+        table.set_state(index, ConnectionState::Closed);
+        Some(table.rows.remove(index)).inspect(|row| row.stop.cancel())
+    }
+
+    fn find<T>(&self, server: &str, read: impl FnOnce(&Row) -> T) -> Option<T> {
+        let table = self.table.lock();
+        Some(read(&table.rows[table.position(server)?]))
+    }
+
+    /// Each server's name and state, in the order in which they were given. One is
+    /// [`Ready`](ConnectionState::Ready) once its tools are listed.
+    pub fn states(&self) -> Vec<(String, ConnectionState)> {
+        let table = self.table.lock();
+        table.rows.iter().map(|row| (row.entry.name().to_owned(), row.state.clone())).collect()
+    }
+
+    /// Each server's state and [`HubEvent::Tools`], and from then on what changes, until the hub is closed.
+    /// A reader that falls more than 256 behind gets that beginning again.
+    pub fn events(&self) -> impl Stream<Item = HubEvent> + Send + Unpin + use<> {
+        self.table.watch()
+    }
+
+    /// Waits until no server is still [`Connecting`](ConnectionState::Connecting). That takes as long as
+    /// the slowest does, so give it a time limit, and go on with those that are ready.
+    pub async fn settled(&self) {
+        let is_connecting = |row: &Row| matches!(row.state, ConnectionState::Connecting);
+        let mut events = self.events();
+        while events.next().await.is_some() && self.table.lock().rows.iter().any(is_connecting) {}
+    }
+
+    /// The tools of all servers as last listed, without those of one that has failed. It never waits.
+    ///
+    /// A tool is named `SERVER__TOOL`, with `_` for each character that model APIs refuse. A name that would
+    /// clash, or have more than 64 characters, is cut and gets a hash.
+    pub fn tools(&self) -> Vec<Tool> {
+        let table = self.table.lock();
+        table.rows.iter().flat_map(Row::offered).map(|(tool, _)| tool.clone()).collect()
+    }
+
+    /// The server and the tool behind a name from [`Hub::tools`]. For a server that has not come up, the error is
+    /// [`ErrorKind::Unsent`] and tells its state.
+    pub fn route(&self, name: &str) -> Result<Route, Error> {
+        let table = self.table.lock();
+        let found = table.rows.iter().find_map(|row| {
+            let (_, tool) = row.tools.iter().find(|(tool, _)| tool.name == name)?;
+            let (server, tool) = (row.entry.name().to_owned(), tool.clone());
+            Some(Route { server, tool, client: row.client.clone()? })
+        });
+        found.ok_or_else(|| {
+            let prefix = name.split("__").next();
+            let row =
+                table.rows.iter().find(|it| Some(&*it.prefix) == prefix && !it.state.is_ready());
+            match row {
+                Some(row) => Error::new(
+                    ErrorKind::Unsent,
+                    format!("The server of {} is not ready, but {}", Quoted(name), row.state),
+                ),
+                None => Error::invalid_params(format!("No tool is named {}", Quoted(name))),
+            }
+        })
+    }
+
+    /// [`Client::call_tool`], by a name from [`Hub::tools`].
+    pub fn call_tool(
+        &self,
+        name: &str,
+        arguments: impl Serialize,
+    ) -> Result<Call<CallToolResult>, Error> {
+        let Route { client, tool, .. } = self.route(name)?;
+        Ok(client.call_tool(&tool, arguments))
+    }
+
+    /// A server's client, for its resources, prompts and the rest, once it has connected.
+    pub fn client(&self, server: &str) -> Option<Client> {
+        self.find(server, |row| row.client.clone())?
+    }
+
+    /// Closes every server, and waits as [`Client::close`] does.
+    pub async fn close(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.table.lock().events = None;
+    }
+}
+
+impl fmt::Debug for Hub {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hub").field("states", &self.states()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,17 @@
+//! What a host needs to reach servers of the Model Context Protocol. Most programs use this crate through
+//! `mcp-transports`.
+//!
+//! - [`connect()`] takes a URL or a command line, finds the transport, and gives a client.
+//! - [`HostFile`] reads the file in which a host lists its servers.
+//! - [`Hub`] connects to all of them, and offers their tools in one list.
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod connect;
+mod host_file;
+mod hub;
+
+pub use self::{
+    connect::{Connect, Strategy, connect},
+    host_file::{HostFile, ServerEntry},
+    hub::{Hub, HubEvent, Route},
+};

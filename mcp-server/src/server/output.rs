@@ -1,0 +1,192 @@
+//! What tools, prompts and resources may return.
+
+use std::any::Any;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+
+use mcp_core::{
+    BoxError, RawJson,
+    protocol::{
+        CallToolResult, Content, GetPromptResult, PromptMessage, ReadResourceResult,
+        ResourceContents,
+    },
+    schema::derive,
+};
+
+/// What a tool may return:
+///
+/// | Type | Result |
+/// |---|---|
+/// | `String`, `&'static str` | text |
+/// | [`Json<T>`] | structured output, with a schema derived from `T` |
+/// | [`Content`], `Vec<Content>` | images, sound, links and resources |
+/// | `()` | no content |
+/// | [`CallToolResult`] | anything that the protocol allows |
+/// | `Result<T, E>` | one of these, or the error's text as a failure that the model reads |
+///
+/// `E` is any error type, `String`, [`BoxError`] or `anyhow::Error`. An [`Error`](mcp_core::Error) of
+/// the kind [`Protocol`](mcp_core::ErrorKind::Protocol) is sent as a JSON-RPC error instead.
+#[diagnostic::on_unimplemented(
+    message = "a tool cannot return `{Self}`",
+    note = "return a `String`, `Json(value)`, `Content`, or a `Result` of one of them"
+)]
+pub trait ToolOutput: IntoResult<Returned> {}
+
+/// What a prompt may return: a `String` or `&'static str` for one message from the user, a
+/// [`PromptMessage`], a `Vec` of them, a [`GetPromptResult`], or a `Result` of any of these.
+#[diagnostic::on_unimplemented(
+    message = "a prompt cannot return `{Self}`",
+    note = "return a `String`, `Vec<PromptMessage>`, or a `Result` of one of them"
+)]
+pub trait PromptOutput: IntoResult<GetPromptResult> {}
+
+/// What a resource may return:
+///
+/// | Type | Result |
+/// |---|---|
+/// | `String`, `&'static str`, [`Json<T>`] | text, with the resource's URI and format |
+/// | `Vec<u8>`, `&'static [u8]` | binary contents, likewise |
+/// | [`ResourceContents`], a `Vec` of them | contents with URIs and formats of their own |
+/// | [`ReadResourceResult`] | the same with cache hints and metadata |
+/// | `Option<T>` | one of these, or "not found" |
+/// | `Result<T, E>` | one of these, or an error |
+#[diagnostic::on_unimplemented(
+    message = "a resource cannot return `{Self}`",
+    note = "return a `String`, `Vec<u8>`, `Json(value)`, or an `Option` or `Result` of one of them"
+)]
+pub trait ResourceOutput: IntoResult<Found> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: IntoResult<Returned>> ToolOutput for T {}
+#[diagnostic::do_not_recommend]
+impl<T: IntoResult<GetPromptResult>> PromptOutput for T {}
+#[diagnostic::do_not_recommend]
+impl<T: IntoResult<Found>> ResourceOutput for T {}
+
+/// A resource's contents, if it exists. Those with an empty URI are the requested resource's own.
+pub type Found = Option<ReadResourceResult>;
+
+/// A tool's result. One that is only a text is kept apart, because it can be written with no copy.
+#[derive(Debug)]
+pub enum Returned {
+    Text(String),
+    Whole(CallToolResult),
+}
+
+/// The working half of the output traits. It is not exported, which seals them.
+pub trait IntoResult<R>: 'static {
+    /// The output schema.
+    #[doc(hidden)]
+    fn schema() -> Option<Value> {
+        None
+    }
+
+    /// The result, or what the function failed with.
+    #[doc(hidden)]
+    fn into_result(self) -> Result<R, BoxError>;
+}
+
+/// Structured output. A tool also sends the same JSON as text, for hosts that read only that.
+///
+/// Output that breaks its schema, such as a NaN, becomes the tool's failure.
+///
+/// ```
+/// use mcp_transports::{Context, Json};
+///
+/// #[derive(serde::Serialize, schemars::JsonSchema)]
+/// struct Weather {
+///     celsius: f64,
+/// }
+///
+/// async fn weather(_: Context, (): ()) -> Json<Weather> {
+///     Json(Weather { celsius: 21.5 })
+/// }
+/// ```
+#[doc(alias("structuredContent", "outputSchema"))]
+#[derive(Clone, Debug)]
+pub struct Json<T>(pub T);
+
+impl<T: Serialize + JsonSchema + 'static> IntoResult<Returned> for Json<T> {
+    fn schema() -> Option<Value> {
+        Some(derive::produced::<T>())
+    }
+
+    fn into_result(self) -> Result<Returned, BoxError> {
+        let json = RawJson::new(&self.0)?;
+        CallToolResult::new([Content::text(json.as_str())]).structured_content(json).into_result()
+    }
+}
+
+impl<T: Serialize + 'static> IntoResult<Found> for Json<T> {
+    fn into_result(self) -> Result<Found, BoxError> {
+        own().text(serde_json::to_string(&self.0)?).mime_type("application/json").into_result()
+    }
+}
+
+impl<T: IntoResult<Found>> IntoResult<Found> for Option<T> {
+    fn into_result(self) -> Result<Found, BoxError> {
+        self.map_or(Ok(None), T::into_result)
+    }
+}
+
+impl<R, T: IntoResult<R>, E: Into<BoxError> + 'static> IntoResult<R> for Result<T, E> {
+    fn schema() -> Option<Value> {
+        T::schema()
+    }
+
+    fn into_result(self) -> Result<R, BoxError> {
+        self.map_err(boxed)?.into_result()
+    }
+}
+
+/// The usual box of an `anyhow::Error` hides the type of what it holds.
+fn boxed<E: Into<BoxError> + 'static>(error: E) -> BoxError {
+    let mut error = Some(error);
+    let as_anyhow = (&mut error as &mut dyn Any).downcast_mut().and_then(Option::take);
+    let as_anyhow = as_anyhow.map(anyhow::Error::reallocate_into_boxed_dyn_error_without_backtrace);
+    as_anyhow.or(error.map(E::into)).expect("it is in one of the two")
+}
+
+fn own() -> ResourceContents {
+    ResourceContents::new("")
+}
+
+macro_rules! convert {
+    ($($result:ty { $($type:ty => |$value:pat_param| $conversion:expr,)* })*) => {$($(
+        impl IntoResult<$result> for $type {
+            fn into_result(self) -> Result<$result, BoxError> {
+                let $value = self;
+                Ok($conversion)
+            }
+        }
+    )*)*};
+}
+
+convert! {
+    Returned {
+        CallToolResult => |result| Returned::Whole(result),
+        Vec<Content> => |content| Returned::Whole(CallToolResult::new(content)),
+        Content => |block| Returned::Whole(CallToolResult::new([block])),
+        String => |text| Returned::Text(text),
+        &'static str => |text| Returned::Text(text.into()),
+        () => |()| Returned::Whole(CallToolResult::new([])),
+    }
+    GetPromptResult {
+        GetPromptResult => |result| result,
+        Vec<PromptMessage> => |messages| GetPromptResult::new(messages),
+        PromptMessage => |message| GetPromptResult::new([message]),
+        String => |text| GetPromptResult::new([PromptMessage::user(text)]),
+        &'static str => |text| GetPromptResult::new([PromptMessage::user(text)]),
+    }
+    Found {
+        ReadResourceResult => |result| Some(result),
+        Vec<ResourceContents> => |contents| Some(ReadResourceResult::new(contents)),
+        ResourceContents => |contents| Some(ReadResourceResult::new([contents])),
+        String => |text| Some(ReadResourceResult::new([own().text(text)])),
+        &'static str => |text| Some(ReadResourceResult::new([own().text(text)])),
+        Vec<u8> => |bytes| Some(ReadResourceResult::new([own().bytes(bytes)])),
+        &'static [u8] => |bytes| Some(ReadResourceResult::new([own().bytes(bytes)])),
+    }
+}

@@ -1,0 +1,234 @@
+//! All that is kept of a task. In a store it is format 1, which every later release must read.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use mcp_core::{
+    Caller, Context, Error, RawJson, Reply,
+    protocol::{InputRequest, JsonObject, Progress, Task, TaskError, TaskStatus},
+    wire::{key, object::Object},
+};
+
+pub(super) type Questions = BTreeMap<String, InputRequest>;
+pub(super) type Answers = BTreeMap<String, RawJson>;
+
+/// The longest message of progress that is kept, in bytes.
+const MAX_MESSAGE: usize = 1024;
+
+/// 128 random bits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct TaskId([u8; 16]);
+
+impl TaskId {
+    pub(super) fn random() -> Result<Self, Error> {
+        Ok(Self(mcp_core::random::bytes()?))
+    }
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        hex::FromHex::from_hex(text).ok().map(Self)
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+/// Times are in milliseconds, and moments count from 1970.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Record {
+    owner: Option<Box<str>>,
+    created: u64,
+    updated: u64,
+    ttl: u64,
+    /// Counts its changes.
+    pub(super) revision: u64,
+    /// The replica that runs it.
+    pub(super) runner: u64,
+    pub(super) progress: Option<Box<Progress>>,
+    pub(super) state: State,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum State {
+    Working,
+    Asking(Box<Asking>),
+    Completed(RawJson),
+    Failed(Box<TaskError>),
+    Cancelled,
+    /// Only its [`Jobs`](super::Jobs) can tell.
+    Elsewhere {
+        tool: Box<str>,
+        job: Box<str>,
+    },
+}
+
+/// One round. Each question that is answered moves from one map to the other.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Asking {
+    pub(super) round: u64,
+    pub(super) questions: Questions,
+    pub(super) answers: Answers,
+}
+
+impl State {
+    pub(super) fn failed(error: &Error) -> Self {
+        Self::Failed(Box::new(error.into()))
+    }
+
+    pub(super) fn asking(round: u64, questions: Questions) -> Self {
+        Self::Asking(Box::new(Asking { round, questions, answers: Answers::new() }))
+    }
+
+    /// The state of a call that has this outcome, with its result as a plain call would have sent it.
+    pub(super) fn ended(outcome: Result<Reply, Error>) -> Self {
+        let complete = |reply: Reply| {
+            let mut result = Object::read(reply.json().as_str())
+                .ok_or_else(|| Error::other("The result is too complex to be kept"))?;
+            result.set("resultType", r#""complete""#.into());
+            Ok(serde_json::from_str(&result.write())?)
+        };
+        outcome.and_then(complete).map_or_else(|error| Self::failed(&error), Self::Completed)
+    }
+
+    /// Becomes `next`, and keeps any answer that has come meanwhile for one of its questions.
+    pub(super) fn move_on_to(&mut self, next: Self) {
+        let earlier = std::mem::replace(self, next);
+        let (Self::Asking(earlier), Self::Asking(asking)) = (earlier, self) else { return };
+        for (key, answer) in earlier.answers {
+            if asking.questions.remove(&key).is_some() {
+                asking.answers.insert(key, answer);
+            }
+        }
+    }
+
+    /// Whether nothing can change it any more.
+    pub(super) fn is_final(&self) -> bool {
+        !matches!(self, Self::Working | Self::Asking(_))
+    }
+
+    /// The answers, once all have come.
+    pub(super) fn answers(&self) -> Option<&Answers> {
+        match self {
+            Self::Asking(asking) if asking.questions.is_empty() => Some(&asking.answers),
+            _ => None,
+        }
+    }
+
+    /// The bytes of its texts.
+    pub(super) fn size(&self) -> usize {
+        let size = |json: Option<&RawJson>| json.map_or(0, |it| it.as_str().len());
+        match self {
+            Self::Working | Self::Cancelled => 0,
+            Self::Asking(asking) => {
+                let questions = asking.questions.values().map(|it| size(it.params.as_ref()));
+                questions.chain(asking.answers.values().map(|it| size(Some(it)))).sum()
+            }
+            Self::Completed(result) => size(Some(result)),
+            Self::Failed(error) => error.message.len() + size(error.data.as_ref()),
+            Self::Elsewhere { tool, job } => tool.len() + job.len(),
+        }
+    }
+}
+
+fn millis(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn now() -> u64 {
+    millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+fn iso_8601(moment: u64) -> String {
+    humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(moment))
+        .to_string()
+}
+
+/// A report of progress as it is kept.
+pub(super) fn brief(progress: &Progress) -> Box<Progress> {
+    let mut brief = Progress::new(progress.progress);
+    brief.total = progress.total;
+    brief.message =
+        progress.message.as_ref().map(|it| it[..it.floor_char_boundary(MAX_MESSAGE)].into());
+    Box::new(brief)
+}
+
+fn describe(progress: &Progress) -> String {
+    match (&progress.message, progress.total) {
+        (Some(message), _) => message.clone(),
+        (None, Some(total)) => format!("{} of {total}", progress.progress),
+        (None, None) => progress.progress.to_string(),
+    }
+}
+
+impl Record {
+    pub(super) fn new(cx: &Context, runner: u64, state: State, settings: &Settings) -> Self {
+        let (owner, now) = (cx.caller().map(|it| it.id().into()), now());
+        let ttl = millis(settings.time_to_live);
+        Self { owner, created: now, updated: now, ttl, revision: 0, runner, progress: None, state }
+    }
+
+    pub(super) fn is_of(&self, cx: &Context) -> bool {
+        self.owner.as_deref() == cx.caller().map(Caller::id)
+    }
+
+    pub(super) fn seen_now(&mut self) {
+        // Another replica's clock may be behind.
+        self.updated = self.updated.max(now());
+    }
+
+    /// Notes a change. An outcome is kept for the whole time to live, however late it comes.
+    pub(super) fn touch(&mut self, settings: &Settings) {
+        self.seen_now();
+        self.revision += 1;
+        if self.state.is_final() {
+            self.ttl = self.updated - self.created + millis(settings.time_to_live);
+        }
+    }
+
+    pub(super) fn time_left(&self) -> Duration {
+        Duration::from_millis((self.created + self.ttl).saturating_sub(now()))
+    }
+
+    pub(super) fn unchanged_for(&self) -> Duration {
+        Duration::from_millis(now().saturating_sub(self.updated))
+    }
+
+    /// The task as its owner is shown it.
+    pub(super) fn into_task(self, id: TaskId, settings: &Settings) -> Result<Task, Error> {
+        let (created, updated) = (iso_8601(self.created), iso_8601(self.updated));
+        let mut task = Task::new(id.to_string(), TaskStatus::Working, created, updated)
+            .ttl_ms(self.ttl.cast_signed())
+            .poll_interval_ms(millis(settings.poll_interval).cast_signed());
+        if let Some(progress) = &self.progress {
+            let entry = (key::TASK_PROGRESS.into(), serde_json::to_value(progress)?);
+            task.meta = Some(JsonObject::from_iter([entry]));
+        }
+        match self.state {
+            State::Asking(asking) if !asking.questions.is_empty() => {
+                (task.status, task.input_requests) =
+                    (TaskStatus::InputRequired, Some(asking.questions));
+            }
+            State::Working | State::Asking(_) | State::Elsewhere { .. } => {
+                task.status_message = self.progress.as_deref().map(describe);
+            }
+            State::Completed(result) => {
+                (task.status, task.result) = (TaskStatus::Completed, Some(result))
+            }
+            State::Failed(error) => {
+                task.status_message = Some(error.message.clone());
+                (task.status, task.error) = (TaskStatus::Failed, Some(*error));
+            }
+            State::Cancelled => task.status = TaskStatus::Cancelled,
+        }
+        Ok(task)
+    }
+}

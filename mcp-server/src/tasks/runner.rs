@@ -1,0 +1,223 @@
+//! Running a task's call to its end, and keeping its record up to date.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
+
+use super::{
+    engine::{Engine, stopped},
+    ledger::{KEPT, Share},
+    record::{Record, State, TaskId, brief},
+    replicas::Audience,
+    tool::Slot,
+    watchers::Running,
+};
+use mcp_core::{
+    Error, Method, Notification, Reply,
+    exchange::{Detached, Step},
+    protocol::Progress,
+};
+
+/// Progress is written at most this often.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// How soon a store that is away is tried again.
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Runner {
+    pub(super) id: TaskId,
+    engine: Arc<Engine>,
+    /// What the record is to say, but for the answers that have come.
+    wanted: Record,
+    slot: Arc<Slot>,
+    share: Share,
+    /// The bytes that the call itself holds.
+    held: usize,
+    rounds: u64,
+    expires: Instant,
+    /// When the record is next to be brought up to date.
+    due: Instant,
+    _running: Running,
+}
+
+pub(super) fn progress(notification: &Notification) -> Option<Progress> {
+    (*notification.method() == Method::PROGRESS).then(|| notification.params().ok())?
+}
+
+fn no_room(what: &str, bytes: usize) -> Error {
+    Error::other(format!("There was no room for the {bytes} bytes of {what}; raise max_bytes"))
+}
+
+impl Runner {
+    pub(super) fn new(
+        engine: &Arc<Engine>,
+        id: TaskId,
+        wanted: Record,
+        slot: &Arc<Slot>,
+        mut share: Share,
+        _running: Running,
+    ) -> Box<Self> {
+        share.task = Some(id);
+        let (engine, slot, held) = (engine.clone(), slot.clone(), share.bytes());
+        let expires = Instant::now() + engine.settings.time_to_live;
+        Box::new(Self {
+            id,
+            engine,
+            wanted,
+            slot,
+            share,
+            held,
+            rounds: 0,
+            expires,
+            due: expires,
+            _running,
+        })
+    }
+
+    /// Most tasks only wait, so whatever else they do is boxed, to keep their futures small.
+    pub(super) fn spawn(mut self: Box<Self>, mut call: Detached) {
+        let running = async move {
+            let outcome = self.drive(&mut call).await;
+            // A tool that is still writing keeps the task's share of the limits.
+            let stopped = call.cancel();
+            Box::pin(self.finish(outcome)).await;
+            stopped.await;
+        };
+        tokio::spawn(running.in_current_span());
+    }
+
+    async fn drive(&mut self, call: &mut Detached) -> Result<Reply, Error> {
+        // It may have asked before it became a task.
+        self.note_questions(call);
+        loop {
+            let step = tokio::select! {
+                biased;
+                () = self.alarm() => None,
+                step = call.step() => Some(step),
+            };
+            match step {
+                None => Box::pin(self.update(call)).await?,
+                Some(Step::Notified(sent)) => {
+                    // A task has no way to send anything else.
+                    if let Some(progress) = progress(&sent) {
+                        self.wanted.progress = Some(brief(&progress));
+                        self.update_within(PROGRESS_INTERVAL);
+                    }
+                }
+                Some(Step::Asked) => {
+                    if self.note_questions(call) {
+                        Box::pin(self.update(call)).await?;
+                    }
+                }
+                Some(_) => return call.take_reply(),
+            }
+        }
+    }
+
+    /// Has the record show the questions that the call waits at, and says whether those begin a new round.
+    fn note_questions(&mut self, call: &Detached) -> bool {
+        let questions = call.questions();
+        match &self.wanted.state {
+            State::Working if questions.is_empty() => false,
+            State::Asking(asking) if asking.questions.keys().eq(questions.keys()) => false,
+            _ if questions.is_empty() => {
+                self.wanted.state = State::Working;
+                self.update_within(PROGRESS_INTERVAL);
+                false
+            }
+            _ => {
+                self.rounds += 1;
+                self.wanted.state = State::asking(self.rounds, questions);
+                self.update_within(Duration::ZERO);
+                true
+            }
+        }
+    }
+
+    /// Waits until the record has changed, or must be.
+    async fn alarm(&self) {
+        let _ = timeout_at(self.due, self.slot.wake.notified()).await;
+    }
+
+    fn update_within(&mut self, time: Duration) {
+        self.due = self.due.min(Instant::now() + time);
+    }
+
+    /// Brings the record up to date, and gives the call the answers that it has. It fails if the call is to stop.
+    async fn update(&mut self, call: &mut Detached) -> Result<(), Error> {
+        if self.engine.is_stopped() || Instant::now() >= self.expires {
+            return Err(stopped());
+        }
+        self.due = self.expires;
+        let Ok(Some(record)) = self.write().await else {
+            self.update_within(RETRY);
+            return Ok(());
+        };
+        if record.state.is_final() {
+            return Err(stopped());
+        }
+        let size = record.state.size();
+        if !self.share.resize(self.held + size) {
+            return Err(no_room("the task's questions and answers", size));
+        }
+        let State::Asking(asking) = record.state else { return Ok(()) };
+        // No other replica can take the answer.
+        if !asking.questions.is_empty()
+            && self.engine.is_draining()
+            && self.engine.replicas().is_none()
+        {
+            return Err(stopped());
+        }
+        if asking.questions.is_empty() {
+            // The call keeps what it is given.
+            self.held += size;
+        }
+        call.answer(asking.answers);
+        self.note_questions(call);
+        Ok(())
+    }
+
+    async fn write(&self) -> Result<Option<Record>, Error> {
+        let wanted = &self.wanted;
+        let change = |record: &mut Record| {
+            let is_in_state = match (&record.state, &wanted.state) {
+                (State::Working, State::Working) => true,
+                (State::Asking(written), State::Asking(ours)) => written.round == ours.round,
+                _ => false,
+            };
+            if !is_in_state {
+                record.state.move_on_to(wanted.state.clone());
+            }
+            let has_changed = !is_in_state || record.progress != wanted.progress;
+            record.progress.clone_from(&wanted.progress);
+            Ok(has_changed)
+        };
+        self.engine.edit(self.id, Some(wanted), Audience::Listeners, change).await
+    }
+
+    /// Writes the outcome, unless the record has one already.
+    async fn finish(&mut self, outcome: Result<Reply, Error>) {
+        self.engine.expire();
+        self.wanted.state = State::ended(outcome);
+        let size = self.wanted.state.size();
+        let message = self.wanted.progress.as_ref().and_then(|it| it.message.as_ref());
+        let overhead = KEPT + message.map_or(0, String::len);
+        if !self.share.resize(overhead + size) {
+            self.wanted.state = State::failed(&no_room("the outcome of a task that has run", size));
+            // That is less than it had while it ran.
+            let _ = self.share.resize(overhead + self.wanted.state.size());
+        }
+        while Instant::now() < self.expires {
+            match self.write().await {
+                Ok(Some(record)) => return self.engine.keep(self.id, record),
+                Ok(None) => return,
+                Err(_) if self.engine.is_stopped() => return,
+                Err(_) => {}
+            }
+            self.due = Instant::now() + RETRY;
+            self.alarm().await;
+        }
+        self.share.task = None;
+        self.engine.forget(self.id);
+    }
+}

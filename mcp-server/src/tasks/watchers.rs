@@ -1,0 +1,104 @@
+//! Who in this process wants to know when a task's record changes: its runner, and listeners.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use tokio::sync::Notify;
+
+use super::{record::TaskId, tool::Slot};
+use parking_lot::Mutex;
+
+#[derive(Default)]
+pub(super) struct Watchers {
+    runners: Mutex<HashMap<TaskId, Arc<Slot>>>,
+    /// Each listener under each of its tasks, told apart by its address.
+    listeners: Mutex<BTreeMap<(TaskId, usize), Arc<Listener>>>,
+}
+
+#[derive(Default)]
+struct Listener {
+    changed: Mutex<BTreeSet<TaskId>>,
+    wake: Notify,
+}
+
+impl Listener {
+    fn tell(&self, id: TaskId) {
+        self.changed.lock().insert(id);
+        self.wake.notify_one();
+    }
+}
+
+/// Says that a task is running here, until it is dropped.
+pub(super) struct Running {
+    watchers: Arc<Watchers>,
+    id: TaskId,
+}
+
+/// Collects the changes to some tasks, until it is dropped.
+pub(super) struct Listening<'a> {
+    watchers: &'a Watchers,
+    listener: Arc<Listener>,
+    ids: Vec<TaskId>,
+}
+
+impl Watchers {
+    pub(super) fn run(self: &Arc<Self>, id: TaskId, slot: &Arc<Slot>) -> Running {
+        self.runners.lock().insert(id, slot.clone());
+        Running { watchers: self.clone(), id }
+    }
+
+    pub(super) fn listen(&self, ids: Vec<TaskId>) -> Listening<'_> {
+        let listening = Listening { watchers: self, listener: Arc::default(), ids };
+        self.listeners.lock().extend(listening.keys().map(|key| (key, listening.listener.clone())));
+        listening
+    }
+
+    pub(super) fn runs(&self, id: TaskId) -> bool {
+        self.runners.lock().contains_key(&id)
+    }
+
+    pub(super) fn runs_any(&self) -> bool {
+        !self.runners.lock().is_empty()
+    }
+
+    pub(super) fn tell_runner(&self, id: TaskId) {
+        self.runners.lock().get(&id).inspect(|slot| slot.wake.notify_one());
+    }
+
+    pub(super) fn tell_listeners(&self, id: TaskId) {
+        let listeners = self.listeners.lock();
+        listeners.range((id, 0)..=(id, usize::MAX)).for_each(|(_, listener)| listener.tell(id));
+    }
+
+    pub(super) fn tell_everyone(&self) {
+        self.runners.lock().values().for_each(|slot| slot.wake.notify_one());
+        self.listeners.lock().iter().for_each(|((id, _), listener)| listener.tell(*id));
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.watchers.runners.lock().remove(&self.id);
+    }
+}
+
+impl Listening<'_> {
+    fn keys(&self) -> impl Iterator<Item = (TaskId, usize)> {
+        self.ids.iter().map(|id| (*id, Arc::as_ptr(&self.listener).addr()))
+    }
+
+    /// Waits for changes, and returns whose they are.
+    pub(super) async fn changed(&self) -> BTreeSet<TaskId> {
+        self.listener.wake.notified().await;
+        std::mem::take(&mut self.listener.changed.lock())
+    }
+}
+
+impl Drop for Listening<'_> {
+    fn drop(&mut self) {
+        let mut listeners = self.watchers.listeners.lock();
+        self.keys().for_each(|key| drop(listeners.remove(&key)));
+    }
+}
