@@ -43,7 +43,7 @@ async fn both_typescript_clients_reach_every_kind_of_server_under_each_strategy_
 async fn serve_conforms_in_front_of_a_stdio_server() {
     let bridge = Process::start(
         built("mcp-bridge"),
-        &["serve", "--", &built("conformance-server")],
+        &["serve", "--roots", "--", &built("conformance-server")],
         &[("PORT", "0")],
     );
     for revision in [LEGACY, MODERN] {

@@ -112,6 +112,7 @@ async fn every_command_runs() {
             ("https://notes.example/mcp", &scene.url),
             ("https://login.example", &issuer),
             ("ISSUER_URL", &issuer),
+            ("https://tools.example", "http://127.0.0.1:8000"),
             ("https://api.example", "http://127.0.0.1:1"),
             ("redis://:PASSWORD@127.0.0.1:6379", &redis.url),
             ("/srv/shared", folder.to_str().unwrap()),
