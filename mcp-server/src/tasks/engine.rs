@@ -1,40 +1,57 @@
 //! The tasks of one process: their records, wherever those lie, and their end at a shutdown.
+//!
+//! A task's record is the only truth about it. Whoever changes a record tells those who watch it to look again,
+//! and a record with an outcome never changes.
 
 use std::{
     collections::HashMap,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     time::Duration,
 };
 
-use tokio::time::{sleep, timeout};
+use futures::StreamExt;
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use super::{
-    Settings,
     ledger::{Ledger, Share},
-    record::{Record, State, TaskId},
-    replicas::{Audience, Replicas},
+    record::{Edited, Record, TaskId, TaskState},
+    replicas::{Audience, MAX_EDITS, RENEWAL, Replicas, Signal},
+    settings::TaskSettings,
     watchers::Watchers,
 };
-use mcp_core::{Context, Error, store::Store};
+use mcp_core::{
+    Context, Error,
+    store::{Heard, Store},
+};
 use parking_lot::Mutex;
 
 /// The end of the grace period that is left for writing down which tasks were stopped.
 const LAST_WRITES: Duration = Duration::from_secs(1);
 
+/// Creates, reads and edits task records, in this process or in the store.
 pub(super) struct Engine {
-    pub(super) settings: Settings,
+    pub(super) settings: TaskSettings,
     pub(super) watchers: Arc<Watchers>,
     ledger: Arc<Ledger>,
     /// With no store, all records. With one, a copy of each that has ended here, in case the store loses it.
     records: Mutex<HashMap<TaskId, Record>>,
+    /// Present if there is a store.
     replicas: Option<Replicas>,
+    /// Set when a shutdown begins. No more tasks are made.
     is_draining: AtomicBool,
+    /// Set when running tasks have had their time, and must fail.
     is_stopped: AtomicBool,
+    /// Renews the lease and listens to the bus, until the engine is dropped.
+    _background: JoinSet<()>,
 }
 
+/// The error of a task whose process has stopped, or is about to.
 pub(super) fn stopped() -> Error {
     Error::other(
         "The server that ran this task stopped before its end; it may have run in part, and was not run again",
@@ -42,15 +59,29 @@ pub(super) fn stopped() -> Error {
 }
 
 impl Engine {
-    pub(super) fn new(settings: Settings, store: Option<&Arc<dyn Store>>) -> Arc<Self> {
-        Arc::new_cyclic(|engine| Self {
-            settings,
-            watchers: Arc::default(),
-            ledger: Ledger::new(settings),
-            records: Mutex::default(),
-            replicas: store.map(|store| Replicas::join(store.clone(), engine.clone())),
-            is_draining: false.into(),
-            is_stopped: false.into(),
+    pub(super) fn new(settings: TaskSettings, store: Option<&Arc<dyn Store>>) -> Arc<Self> {
+        let replicas = store.map(|store| Replicas::new(store.clone()));
+        Arc::new_cyclic(|engine: &Weak<Self>| {
+            let mut background = JoinSet::new();
+            if let Some(replicas) = &replicas {
+                background.spawn(keep_lease(engine.clone()));
+                let engine = engine.clone();
+                let signals = replicas.subscribe();
+                background.spawn(
+                    signals
+                        .for_each_concurrent(MAX_EDITS, move |heard| hear(engine.clone(), heard)),
+                );
+            }
+            Self {
+                settings,
+                watchers: Arc::default(),
+                ledger: Ledger::new(settings),
+                records: Mutex::default(),
+                replicas,
+                is_draining: AtomicBool::new(false),
+                is_stopped: AtomicBool::new(false),
+                _background: background,
+            }
         })
     }
 
@@ -58,20 +89,26 @@ impl Engine {
         self.replicas.as_ref()
     }
 
+    /// Makes room for a running task of this caller that holds `bytes`, or refuses it.
     pub(super) fn admit(&self, cx: &Context, bytes: usize) -> Result<Share, Error> {
         self.expire();
         self.ledger.admit(cx, bytes)
     }
 
+    /// Forgets the outcomes whose time to live is over.
     pub(super) fn expire(&self) {
-        self.ledger.expire().into_iter().for_each(|id| self.forget(id));
+        for id in self.ledger.expire() {
+            self.forget(id);
+        }
     }
 
-    pub(super) fn new_record(&self, cx: &Context, state: State) -> Record {
-        Record::new(cx, self.replicas().map_or(0, Replicas::id), state, &self.settings)
+    /// The first record of a task of this caller that runs here.
+    pub(super) fn new_record(&self, cx: &Context, state: TaskState) -> Record {
+        let runner = self.replicas().map_or(0, Replicas::id);
+        Record::new(cx, runner, state, &self.settings)
     }
 
-    /// Once it returns, every replica finds the task.
+    /// Writes a new task's record. Once this returns, every replica finds the task.
     pub(super) async fn create(&self, id: TaskId, record: &Record) -> Result<(), Error> {
         if let Some(replicas) = self.replicas() {
             Box::pin(replicas.create(id, record)).await?;
@@ -88,11 +125,11 @@ impl Engine {
     }
 
     /// Writes again what the store has lost of a task, if that task is this replica's.
-    pub(super) async fn restore(&self, id: TaskId) -> Result<(), Error> {
+    async fn restore(&self, id: TaskId) -> Result<(), Error> {
         let Some(replicas) = self.replicas() else { return Ok(()) };
         let ended = self.records.lock().get(&id).cloned();
         if let Some(record) = ended {
-            replicas.put(id, None, &record).await?;
+            replicas.put_if_absent(id, &record).await?;
         } else if self.watchers.runs(id) {
             self.watchers.tell_runner(id);
             replicas.renew().await?;
@@ -121,7 +158,7 @@ impl Engine {
             None => self.records.lock().get(&id).cloned(),
             Some(replicas) => Box::pin(replicas.load(id)).await?,
         };
-        let Some(record) = record.filter(|record| record.is_of(cx)) else { return Ok(None) };
+        let Some(record) = record.filter(|record| record.belongs_to(cx)) else { return Ok(None) };
         let is_abandoned = match self.replicas() {
             _ if record.state.is_final() => false,
             Some(replicas) if replicas.id() != record.runner => {
@@ -132,39 +169,38 @@ impl Engine {
         if is_abandoned { Box::pin(self.abandon(id)).await } else { Ok(Some(record)) }
     }
 
-    pub(super) async fn abandon(&self, id: TaskId) -> Result<Option<Record>, Error> {
-        let fail = |record: &mut Record| {
-            record.state = State::failed(&stopped());
+    /// Fails a task that nothing runs any more.
+    async fn abandon(&self, id: TaskId) -> Result<Option<Record>, Error> {
+        self.edit(id, None, Audience::All, |record| {
+            record.state = TaskState::failed(&stopped());
             Ok(true)
-        };
-        self.edit(id, None, Audience::All, fail).await
+        })
+        .await
     }
 
     /// Changes a record that is not final, tells `audience`, and returns the record. `change` says whether
-    /// it has changed anything. Only a store can lose a record, and `lost` is what it then starts from.
+    /// it has changed anything. Only a store can lose a record, and `if_lost` then takes its place.
     pub(super) async fn edit(
         &self,
         id: TaskId,
-        lost: Option<&Record>,
+        if_lost: Option<&Record>,
         audience: Audience,
         change: impl Fn(&mut Record) -> Result<bool, Error>,
     ) -> Result<Option<Record>, Error> {
-        let change = |record: &mut Record| {
-            let has_changed = !record.state.is_final() && change(record)?;
-            if has_changed {
-                record.touch(&self.settings);
-            }
-            Ok(has_changed)
-        };
         let edited = match self.replicas() {
             None => match self.records.lock().get_mut(&id) {
-                Some(record) => Some((change(record)?, record.clone())),
+                Some(record) => {
+                    let has_changed = record.apply(&change, &self.settings)?;
+                    Some(Edited { record: record.clone(), has_changed })
+                }
                 None => None,
             },
-            Some(replicas) => replicas.edit(id, lost, change).await?,
+            Some(replicas) => {
+                replicas.edit(id, if_lost, |record| record.apply(&change, &self.settings)).await?
+            }
         };
-        let Some((has_changed, record)) = edited else { return Ok(None) };
-        // A caller's request is told of even if it changes nothing: it may repeat one that was not.
+        let Some(Edited { record, has_changed }) = edited else { return Ok(None) };
+        // A caller's request is announced even if it changes nothing. It may repeat a request whose signal was lost.
         if has_changed || audience == Audience::All {
             self.tell(id, audience);
             if let Some(replicas) = self.replicas() {
@@ -174,8 +210,8 @@ impl Engine {
         Ok(Some(record))
     }
 
-    /// Tells those of `audience` who are in this process.
-    pub(super) fn tell(&self, id: TaskId, audience: Audience) {
+    /// Tells the part of `audience` that is in this process to look at a task again.
+    fn tell(&self, id: TaskId, audience: Audience) {
         if matches!(audience, Audience::All | Audience::Runner) {
             self.watchers.tell_runner(id);
         }
@@ -200,18 +236,60 @@ impl Engine {
 
     /// Gives running tasks the grace period, as running calls have it, unless `cancelling` ends that early.
     pub(super) async fn drain(self: Arc<Self>, grace_period: Duration, cancelling: impl Future) {
-        let finished = async || {
-            while self.watchers.runs_any() {
-                sleep(Duration::from_millis(10)).await;
-            }
-        };
+        let patience = grace_period - LAST_WRITES.min(grace_period / 2);
         self.is_draining.store(true, SeqCst);
         self.watchers.tell_everyone();
         tokio::select! {
-            _ = timeout(grace_period - LAST_WRITES.min(grace_period / 2), finished()) => {}
+            _ = timeout(patience, self.all_finished()) => {}
             _ = cancelling => {}
         }
         self.stop();
-        finished().await;
+        self.all_finished().await;
+    }
+
+    /// Waits until no task runs in this process.
+    async fn all_finished(&self) {
+        while self.watchers.runs_any() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
+/// Renews this replica's lease whenever it runs any task.
+async fn keep_lease(engine: Weak<Engine>) {
+    loop {
+        sleep(RENEWAL).await;
+        let Some(engine) = engine.upgrade() else { continue };
+        let Some(replicas) = engine.replicas() else { return };
+        // The store logs its own failures, and the next turn tries again.
+        if engine.watchers.runs_any() && matches!(replicas.renew().await, Ok(false)) {
+            // The store had lost the lease, and so perhaps the records too. Their runners write them again.
+            engine.watchers.tell_everyone();
+        }
+    }
+}
+
+/// Acts on one item from the bus.
+async fn hear(engine: Weak<Engine>, heard: Heard<Signal>) {
+    let Some(engine) = engine.upgrade() else { return };
+    let Some(replicas) = engine.replicas() else { return };
+    let signal = match heard {
+        Heard::Message(signal) if signal.from != replicas.id() => signal,
+        Heard::Gap => {
+            replicas.note_outage();
+            engine.watchers.tell_everyone();
+            return;
+        }
+        _ => return,
+    };
+    let Some(id) = TaskId::parse(&signal.task) else { return };
+    // If a write below fails, the caller's next poll brings another signal.
+    if signal.audience == Audience::Keeper {
+        let _ = engine.restore(id).await;
+        return;
+    }
+    engine.tell(id, signal.audience);
+    if signal.runner == replicas.id() && !engine.watchers.runs(id) {
+        let _ = engine.abandon(id).await;
     }
 }

@@ -1,4 +1,6 @@
 //! Tasks that stand for work which runs elsewhere.
+//!
+//! Their records hold only the job's id, and never change. A job that no task and no call stands for is cancelled.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +14,7 @@ use super::{
     Rule, Tasks,
     ledger::{KEPT, Share},
     methods,
-    record::{Record, State, TaskId, brief},
+    record::{Record, TaskId, TaskState, brief},
     tool::takes_tasks,
 };
 use mcp_core::{
@@ -97,14 +99,23 @@ impl JobStatus {
     }
 }
 
-/// Cancels a job whose plain call is given up.
-struct Awaited(Option<(Arc<dyn Jobs>, String, Context)>);
+/// Cancels a job when the call that waits for it is given up.
+struct CancelOnDrop {
+    jobs: Arc<dyn Jobs>,
+    job: String,
+    cx: Context,
+    /// Cleared once the job has ended, or a task stands for it.
+    is_armed: bool,
+}
 
-impl Drop for Awaited {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        if let Some((jobs, job, cx)) = self.0.take()
+        if self.is_armed
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
+            let jobs = self.jobs.clone();
+            let job = std::mem::take(&mut self.job);
+            let cx = self.cx.clone();
             runtime.spawn(async move {
                 if let Err(error) = jobs.cancel(&job, &cx).await {
                     tracing::warn!("the job {} was not cancelled: {error}", Quoted(&job));
@@ -115,6 +126,7 @@ impl Drop for Awaited {
 }
 
 impl Tasks {
+    /// Runs a tool that hands its work to `jobs`, and returns a task for that work or else its result.
     pub(super) async fn submit(
         &self,
         jobs: &Arc<dyn Jobs>,
@@ -122,18 +134,19 @@ impl Tasks {
         cx: Context,
     ) -> Result<Reply, Error> {
         let tool = request.name().unwrap_or_default().into_owned();
-        let share = takes_tasks(&cx).then(|| self.engine().admit(&cx, KEPT)).transpose()?;
+        let share = if takes_tasks(&cx) { Some(self.engine().admit(&cx, KEPT)?) } else { None };
         let reply = cx.nest("next", request, |request, cx| self.next.call(request, cx)).await?;
         let job = match reply.parse::<CallToolResult>() {
             Ok(result) if !result.failed() => result.text(),
             _ => return Ok(reply),
         };
-        let mut awaited = Awaited(Some((jobs.clone(), job.clone(), cx.clone())));
+        let mut guard =
+            CancelOnDrop { jobs: jobs.clone(), job: job.clone(), cx: cx.clone(), is_armed: true };
         let following = async {
             // The job is under way, so if no task can be made, the call waits for it.
             match self.make_for_job(share, &tool, &job, &cx).await {
                 Some(reply) => Ok(reply),
-                None => self.wait(&**jobs, &job, &mut awaited, &cx).await,
+                None => self.wait(&**jobs, &job, &mut guard, &cx).await,
             }
         };
         // The tool writes, so this call is not dropped when it is cancelled.
@@ -142,10 +155,11 @@ impl Tasks {
             () = cx.ended() => return Err(Error::new(ErrorKind::Cancelled, "The call was cancelled")),
             outcome = following => outcome?,
         };
-        awaited.0 = None;
+        guard.is_armed = false;
         Ok(reply)
     }
 
+    /// The reply that names a new task for `job`, or `None` if the caller takes no tasks or none can be made.
     async fn make_for_job(
         &self,
         share: Option<Share>,
@@ -153,28 +167,35 @@ impl Tasks {
         job: &str,
         cx: &Context,
     ) -> Option<Reply> {
-        let (mut share, engine, id) = (share?, self.engine(), TaskId::random().ok()?);
-        let record = engine.new_record(cx, State::Elsewhere { tool: tool.into(), job: job.into() });
-        share.resize(KEPT + record.state.size()).then_some(())?;
+        let mut share = share?;
+        let engine = self.engine();
+        let id = TaskId::random().ok()?;
+        let record =
+            engine.new_record(cx, TaskState::Elsewhere { tool: tool.into(), job: job.into() });
+        if !share.resize(KEPT + record.state.size()) {
+            return None;
+        }
         engine.create(id, &record).await.ok()?;
         share.task = Some(id);
         self.created(id, record).ok()
     }
 
-    /// Polls a job for a caller that cannot.
+    /// Polls a job until it ends, for a caller that has no task to poll.
     async fn wait(
         &self,
         jobs: &dyn Jobs,
         job: &str,
-        awaited: &mut Awaited,
+        guard: &mut CancelOnDrop,
         cx: &Context,
     ) -> Result<Reply, Error> {
-        let (began, mut failures, mut answered) = (Instant::now(), 0, BTreeSet::new());
+        let began = Instant::now();
+        let mut failures = 0;
+        let mut answered = BTreeSet::new();
         while began.elapsed() < self.settings.time_to_live {
             let status = jobs.status(job, cx).await;
             failures = if status.is_ok() { 0 } else { failures + 1 };
             if status.as_ref().is_ok_and(JobStatus::has_ended) {
-                awaited.0 = None;
+                guard.is_armed = false;
             }
             match status {
                 Err(error) if failures == MAX_FAILURES => return Err(error.into()),
@@ -197,40 +218,54 @@ impl Tasks {
         Err(Error::other(format!("The job had not ended after {limit:?} (time_to_live)")))
     }
 
+    /// What can tell how the jobs of `tool` stand. A record may be from a replica that was set up differently.
+    pub(super) fn jobs_of(&self, tool: &str) -> Result<&dyn Jobs, Error> {
+        match self.rules.get(tool) {
+            Some(Rule::Elsewhere(jobs)) => Ok(&**jobs),
+            _ => {
+                Err(Error::other(format!("This server has no jobs for the tool {}", Quoted(tool))))
+            }
+        }
+    }
+
+    /// Answers a `tasks/` request about the task that stands for `job`.
     pub(super) async fn serve_job(
         &self,
         id: TaskId,
         mut record: Record,
-        (tool, job): (&str, &str),
+        jobs: &dyn Jobs,
+        job: &str,
         request: &Request,
         cx: &Context,
     ) -> Result<Reply, Error> {
-        let Some(Rule::Elsewhere(jobs)) = self.rules.get(tool) else {
-            return Err(Error::other(format!(
-                "This server has no jobs for the tool {}",
-                Quoted(tool)
-            )));
-        };
-        match *request.method() {
-            Method::TASKS_UPDATE | Method::TASKS_CANCEL
-                if jobs.status(job, cx).await.is_ok_and(|it| it.has_ended()) => {}
-            Method::TASKS_UPDATE => jobs.answer(job, methods::answers(request)?, cx).await?,
-            Method::TASKS_CANCEL => jobs.cancel(job, cx).await?,
-            _ => {
-                record.state = match jobs.status(job, cx).await? {
-                    JobStatus::Working(progress) => {
-                        record.progress = progress.as_ref().map(brief);
-                        State::Working
-                    }
-                    JobStatus::InputRequired(questions) => State::asking(1, questions),
-                    JobStatus::Completed(result) => State::ended(Reply::new(&result)),
-                    JobStatus::Failed(error) => State::failed(&error),
-                    JobStatus::Cancelled => State::Cancelled,
-                };
-                record.seen_now();
-                return methods::reply(&record.into_task(id, &self.settings)?);
-            }
+        let status = jobs.status(job, cx).await;
+        if *request.method() == Method::TASKS_GET {
+            show_status(&mut record, status?);
+            return methods::reply(&record.into_task(id, &self.settings)?);
+        }
+        if status.is_ok_and(|status| status.has_ended()) {
+            return Ok(Reply::empty());
+        }
+        if *request.method() == Method::TASKS_UPDATE {
+            jobs.answer(job, methods::answers(request)?, cx).await?;
+        } else {
+            jobs.cancel(job, cx).await?;
         }
         Ok(Reply::empty())
     }
+}
+
+/// Makes a copy of a job's record show how the job stands now.
+fn show_status(record: &mut Record, status: JobStatus) {
+    record.state = match status {
+        JobStatus::Working(progress) => {
+            record.progress = progress.as_ref().map(brief);
+            TaskState::Working
+        }
+        JobStatus::InputRequired(questions) => TaskState::asking(1, questions),
+        JobStatus::Completed(result) => TaskState::ended(Reply::new(&result)),
+        JobStatus::Failed(error) => TaskState::failed(&error),
+        JobStatus::Cancelled => TaskState::Cancelled,
+    };
+    record.seen_now();
 }

@@ -1,4 +1,6 @@
 //! What the tasks of this process take, against the limits.
+//!
+//! A running task is counted by its [`Share`]. Once it has ended, its outcome stays counted until that expires.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -7,22 +9,25 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Settings, record::TaskId};
+use super::{record::TaskId, settings::TaskSettings};
 use mcp_core::{Context, Error, ErrorCode};
 use parking_lot::Mutex;
 
 /// What a running task takes besides its texts.
 pub(super) const RUNNING: usize = 4096;
-/// And what an outcome does.
+/// What a kept outcome takes besides its texts.
 pub(super) const KEPT: usize = 512;
 
+/// The identity whose limits a task counts against, if its caller has one.
 type Owner = Option<Arc<str>>;
 
+/// Admits tasks while there is room for them.
 pub(super) struct Ledger {
-    settings: Settings,
+    settings: TaskSettings,
     accounts: Mutex<Accounts>,
 }
 
+/// What is in use, in all and by each identity.
 #[derive(Default)]
 struct Accounts {
     all: Usage,
@@ -31,12 +36,14 @@ struct Accounts {
     kept: VecDeque<Kept>,
 }
 
+/// A number of running tasks, and the bytes of those and of kept outcomes.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Usage {
     running: usize,
     bytes: usize,
 }
 
+/// An outcome whose bytes are still counted.
 struct Kept {
     id: TaskId,
     until: Instant,
@@ -54,48 +61,58 @@ pub(super) struct Share {
     pub(super) task: Option<TaskId>,
 }
 
+impl Usage {
+    /// Takes away `from` and adds `to`.
+    fn replace(&mut self, from: Usage, to: Usage) {
+        self.running = self.running - from.running + to.running;
+        self.bytes = self.bytes - from.bytes + to.bytes;
+    }
+}
+
+/// Whether `more` would go beyond `limit`. Asking for nothing more never does.
+fn exceeds(used: usize, more: usize, limit: usize) -> bool {
+    more > 0 && used + more > limit
+}
+
 impl Accounts {
+    /// Notes that something of `owner` which took `from` now takes `to`.
     fn change(&mut self, owner: &Owner, from: Usage, to: Usage) {
-        let apply = |usage: &mut Usage| {
-            usage.running = usage.running - from.running + to.running;
-            usage.bytes = usage.bytes - from.bytes + to.bytes;
-            *usage == Usage::default()
-        };
-        apply(&mut self.all);
-        if let Some(owner) = owner
-            && apply(self.by_caller.entry(owner.clone()).or_default())
-        {
+        self.all.replace(from, to);
+        let Some(owner) = owner else { return };
+        let own = self.by_caller.entry(owner.clone()).or_default();
+        own.replace(from, to);
+        if *own == Usage::default() {
             self.by_caller.remove(owner);
         }
     }
 
     /// The setting that leaves no room for `more`, if one does.
-    fn limit(&self, owner: &Owner, more: Usage, settings: &Settings) -> Option<&'static str> {
-        let own = owner.as_ref().map(|it| self.by_caller.get(it).copied().unwrap_or_default());
-        let exceeds = |used: usize, more: usize, limit| more > 0 && used + more > limit;
+    fn limit(&self, owner: &Owner, more: Usage, settings: &TaskSettings) -> Option<&'static str> {
         if exceeds(self.all.running, more.running, settings.max_running) {
-            Some("max_running")
-        } else if own
-            .is_some_and(|it| exceeds(it.running, more.running, settings.max_running_per_caller))
-        {
-            Some("max_running_per_caller")
-        } else if exceeds(self.all.bytes, more.bytes, settings.max_bytes)
-            || own.is_some_and(|it| exceeds(it.bytes, more.bytes, settings.max_bytes / 4))
-        {
-            Some("max_bytes")
-        } else {
-            None
+            return Some("max_running");
         }
+        if let Some(owner) = owner {
+            let own = self.by_caller.get(owner).copied().unwrap_or_default();
+            if exceeds(own.running, more.running, settings.max_running_per_caller) {
+                return Some("max_running_per_caller");
+            }
+            if exceeds(own.bytes, more.bytes, settings.max_bytes / 4) {
+                return Some("max_bytes");
+            }
+        }
+        exceeds(self.all.bytes, more.bytes, settings.max_bytes).then_some("max_bytes")
     }
 }
 
 impl Ledger {
-    pub(super) fn new(settings: Settings) -> Arc<Self> {
+    pub(super) fn new(settings: TaskSettings) -> Arc<Self> {
         Arc::new(Self { settings, accounts: Mutex::default() })
     }
 
+    /// The share of a running task that holds `bytes`, or the error that names the limit in its way.
     pub(super) fn admit(self: &Arc<Self>, cx: &Context, bytes: usize) -> Result<Share, Error> {
-        let (owner, usage) = (cx.caller().map(|it| it.id().into()), Usage { running: 1, bytes });
+        let owner = cx.caller().map(|caller| caller.id().into());
+        let usage = Usage { running: 1, bytes };
         let mut accounts = self.accounts.lock();
         if let Some(setting) = accounts.limit(&owner, usage, &self.settings) {
             let message =
@@ -106,11 +123,13 @@ impl Ledger {
         Ok(Share { ledger: self.clone(), owner, bytes, task: None })
     }
 
-    /// Gives back the bytes of the outcomes whose time is over, and says whose they were.
+    /// Gives back the bytes of the outcomes whose time is over, and returns the ids of their tasks.
     pub(super) fn expire(&self) -> Vec<TaskId> {
-        let (mut accounts, now, mut expired) = (self.accounts.lock(), Instant::now(), Vec::new());
+        let mut accounts = self.accounts.lock();
+        let now = Instant::now();
+        let mut expired = Vec::new();
         while let Some(Kept { id, owner, bytes, .. }) =
-            accounts.kept.pop_front_if(|it| it.until <= now)
+            accounts.kept.pop_front_if(|kept| kept.until <= now)
         {
             accounts.change(&owner, Usage { running: 0, bytes }, Usage::default());
             expired.push(id);
@@ -124,7 +143,7 @@ impl Share {
         self.bytes
     }
 
-    /// Says whether there was room, as there always is for less.
+    /// Changes how many bytes the task holds, and says whether there was room. There always is for fewer.
     #[must_use]
     pub(super) fn resize(&mut self, bytes: usize) -> bool {
         let mut accounts = self.ledger.accounts.lock();
@@ -144,8 +163,9 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        let (mut accounts, bytes) = (self.ledger.accounts.lock(), self.bytes);
-        let left = Usage { running: 0, bytes: self.task.map_or(0, |_| bytes) };
+        let mut accounts = self.ledger.accounts.lock();
+        let bytes = self.bytes;
+        let left = Usage { running: 0, bytes: if self.task.is_some() { bytes } else { 0 } };
         accounts.change(&self.owner, Usage { running: 1, bytes }, left);
         if let Some(id) = self.task {
             let until = Instant::now() + self.ledger.settings.time_to_live;

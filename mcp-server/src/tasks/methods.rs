@@ -1,8 +1,10 @@
 //! `tasks/get`, `tasks/update` and `tasks/cancel`, on whichever replica they arrive.
+//!
+//! They only read and edit the task's record. To anyone but its owner a task is unknown.
 
 use super::{
     Tasks,
-    record::{Answers, Record, State, TaskId},
+    record::{Answers, TaskId, TaskState},
     replicas::Audience,
     tool::require,
 };
@@ -18,6 +20,7 @@ use mcp_core::{
 const MAX_ROUND: usize = 1 << 20;
 
 impl Tasks {
+    /// Answers one of the three requests.
     pub(super) async fn serve(&self, request: Request, cx: Context) -> Result<Reply, Error> {
         require(&cx)?;
         let Some(text) = request.task_id() else {
@@ -29,6 +32,7 @@ impl Tasks {
         let record = match self.engine().read(id, &cx).await? {
             Some(record) => record,
             None => match Box::pin(self.pass_on(&text, request.clone(), cx.clone())).await {
+                // The handler inside does not know the task either, so the store may have lost its record.
                 Err(unknown) if unknown.code() == ErrorCode::INVALID_PARAMS => {
                     Box::pin(self.engine().recover(id, &cx)).await?.ok_or(unknown)?
                 }
@@ -36,15 +40,17 @@ impl Tasks {
             },
         };
         match (request.method(), &record.state) {
-            (_, State::Elsewhere { tool, job }) => {
-                Box::pin(self.serve_job(id, record.clone(), (tool, job), &request, &cx)).await
+            (_, TaskState::Elsewhere { tool, job }) => {
+                let jobs = self.jobs_of(tool)?;
+                Box::pin(self.serve_job(id, record.clone(), jobs, job, &request, &cx)).await
             }
             (&Method::TASKS_GET, _) => reply(&record.into_task(id, &self.settings)?),
-            _ => Box::pin(self.change(id, &request)).await,
+            (&Method::TASKS_UPDATE, _) => Box::pin(self.answer(id, &request)).await,
+            _ => Box::pin(self.cancel(id)).await,
         }
     }
 
-    /// The handler inside may have tasks of its own, as a relay does.
+    /// Asks the handler inside about a task that is not ours. It may have tasks of its own, as a relay does.
     async fn pass_on(&self, id: &str, request: Request, cx: Context) -> Result<Reply, Error> {
         self.next.call(request, cx).await.map_err(|error| match error.code() {
             ErrorCode::METHOD_NOT_FOUND => {
@@ -54,34 +60,41 @@ impl Tasks {
         })
     }
 
-    async fn change(&self, id: TaskId, request: &Request) -> Result<Reply, Error> {
-        let is_update = *request.method() == Method::TASKS_UPDATE;
-        let answers = is_update.then(|| answers(request)).transpose()?;
-        let change = |record: &mut Record| match &answers {
-            Some(answers) => accept(&mut record.state, answers),
-            None => {
-                record.state = State::Cancelled;
-                Ok(true)
-            }
-        };
-        self.engine().edit(id, None, Audience::All, change).await?;
+    /// Writes a caller's answers to the record, where the task's runner finds them.
+    async fn answer(&self, id: TaskId, request: &Request) -> Result<Reply, Error> {
+        let answers = answers(request)?;
+        self.engine()
+            .edit(id, None, Audience::All, |record| accept(&mut record.state, &answers))
+            .await?;
+        Ok(Reply::empty())
+    }
+
+    /// Marks a task as cancelled, unless it has ended. Its runner then stops the tool.
+    async fn cancel(&self, id: TaskId) -> Result<Reply, Error> {
+        let cancelling = self.engine().edit(id, None, Audience::All, |record| {
+            record.state = TaskState::Cancelled;
+            Ok(true)
+        });
+        cancelling.await?;
         Ok(Reply::empty())
     }
 }
 
+/// The answers in a `tasks/update`.
 pub(super) fn answers(request: &Request) -> Result<Answers, Error> {
-    let missing = || Error::invalid_params("Invalid params: inputResponses must be an object");
-    request.params::<TaskParams>()?.input_responses.ok_or_else(missing)
+    let params: TaskParams = request.params()?;
+    params
+        .input_responses
+        .ok_or_else(|| Error::invalid_params("Invalid params: inputResponses must be an object"))
 }
 
 /// Takes the answers to the questions that are open, and says whether there were any.
-fn accept(state: &mut State, answers: &Answers) -> Result<bool, Error> {
-    let State::Asking(asking) = state else { return Ok(false) };
+fn accept(state: &mut TaskState, answers: &Answers) -> Result<bool, Error> {
+    let TaskState::Asking(asking) = state else { return Ok(false) };
     let wanted: Vec<_> =
         answers.iter().filter(|(key, _)| asking.questions.contains_key(*key)).collect();
     let size: usize = wanted.iter().map(|(_, answer)| answer.as_str().len()).sum();
-    let answered: usize = asking.answers.values().map(|answer| answer.as_str().len()).sum();
-    if answered + size > MAX_ROUND {
+    if asking.size_of_answers() + size > MAX_ROUND {
         return Err(Error::invalid_params(format!("The answers are over {MAX_ROUND} bytes")));
     }
     for (key, answer) in &wanted {
@@ -102,6 +115,7 @@ fn accept(state: &mut State, answers: &Answers) -> Result<bool, Error> {
     Ok(!wanted.is_empty())
 }
 
+/// The result of `tasks/get`.
 pub(super) fn reply(task: &Task) -> Result<Reply, Error> {
     replies::written(serde_json::to_string(task)?, task.meta.is_none())
 }

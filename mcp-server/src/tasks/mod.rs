@@ -37,6 +37,7 @@ mod record;
 mod replicas;
 mod route;
 mod runner;
+mod settings;
 mod tool;
 mod watchers;
 
@@ -47,7 +48,7 @@ use std::{
     time::Duration,
 };
 
-use self::engine::Engine;
+use self::{engine::Engine, settings::TaskSettings};
 pub use self::{
     jobs::{JobStatus, Jobs},
     tool::{require, start},
@@ -79,10 +80,14 @@ const MAX_TIME_TO_LIVE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 #[doc(alias("task", "long-running", "background", "tasks/get"))]
 #[must_use]
 pub struct Tasks {
+    /// The handler that has the tools.
     next: Arc<dyn Handler>,
+    /// For each tool that can become a task, when it does.
     rules: BTreeMap<String, Rule>,
-    settings: Settings,
+    settings: TaskSettings,
+    /// Made when an endpoint attaches this handler, since only then is the store known.
     engine: OnceLock<Arc<Engine>>,
+    /// Checks that each rule names a tool.
     names: NamedRules,
     /// A tool that was given a second rule.
     named_twice: Option<String>,
@@ -97,6 +102,7 @@ enum Rule {
 }
 
 impl Rule {
+    /// The method that made this rule, for an error message.
     fn setting(&self) -> &'static str {
         match self {
             Self::Always => "Tasks::always",
@@ -107,29 +113,13 @@ impl Rule {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Settings {
-    time_to_live: Duration,
-    poll_interval: Duration,
-    max_running: usize,
-    max_running_per_caller: usize,
-    max_bytes: usize,
-}
-
 impl Tasks {
     /// Offers the extension in front of `handler`, with no tool a task yet.
     pub fn new(handler: impl Handler) -> Self {
-        let settings = Settings {
-            time_to_live: Duration::from_secs(3600),
-            poll_interval: Duration::from_secs(1),
-            max_running: 100_000,
-            max_running_per_caller: 1000,
-            max_bytes: 512 << 20,
-        };
         Self {
             next: Arc::new(handler),
             rules: BTreeMap::new(),
-            settings,
+            settings: TaskSettings::default(),
             engine: OnceLock::new(),
             names: NamedRules::new(),
             named_twice: None,
@@ -199,6 +189,7 @@ impl Tasks {
         self
     }
 
+    /// The engine. A handler that is called with no endpoint gets one with no store.
     fn engine(&self) -> &Arc<Engine> {
         self.engine.get_or_init(|| Engine::new(self.settings, None))
     }
@@ -206,7 +197,9 @@ impl Tasks {
 
 impl Drop for Tasks {
     fn drop(&mut self) {
-        self.engine.get().inspect(|engine| engine.stop());
+        if let Some(engine) = self.engine.get() {
+            engine.stop();
+        }
     }
 }
 

@@ -8,10 +8,11 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::Settings;
+use super::settings::TaskSettings;
 use mcp_core::{
-    Caller, Context, Error, RawJson, Reply,
+    Caller, Context, Error, RawJson, Reply, ResultType,
     protocol::{InputRequest, JsonObject, Progress, Task, TaskError, TaskStatus},
+    random,
     wire::{key, object::Object},
 };
 
@@ -27,7 +28,7 @@ pub(super) struct TaskId([u8; 16]);
 
 impl TaskId {
     pub(super) fn random() -> Result<Self, Error> {
-        Ok(Self(mcp_core::random::bytes()?))
+        Ok(Self(random::bytes()?))
     }
 
     pub(super) fn parse(text: &str) -> Option<Self> {
@@ -41,37 +42,46 @@ impl fmt::Display for TaskId {
     }
 }
 
-/// Times are in milliseconds, and moments count from 1970.
+/// One task. Times are in milliseconds, and moments count from 1970.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record {
+    /// The identity that made the task. No other can see it.
     owner: Option<Box<str>>,
     created: u64,
     updated: u64,
+    /// How long after `created` the record expires.
     ttl: u64,
     /// Counts its changes.
     pub(super) revision: u64,
     /// The replica that runs it.
     pub(super) runner: u64,
     pub(super) progress: Option<Box<Progress>>,
-    pub(super) state: State,
+    pub(super) state: TaskState,
 }
 
+/// A record after an edit.
+pub(super) struct Edited {
+    pub(super) record: Record,
+    pub(super) has_changed: bool,
+}
+
+/// How far a task has come.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum State {
+pub(super) enum TaskState {
     Working,
     Asking(Box<Asking>),
     Completed(RawJson),
     Failed(Box<TaskError>),
     Cancelled,
-    /// Only its [`Jobs`](super::Jobs) can tell.
+    /// The work runs elsewhere, and only the [`Jobs`](super::Jobs) of this tool can tell how it stands.
     Elsewhere {
         tool: Box<str>,
         job: Box<str>,
     },
 }
 
-/// One round. Each question that is answered moves from one map to the other.
+/// One round of questions. Each question that is answered moves from one map to the other.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Asking {
     pub(super) round: u64,
@@ -79,7 +89,14 @@ pub(super) struct Asking {
     pub(super) answers: Answers,
 }
 
-impl State {
+impl Asking {
+    /// The bytes of the answers so far.
+    pub(super) fn size_of_answers(&self) -> usize {
+        self.answers.values().map(|answer| answer.as_str().len()).sum()
+    }
+}
+
+impl TaskState {
     pub(super) fn failed(error: &Error) -> Self {
         Self::Failed(Box::new(error.into()))
     }
@@ -90,13 +107,10 @@ impl State {
 
     /// The state of a call that has this outcome, with its result as a plain call would have sent it.
     pub(super) fn ended(outcome: Result<Reply, Error>) -> Self {
-        let complete = |reply: Reply| {
-            let mut result = Object::read(reply.json().as_str())
-                .ok_or_else(|| Error::other("The result is too complex to be kept"))?;
-            result.set("resultType", r#""complete""#.into());
-            Ok(serde_json::from_str(&result.write())?)
-        };
-        outcome.and_then(complete).map_or_else(|error| Self::failed(&error), Self::Completed)
+        match outcome.and_then(complete_result) {
+            Ok(result) => Self::Completed(result),
+            Err(error) => Self::failed(&error),
+        }
     }
 
     /// Becomes `next`, and keeps any answer that has come meanwhile for one of its questions.
@@ -125,18 +139,33 @@ impl State {
 
     /// The bytes of its texts.
     pub(super) fn size(&self) -> usize {
-        let size = |json: Option<&RawJson>| json.map_or(0, |it| it.as_str().len());
         match self {
             Self::Working | Self::Cancelled => 0,
             Self::Asking(asking) => {
-                let questions = asking.questions.values().map(|it| size(it.params.as_ref()));
-                questions.chain(asking.answers.values().map(|it| size(Some(it)))).sum()
+                let questions = asking
+                    .questions
+                    .values()
+                    .map(|question| size_of_json(question.params.as_ref()));
+                questions.sum::<usize>() + asking.size_of_answers()
             }
-            Self::Completed(result) => size(Some(result)),
-            Self::Failed(error) => error.message.len() + size(error.data.as_ref()),
+            Self::Completed(result) => result.as_str().len(),
+            Self::Failed(error) => error.message.len() + size_of_json(error.data.as_ref()),
             Self::Elsewhere { tool, job } => tool.len() + job.len(),
         }
     }
+}
+
+/// The result in `reply` with its `resultType`, which the endpoint would have added to a plain call's.
+fn complete_result(reply: Reply) -> Result<RawJson, Error> {
+    let Some(mut result) = Object::read(reply.json().as_str()) else {
+        return Err(Error::other("The result is too complex to be kept"));
+    };
+    result.set("resultType", serde_json::to_string(ResultType::Complete.as_str())?.into());
+    Ok(serde_json::from_str(&result.write())?)
+}
+
+fn size_of_json(json: Option<&RawJson>) -> usize {
+    json.map_or(0, |json| json.as_str().len())
 }
 
 fn millis(time: Duration) -> u64 {
@@ -156,11 +185,13 @@ fn iso_8601(moment: u64) -> String {
 pub(super) fn brief(progress: &Progress) -> Box<Progress> {
     let mut brief = Progress::new(progress.progress);
     brief.total = progress.total;
-    brief.message =
-        progress.message.as_ref().map(|it| it[..it.floor_char_boundary(MAX_MESSAGE)].into());
+    if let Some(message) = &progress.message {
+        brief.message = Some(message[..message.floor_char_boundary(MAX_MESSAGE)].into());
+    }
     Box::new(brief)
 }
 
+/// A report of progress as the status message of a task.
 fn describe(progress: &Progress) -> String {
     match (&progress.message, progress.total) {
         (Some(message), _) => message.clone(),
@@ -170,28 +201,44 @@ fn describe(progress: &Progress) -> String {
 }
 
 impl Record {
-    pub(super) fn new(cx: &Context, runner: u64, state: State, settings: &Settings) -> Self {
-        let (owner, now) = (cx.caller().map(|it| it.id().into()), now());
+    pub(super) fn new(
+        cx: &Context,
+        runner: u64,
+        state: TaskState,
+        settings: &TaskSettings,
+    ) -> Self {
+        let owner = cx.caller().map(|caller| caller.id().into());
+        let now = now();
         let ttl = millis(settings.time_to_live);
         Self { owner, created: now, updated: now, ttl, revision: 0, runner, progress: None, state }
     }
 
-    pub(super) fn is_of(&self, cx: &Context) -> bool {
+    pub(super) fn belongs_to(&self, cx: &Context) -> bool {
         self.owner.as_deref() == cx.caller().map(Caller::id)
     }
 
+    /// Moves the time of the last update to now.
     pub(super) fn seen_now(&mut self) {
         // Another replica's clock may be behind.
         self.updated = self.updated.max(now());
     }
 
-    /// Notes a change. An outcome is kept for the whole time to live, however late it comes.
-    pub(super) fn touch(&mut self, settings: &Settings) {
+    /// Runs `change` unless the task has ended, and says whether that has changed the record.
+    pub(super) fn apply(
+        &mut self,
+        change: impl Fn(&mut Self) -> Result<bool, Error>,
+        settings: &TaskSettings,
+    ) -> Result<bool, Error> {
+        if self.state.is_final() || !change(self)? {
+            return Ok(false);
+        }
         self.seen_now();
         self.revision += 1;
         if self.state.is_final() {
+            // An outcome is kept for the whole time to live, however late it comes.
             self.ttl = self.updated - self.created + millis(settings.time_to_live);
         }
+        Ok(true)
     }
 
     pub(super) fn time_left(&self) -> Duration {
@@ -203,8 +250,9 @@ impl Record {
     }
 
     /// The task as its owner is shown it.
-    pub(super) fn into_task(self, id: TaskId, settings: &Settings) -> Result<Task, Error> {
-        let (created, updated) = (iso_8601(self.created), iso_8601(self.updated));
+    pub(super) fn into_task(self, id: TaskId, settings: &TaskSettings) -> Result<Task, Error> {
+        let created = iso_8601(self.created);
+        let updated = iso_8601(self.updated);
         let mut task = Task::new(id.to_string(), TaskStatus::Working, created, updated)
             .ttl_ms(self.ttl.cast_signed())
             .poll_interval_ms(millis(settings.poll_interval).cast_signed());
@@ -213,21 +261,23 @@ impl Record {
             task.meta = Some(JsonObject::from_iter([entry]));
         }
         match self.state {
-            State::Asking(asking) if !asking.questions.is_empty() => {
-                (task.status, task.input_requests) =
-                    (TaskStatus::InputRequired, Some(asking.questions));
+            TaskState::Asking(asking) if !asking.questions.is_empty() => {
+                task.status = TaskStatus::InputRequired;
+                task.input_requests = Some(asking.questions);
             }
-            State::Working | State::Asking(_) | State::Elsewhere { .. } => {
+            TaskState::Working | TaskState::Asking(_) | TaskState::Elsewhere { .. } => {
                 task.status_message = self.progress.as_deref().map(describe);
             }
-            State::Completed(result) => {
-                (task.status, task.result) = (TaskStatus::Completed, Some(result))
+            TaskState::Completed(result) => {
+                task.status = TaskStatus::Completed;
+                task.result = Some(result);
             }
-            State::Failed(error) => {
+            TaskState::Failed(error) => {
                 task.status_message = Some(error.message.clone());
-                (task.status, task.error) = (TaskStatus::Failed, Some(*error));
+                task.status = TaskStatus::Failed;
+                task.error = Some(*error);
             }
-            State::Cancelled => task.status = TaskStatus::Cancelled,
+            TaskState::Cancelled => task.status = TaskStatus::Cancelled,
         }
         Ok(task)
     }

@@ -1,55 +1,50 @@
 //! Tasks in a store: their records, the bus that tells of changes, and the lease of each replica.
 //!
-//! A replica renews one lease for all that it runs. Whoever reads a task whose runner has none fails it.
-//! A store that is full may evict either key, so before anyone acts on a missing one, the replicas are asked
-//! to write it again.
+//! A replica renews one lease for all the tasks that it runs. Whoever reads a task whose replica has no lease
+//! fails that task. A store that is full may evict a record or a lease, so before anyone acts on a missing key,
+//! the replicas are asked to write it again.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::Stream;
+use mcp_core::{
+    Error, ErrorCode, random,
+    store::{self, Heard, Lease, Store, Topic, Update, unavailable},
+};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::Semaphore,
-    task::JoinSet,
     time::{Instant, sleep},
 };
 
-use super::{
-    Engine,
-    record::{Record, TaskId},
-};
-use mcp_core::{
-    Error,
-    store::{self, Store, unavailable},
-};
-use parking_lot::Mutex;
+use super::record::{Edited, Record, TaskId};
 
 const TOPIC: &str = "tasks";
-const LEASE: Duration = Duration::from_secs(10);
-const RENEWAL: Duration = Duration::from_secs(2);
+const LEASE_LIFETIME: Duration = Duration::from_secs(10);
+/// How often a replica that runs any task renews its lease.
+pub(super) const RENEWAL: Duration = Duration::from_secs(2);
 /// How many records are edited at once. After an outage every runner comes at the same moment.
-const MAX_EDITS: usize = 128;
-/// How often an edit starts again because another came first.
-const MAX_RACES: usize = 32;
+pub(super) const MAX_EDITS: usize = 128;
 /// How often, and at which interval, a key that was asked for again is looked for.
 const RECOVERY_LOOKS: usize = 10;
 const RECOVERY_INTERVAL: Duration = Duration::from_millis(50);
-/// How many records are looked for at once, since any caller can name one that never was.
+/// How many records are looked for at once, since any caller can name a task that never was.
 const MAX_RECOVERIES: usize = 128;
 
+/// This replica's way to the tasks of all replicas.
 pub(super) struct Replicas {
     store: Arc<dyn Store>,
+    signals: Topic<Signal>,
+    /// This replica, as records and signals name it.
     id: u64,
+    /// When this replica's lease was last renewed.
     renewed: Mutex<Option<Instant>>,
     /// When the store was last seen to fail or to come back.
     steady_since: Mutex<Instant>,
     edits: Semaphore,
     recoveries: Semaphore,
-    _tasks: JoinSet<()>,
 }
 
 /// Who must look at a task's record again.
@@ -65,13 +60,15 @@ pub(super) enum Audience {
     Keeper,
 }
 
+/// The one message of the bus: "look at this task's record again".
 #[derive(Serialize, Deserialize)]
-struct Signal {
-    /// Its sender has told those in its own process already.
-    from: u64,
-    task: String,
-    runner: u64,
-    audience: Audience,
+pub(super) struct Signal {
+    /// The replica that sent it, which has told the audience in its own process already.
+    pub(super) from: u64,
+    pub(super) task: String,
+    /// The replica that runs the task, as its record says.
+    pub(super) runner: u64,
+    pub(super) audience: Audience,
 }
 
 fn record_key(id: TaskId) -> String {
@@ -83,19 +80,15 @@ fn lease_key(replica: u64) -> String {
 }
 
 impl Replicas {
-    pub(super) fn join(store: Arc<dyn Store>, engine: Weak<Engine>) -> Self {
-        let mut tasks = JoinSet::new();
-        tasks.spawn(keep_lease(engine.clone()));
-        let hearing = move |message| hear(engine.clone(), message);
-        tasks.spawn(store.subscribe(TOPIC).for_each_concurrent(MAX_EDITS, hearing));
+    pub(super) fn new(store: Arc<dyn Store>) -> Self {
         Self {
+            signals: Topic::new(store.clone(), TOPIC),
             store,
-            id: mcp_core::random::number(),
+            id: random::number(),
             renewed: Mutex::default(),
             steady_since: Mutex::new(Instant::now()),
             edits: Semaphore::new(MAX_EDITS),
             recoveries: Semaphore::new(MAX_RECOVERIES),
-            _tasks: tasks,
         }
     }
 
@@ -103,68 +96,90 @@ impl Replicas {
         self.id
     }
 
-    fn unsteady(&self) {
+    /// The signals of all replicas from now on.
+    pub(super) fn subscribe(&self) -> impl Stream<Item = Heard<Signal>> + Send + use<> {
+        self.signals.subscribe()
+    }
+
+    /// Notes that the store has just failed or come back. A lease that is missing soon after proves nothing.
+    pub(super) fn note_outage(&self) {
         *self.steady_since.lock() = Instant::now();
     }
 
-    async fn get(&self, key: &str, extend: Option<Duration>) -> Result<Option<Bytes>, Error> {
-        self.store.load(key, extend).await.inspect_err(|_| self.unsteady())
+    async fn get(&self, key: &str) -> Result<Option<Bytes>, Error> {
+        self.store.load(key, None).await.inspect_err(|_| self.note_outage())
     }
 
-    pub(super) async fn put(
-        &self,
-        id: TaskId,
-        old: Option<&[u8]>,
-        record: &Record,
-    ) -> Result<bool, Error> {
-        let (key, new) = (record_key(id), store::encode(record)?);
-        self.store.swap(&key, old, &new, record.time_left()).await.inspect_err(|_| self.unsteady())
+    /// Writes a record, unless the store has one for that task.
+    pub(super) async fn put_if_absent(&self, id: TaskId, record: &Record) -> Result<(), Error> {
+        let bytes = store::encode(record)?;
+        let written = self.store.swap(&record_key(id), None, &bytes, record.time_left()).await;
+        written.inspect_err(|_| self.note_outage())?;
+        Ok(())
     }
 
-    /// Says whether there was a lease to renew.
+    /// Renews this replica's lease. Returns `false` if the store had lost it.
     pub(super) async fn renew(&self) -> Result<bool, Error> {
-        let (key, began) = (lease_key(self.id), Instant::now());
-        let was_there = self.get(&key, Some(LEASE)).await?.is_some();
-        if !was_there {
-            self.store.swap(&key, None, &store::encode(&())?, LEASE).await?;
-        }
+        let began = Instant::now();
+        let lease =
+            Lease::new(self.store.clone(), lease_key(self.id), store::encode(&())?, LEASE_LIFETIME);
+        let was_there = lease.renew().await.inspect_err(|_| self.note_outage())?;
         *self.renewed.lock() = Some(began);
         Ok(was_there)
     }
 
+    /// Stores a new task. The lease comes first, or another replica would take the task for abandoned.
     pub(super) async fn create(&self, id: TaskId, record: &Record) -> Result<(), Error> {
-        if self.renewed.lock().is_none_or(|at| at.elapsed() > 2 * RENEWAL) {
+        let renewed = *self.renewed.lock();
+        if renewed.is_none_or(|renewed| renewed.elapsed() > 2 * RENEWAL) {
             self.renew().await?;
         }
-        // Nobody else has this id, so a refusal is of a write that the store's client has repeated.
-        self.put(id, None, record).await.map(drop)
+        // Nobody else has this id, so a record that is there already is from a write that the store's client repeated.
+        self.put_if_absent(id, record).await
     }
 
     pub(super) async fn load(&self, id: TaskId) -> Result<Option<Record>, Error> {
-        self.get(&record_key(id), None).await?.as_deref().map(store::decode).transpose()
+        match self.get(&record_key(id)).await? {
+            Some(bytes) => Ok(Some(store::decode(&bytes)?)),
+            None => Ok(None),
+        }
     }
 
-    /// See [`Engine::edit`]. It also says whether the record has changed.
+    /// Applies `change` to a task's record, and writes the record if `change` says that it has changed. If the
+    /// store has lost the record, `if_lost` takes its place. With neither, this returns `None`.
     pub(super) async fn edit(
         &self,
         id: TaskId,
-        lost: Option<&Record>,
+        if_lost: Option<&Record>,
         change: impl Fn(&mut Record) -> Result<bool, Error>,
-    ) -> Result<Option<(bool, Record)>, Error> {
+    ) -> Result<Option<Edited>, Error> {
         let _turn = self.edits.acquire().await;
-        for _ in 0..MAX_RACES {
-            let old = self.get(&record_key(id), None).await?;
-            let found = old.as_deref().map(store::decode).transpose()?;
-            let Some(mut record) = found.or_else(|| lost.cloned()) else { return Ok(None) };
-            let has_changed = change(&mut record)? || old.is_none();
-            if !has_changed || self.put(id, old.as_deref(), &record).await? {
-                return Ok(Some((has_changed, record)));
+        let outcome = store::update(&*self.store, &record_key(id), |stored| {
+            let mut record = match (stored, if_lost) {
+                (Some(bytes), _) => store::decode(bytes)?,
+                (None, Some(copy)) => copy.clone(),
+                (None, None) => return Ok(Update::Keep(None)),
+            };
+            let has_changed = change(&mut record)? || stored.is_none();
+            if !has_changed {
+                return Ok(Update::Keep(Some(Edited { record, has_changed })));
             }
+            Ok(Update::Write {
+                record: store::encode(&record)?,
+                lifetime: record.time_left(),
+                outcome: Some(Edited { record, has_changed }),
+            })
+        })
+        .await;
+        // `change` refuses a caller's wrong answers, which says nothing about the store.
+        if outcome.as_ref().is_err_and(|error| error.code() != ErrorCode::INVALID_PARAMS) {
+            self.note_outage();
         }
-        Err(unavailable("the task keeps changing"))
+        outcome
     }
 
-    /// Only the runner's part can fail, since listeners look again by themselves.
+    /// Tells `audience` on the other replicas to look at a task again. It fails only if the task's runner may have
+    /// missed a caller's request, since listeners look again by themselves.
     pub(super) async fn tell(
         &self,
         id: TaskId,
@@ -172,7 +187,7 @@ impl Replicas {
         audience: Audience,
     ) -> Result<(), Error> {
         let signal = Signal { from: self.id, task: id.to_string(), runner, audience };
-        match self.store.publish(TOPIC, &store::encode(&signal)?).await {
+        match self.signals.publish(&signal).await {
             Err(error) if audience == Audience::All && runner != self.id => Err(error),
             _ => Ok(()),
         }
@@ -182,7 +197,7 @@ impl Replicas {
     async fn recover(&self, id: TaskId, key: &str) -> Result<bool, Error> {
         self.tell(id, 0, Audience::Keeper).await?;
         for _ in 0..RECOVERY_LOOKS {
-            if self.get(key, None).await?.is_some() {
+            if self.get(key).await?.is_some() {
                 return Ok(true);
             }
             sleep(RECOVERY_INTERVAL).await;
@@ -190,61 +205,29 @@ impl Replicas {
         Ok(false)
     }
 
+    /// Asks for a task's record to be written again, and waits a little for that.
     pub(super) async fn recover_record(&self, id: TaskId) -> Result<(), Error> {
         let Ok(_turn) = self.recoveries.try_acquire() else {
             return Err(unavailable("too many unknown tasks are being looked for"));
         };
-        self.recover(id, &record_key(id)).await.map(drop)
+        self.recover(id, &record_key(id)).await?;
+        Ok(())
     }
 
-    /// Whether the replica that runs a task is gone. One that is not is reminded of it, if need be.
+    /// Whether the replica that runs a task is gone. A replica that is still there is reminded of the task if it
+    /// seems to have missed something.
     pub(super) async fn has_lost_runner(&self, id: TaskId, record: &Record) -> Result<bool, Error> {
         let lease = lease_key(record.runner);
-        if self.get(&lease, None).await?.is_none() && !self.recover(id, &lease).await? {
+        if self.get(&lease).await?.is_none() && !self.recover(id, &lease).await? {
             // While the store was away, nobody could renew a lease.
-            return Ok(self.steady_since.lock().elapsed() >= LEASE);
+            return Ok(self.steady_since.lock().elapsed() >= LEASE_LIFETIME);
         }
         if record.state.answers().is_some() {
             self.tell(id, record.runner, Audience::Runner).await?;
-        } else if record.unchanged_for() >= LEASE {
-            // A store that fails over can lose the last that a runner wrote.
+        } else if record.unchanged_for() >= LEASE_LIFETIME {
+            // A store that fails over can lose the last write of a runner.
             self.tell(id, record.runner, Audience::Nobody).await?;
         }
         Ok(false)
-    }
-}
-
-async fn keep_lease(engine: Weak<Engine>) {
-    loop {
-        sleep(RENEWAL).await;
-        if let Some(engine) = engine.upgrade().filter(|engine| engine.watchers.runs_any())
-            && let Some(replicas) = engine.replicas()
-        {
-            // The store logs its own failures, and the next turn tries again.
-            if replicas.renew().await.is_ok_and(|was_there| !was_there) {
-                // The records may be lost too, and runners write those again.
-                engine.watchers.tell_everyone();
-            }
-        }
-    }
-}
-
-async fn hear(engine: Weak<Engine>, message: Option<Bytes>) {
-    let Some(engine) = engine.upgrade() else { return };
-    let Some(replicas) = engine.replicas() else { return };
-    let Some(message) = message else {
-        replicas.unsteady();
-        return engine.watchers.tell_everyone();
-    };
-    let Ok(Signal { from, task, runner, audience }) = store::decode(&message) else { return };
-    let Some(id) = TaskId::parse(&task).filter(|_| from != replicas.id) else { return };
-    if audience == Audience::Keeper {
-        // If it fails, the next poll asks again.
-        return drop(engine.restore(id).await);
-    }
-    engine.tell(id, audience);
-    if runner == replicas.id && !engine.watchers.runs(id) {
-        // The next poll brings another signal.
-        let _ = engine.abandon(id).await;
     }
 }

@@ -2,12 +2,13 @@
 
 use futures::future::BoxFuture;
 
-use super::{Engine, Rule, Tasks, tool::takes_tasks};
+use super::{Rule, Tasks, engine::Engine, tool::takes_tasks};
 use mcp_core::{
     Context, EndpointHandle, Error, ErrorKind, Handler, Method, Notification, Offer, OfferKind,
     Outline, Reply, Request,
     exchange::Quoted,
     protocol::{DiscoverResult, Task},
+    wire::Subject,
 };
 
 // What `async_trait` expands to, but passing the inner future on, which spares each call a second box.
@@ -27,11 +28,11 @@ impl Handler for Tasks {
                 self.call_tool(request, cx).await
             }),
             Method::TOOLS_CALL => self.call_tool(request, cx),
-            Method::TASKS_GET | Method::TASKS_UPDATE | Method::TASKS_CANCEL if is_modern => {
-                Box::pin(self.serve(request, cx))
-            }
             Method::LISTEN if is_modern => self.listen(request, cx),
             Method::DISCOVER if is_modern => Box::pin(self.discover(request, cx)),
+            _ if is_modern && request.method().subject() == Some(Subject::TaskId) => {
+                Box::pin(self.serve(request, cx))
+            }
             _ => self.next.call(request, cx),
         }
     }
@@ -57,6 +58,7 @@ impl Handler for Tasks {
 }
 
 impl Tasks {
+    /// Runs a tool in the way that its rule and its caller allow.
     fn call_tool(&self, request: Request, cx: Context) -> BoxFuture<'_, Result<Reply, Error>> {
         match request.name().and_then(|name| self.rules.get(&*name)) {
             Some(Rule::Elsewhere(jobs)) => Box::pin(self.submit(jobs, request, cx)),
@@ -65,6 +67,7 @@ impl Tasks {
         }
     }
 
+    /// The description of the handler inside, with the extension added.
     async fn discover(&self, request: Request, cx: Context) -> Result<Reply, Error> {
         let mut result: DiscoverResult = self.next.call(request, cx).await?.parse()?;
         let extensions = result.capabilities.extensions.get_or_insert_default();
@@ -72,6 +75,7 @@ impl Tasks {
         Reply::new(&result)
     }
 
+    /// Fails if a tool has two rules, or if a rule names a tool that the handler inside is known to lack.
     fn check_names(&self) -> Result<(), Error> {
         if let Some(tool) = &self.named_twice {
             let message = format!("Tasks has two rules for the tool {}", Quoted(tool));

@@ -1,4 +1,7 @@
 //! Running a task's call to its end, and keeping its record up to date.
+//!
+//! The record is also how answers and a cancellation reach the call: the runner is woken, reads the record while it
+//! writes it, and acts on what it finds.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,9 +11,9 @@ use tracing::Instrument;
 use super::{
     engine::{Engine, stopped},
     ledger::{KEPT, Share},
-    record::{Record, State, TaskId, brief},
+    record::{Record, TaskId, TaskState, brief},
     replicas::Audience,
-    tool::Slot,
+    tool::CallSlot,
     watchers::Running,
 };
 use mcp_core::{
@@ -24,28 +27,48 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// How soon a store that is away is tried again.
 const RETRY: Duration = Duration::from_secs(1);
 
+/// Drives one task's call, on a tokio task of its own.
 pub(super) struct Runner {
     pub(super) id: TaskId,
     engine: Arc<Engine>,
-    /// What the record is to say, but for the answers that have come.
+    /// What the record is to say, apart from the answers that have come.
     wanted: Record,
-    slot: Arc<Slot>,
+    slot: Arc<CallSlot>,
     share: Share,
     /// The bytes that the call itself holds.
     held: usize,
+    /// How many rounds of questions the call has begun.
     rounds: u64,
+    /// When the task's time to live is over.
     expires: Instant,
     /// When the record is next to be brought up to date.
     due: Instant,
     _running: Running,
 }
 
+/// The progress that `notification` reports, if it is such a report.
 pub(super) fn progress(notification: &Notification) -> Option<Progress> {
-    (*notification.method() == Method::PROGRESS).then(|| notification.params().ok())?
+    if *notification.method() == Method::PROGRESS { notification.params().ok() } else { None }
 }
 
 fn no_room(what: &str, bytes: usize) -> Error {
     Error::other(format!("There was no room for the {bytes} bytes of {what}; raise max_bytes"))
+}
+
+/// Gives `record` the state and the progress of `wanted`, and says whether that has changed it. A record that is in
+/// the wanted round of questions already keeps its answers.
+fn catch_up(record: &mut Record, wanted: &Record) -> bool {
+    let is_in_state = match (&record.state, &wanted.state) {
+        (TaskState::Working, TaskState::Working) => true,
+        (TaskState::Asking(written), TaskState::Asking(ours)) => written.round == ours.round,
+        _ => false,
+    };
+    if !is_in_state {
+        record.state.move_on_to(wanted.state.clone());
+    }
+    let has_changed = !is_in_state || record.progress != wanted.progress;
+    record.progress.clone_from(&wanted.progress);
+    has_changed
 }
 
 impl Runner {
@@ -53,18 +76,18 @@ impl Runner {
         engine: &Arc<Engine>,
         id: TaskId,
         wanted: Record,
-        slot: &Arc<Slot>,
+        slot: &Arc<CallSlot>,
         mut share: Share,
         _running: Running,
     ) -> Box<Self> {
         share.task = Some(id);
-        let (engine, slot, held) = (engine.clone(), slot.clone(), share.bytes());
+        let held = share.bytes();
         let expires = Instant::now() + engine.settings.time_to_live;
         Box::new(Self {
             id,
-            engine,
+            engine: engine.clone(),
             wanted,
-            slot,
+            slot: slot.clone(),
             share,
             held,
             rounds: 0,
@@ -74,7 +97,8 @@ impl Runner {
         })
     }
 
-    /// Most tasks only wait, so whatever else they do is boxed, to keep their futures small.
+    /// Runs the call to its end and writes the outcome. Most tasks only wait, so whatever else they do is boxed, to
+    /// keep their futures small.
     pub(super) fn spawn(mut self: Box<Self>, mut call: Detached) {
         let running = async move {
             let outcome = self.drive(&mut call).await;
@@ -86,6 +110,7 @@ impl Runner {
         tokio::spawn(running.in_current_span());
     }
 
+    /// Runs the call until it ends or must stop, and updates the record whenever that is due.
     async fn drive(&mut self, call: &mut Detached) -> Result<Reply, Error> {
         // It may have asked before it became a task.
         self.note_questions(call);
@@ -118,23 +143,23 @@ impl Runner {
     fn note_questions(&mut self, call: &Detached) -> bool {
         let questions = call.questions();
         match &self.wanted.state {
-            State::Working if questions.is_empty() => false,
-            State::Asking(asking) if asking.questions.keys().eq(questions.keys()) => false,
+            TaskState::Working if questions.is_empty() => false,
+            TaskState::Asking(asking) if asking.questions.keys().eq(questions.keys()) => false,
             _ if questions.is_empty() => {
-                self.wanted.state = State::Working;
+                self.wanted.state = TaskState::Working;
                 self.update_within(PROGRESS_INTERVAL);
                 false
             }
             _ => {
                 self.rounds += 1;
-                self.wanted.state = State::asking(self.rounds, questions);
+                self.wanted.state = TaskState::asking(self.rounds, questions);
                 self.update_within(Duration::ZERO);
                 true
             }
         }
     }
 
-    /// Waits until the record has changed, or must be.
+    /// Waits until someone else has changed the record, or until it is due to be written.
     async fn alarm(&self) {
         let _ = timeout_at(self.due, self.slot.wake.notified()).await;
     }
@@ -143,7 +168,7 @@ impl Runner {
         self.due = self.due.min(Instant::now() + time);
     }
 
-    /// Brings the record up to date, and gives the call the answers that it has. It fails if the call is to stop.
+    /// Brings the record up to date, and gives the call the answers that are in it. It fails if the call is to stop.
     async fn update(&mut self, call: &mut Detached) -> Result<(), Error> {
         if self.engine.is_stopped() || Instant::now() >= self.expires {
             return Err(stopped());
@@ -160,8 +185,8 @@ impl Runner {
         if !self.share.resize(self.held + size) {
             return Err(no_room("the task's questions and answers", size));
         }
-        let State::Asking(asking) = record.state else { return Ok(()) };
-        // No other replica can take the answer.
+        let TaskState::Asking(asking) = record.state else { return Ok(()) };
+        // This process is stopping, and with no store no other can take the answer.
         if !asking.questions.is_empty()
             && self.engine.is_draining()
             && self.engine.replicas().is_none()
@@ -169,7 +194,7 @@ impl Runner {
             return Err(stopped());
         }
         if asking.questions.is_empty() {
-            // The call keeps what it is given.
+            // The call keeps the answers that it is given, so they stay counted.
             self.held += size;
         }
         call.answer(asking.answers);
@@ -177,34 +202,25 @@ impl Runner {
         Ok(())
     }
 
+    /// Makes the record say what is wanted, and returns it as it then is.
     async fn write(&self) -> Result<Option<Record>, Error> {
         let wanted = &self.wanted;
-        let change = |record: &mut Record| {
-            let is_in_state = match (&record.state, &wanted.state) {
-                (State::Working, State::Working) => true,
-                (State::Asking(written), State::Asking(ours)) => written.round == ours.round,
-                _ => false,
-            };
-            if !is_in_state {
-                record.state.move_on_to(wanted.state.clone());
-            }
-            let has_changed = !is_in_state || record.progress != wanted.progress;
-            record.progress.clone_from(&wanted.progress);
-            Ok(has_changed)
-        };
-        self.engine.edit(self.id, Some(wanted), Audience::Listeners, change).await
+        self.engine
+            .edit(self.id, Some(wanted), Audience::Listeners, |record| Ok(catch_up(record, wanted)))
+            .await
     }
 
     /// Writes the outcome, unless the record has one already.
     async fn finish(&mut self, outcome: Result<Reply, Error>) {
         self.engine.expire();
-        self.wanted.state = State::ended(outcome);
+        self.wanted.state = TaskState::ended(outcome);
         let size = self.wanted.state.size();
-        let message = self.wanted.progress.as_ref().and_then(|it| it.message.as_ref());
+        let message = self.wanted.progress.as_ref().and_then(|progress| progress.message.as_ref());
         let overhead = KEPT + message.map_or(0, String::len);
         if !self.share.resize(overhead + size) {
-            self.wanted.state = State::failed(&no_room("the outcome of a task that has run", size));
-            // That is less than it had while it ran.
+            self.wanted.state =
+                TaskState::failed(&no_room("the outcome of a task that has run", size));
+            // This cannot fail, since it is less than the task had while it ran.
             let _ = self.share.resize(overhead + self.wanted.state.size());
         }
         while Instant::now() < self.expires {

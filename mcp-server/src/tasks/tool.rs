@@ -1,4 +1,4 @@
-//! What a tool can say about its own call.
+//! What a tool can say about its own call: that it is to become a task, or needs a caller that takes tasks.
 
 use std::sync::Arc;
 
@@ -10,10 +10,11 @@ use mcp_core::{Context, Error, ErrorCode, ErrorKind, protocol::ClientCapabilitie
 
 /// What a call that may become a task shares with whatever drives it.
 #[derive(Default)]
-pub(super) struct Slot {
-    /// Before the decision it asks for one, and after that it tells of a change to the record.
+pub(super) struct CallSlot {
+    /// Before the decision, the tool wakes the call's driver with this to ask for a task. Afterwards it tells the
+    /// runner that the record has changed.
     pub(super) wake: Notify,
-    /// `None` if the call stays a plain one.
+    /// The id of the task that the call has become, `None` if it stays a plain call, or why no task could be made.
     pub(super) decision: SetOnce<Result<Option<TaskId>, Error>>,
 }
 
@@ -23,8 +24,8 @@ pub(super) struct Slot {
 /// Questions before it are asked in the call, and those after it through the task. A second call of it
 /// returns the same.
 ///
-/// It fails if a limit of [`Tasks`](super::Tasks) is reached or the store is away, and if that does not
-/// name the tool. A tool that ignores the error goes on as a plain call.
+/// It fails if a limit of [`Tasks`](super::Tasks) is reached or the store is away, and if `Tasks` has no rule
+/// for the tool. A tool that ignores the error goes on as a plain call.
 ///
 /// ```
 /// use mcp_transports::{Context, Error, Server, tasks::{self, Tasks}};
@@ -45,7 +46,7 @@ pub(super) struct Slot {
 /// let handler = Tasks::new(server).on_demand("export");
 /// ```
 pub async fn start(cx: &Context) -> Result<Option<String>, Error> {
-    let Some(slot) = cx.extension::<Arc<Slot>>() else {
+    let Some(slot) = cx.extension::<Arc<CallSlot>>() else {
         if takes_tasks(cx) {
             let message = "This tool cannot become a task: name it with Tasks::on_demand";
             return Err(Error::new(ErrorKind::Config, message));
@@ -55,7 +56,8 @@ pub async fn start(cx: &Context) -> Result<Option<String>, Error> {
     if !slot.decision.initialized() {
         slot.wake.notify_one();
     }
-    Ok(slot.decision.wait().await.clone()?.map(|id| id.to_string()))
+    let task = slot.decision.wait().await.clone()?;
+    Ok(task.map(|id| id.to_string()))
 }
 
 /// Refuses a caller without the extension, with the error that tells it what to declare. It is for
@@ -66,7 +68,7 @@ pub fn require(cx: &Context) -> Result<(), Error> {
     struct Data {
         required_capabilities: ClientCapabilities,
     }
-    if cx.extension::<Arc<Slot>>().is_some() || takes_tasks(cx) {
+    if cx.extension::<Arc<CallSlot>>().is_some() || takes_tasks(cx) {
         return Ok(());
     }
     let message =
@@ -75,6 +77,7 @@ pub fn require(cx: &Context) -> Result<(), Error> {
     Err(Error::protocol(ErrorCode::MISSING_CLIENT_CAPABILITY, message).with_data(&data))
 }
 
+/// Whether the caller has declared the tasks extension.
 pub(super) fn takes_tasks(cx: &Context) -> bool {
     cx.protocol_version().is_modern() && cx.client_capabilities().has_tasks()
 }

@@ -1,4 +1,6 @@
 //! Who in this process wants to know when a task's record changes: its runner, and listeners.
+//!
+//! They are only woken. Each then reads the record itself, so waking one too often does no harm.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -7,16 +9,18 @@ use std::{
 
 use tokio::sync::Notify;
 
-use super::{record::TaskId, tool::Slot};
+use super::{record::TaskId, tool::CallSlot};
 use parking_lot::Mutex;
 
+/// The runners and the listeners of this process, by task.
 #[derive(Default)]
 pub(super) struct Watchers {
-    runners: Mutex<HashMap<TaskId, Arc<Slot>>>,
+    runners: Mutex<HashMap<TaskId, Arc<CallSlot>>>,
     /// Each listener under each of its tasks, told apart by its address.
     listeners: Mutex<BTreeMap<(TaskId, usize), Arc<Listener>>>,
 }
 
+/// The tasks that one `subscriptions/listen` has yet to look at again.
 #[derive(Default)]
 struct Listener {
     changed: Mutex<BTreeSet<TaskId>>,
@@ -44,7 +48,7 @@ pub(super) struct Listening<'a> {
 }
 
 impl Watchers {
-    pub(super) fn run(self: &Arc<Self>, id: TaskId, slot: &Arc<Slot>) -> Running {
+    pub(super) fn run(self: &Arc<Self>, id: TaskId, slot: &Arc<CallSlot>) -> Running {
         self.runners.lock().insert(id, slot.clone());
         Running { watchers: self.clone(), id }
     }
@@ -64,17 +68,24 @@ impl Watchers {
     }
 
     pub(super) fn tell_runner(&self, id: TaskId) {
-        self.runners.lock().get(&id).inspect(|slot| slot.wake.notify_one());
+        if let Some(slot) = self.runners.lock().get(&id) {
+            slot.wake.notify_one();
+        }
     }
 
     pub(super) fn tell_listeners(&self, id: TaskId) {
-        let listeners = self.listeners.lock();
-        listeners.range((id, 0)..=(id, usize::MAX)).for_each(|(_, listener)| listener.tell(id));
+        for (_, listener) in self.listeners.lock().range((id, 0)..=(id, usize::MAX)) {
+            listener.tell(id);
+        }
     }
 
     pub(super) fn tell_everyone(&self) {
-        self.runners.lock().values().for_each(|slot| slot.wake.notify_one());
-        self.listeners.lock().iter().for_each(|((id, _), listener)| listener.tell(*id));
+        for slot in self.runners.lock().values() {
+            slot.wake.notify_one();
+        }
+        for ((id, _), listener) in self.listeners.lock().iter() {
+            listener.tell(*id);
+        }
     }
 }
 
@@ -85,11 +96,12 @@ impl Drop for Running {
 }
 
 impl Listening<'_> {
+    /// Where this listener stands in [`Watchers::listeners`].
     fn keys(&self) -> impl Iterator<Item = (TaskId, usize)> {
         self.ids.iter().map(|id| (*id, Arc::as_ptr(&self.listener).addr()))
     }
 
-    /// Waits for changes, and returns whose they are.
+    /// Waits for changes, and returns the tasks that have changed.
     pub(super) async fn changed(&self) -> BTreeSet<TaskId> {
         self.listener.wake.notified().await;
         std::mem::take(&mut self.listener.changed.lock())
@@ -99,6 +111,8 @@ impl Listening<'_> {
 impl Drop for Listening<'_> {
     fn drop(&mut self) {
         let mut listeners = self.watchers.listeners.lock();
-        self.keys().for_each(|key| drop(listeners.remove(&key)));
+        for key in self.keys() {
+            listeners.remove(&key);
+        }
     }
 }
