@@ -1,15 +1,19 @@
 //! The connection for subscriptions, and those in this process who subscribe.
+//!
+//! Whenever a message may have been lost, every subscriber is told so, once messages come again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use mcp_core::{BoxError, store::Fanout};
+use parking_lot::Mutex;
 use redis::{
-    Msg, ProtocolVersion, PushInfo, PushKind, aio::PubSubSink, cluster_async::ClusterConnection,
+    ConnectionInfo, Msg, ProtocolVersion, PushInfo, PushKind, aio::PubSubSink,
+    cluster_async::ClusterConnection,
 };
 use tokio::{sync::Notify, time::timeout};
 
@@ -19,85 +23,109 @@ use crate::{
     deployment::{self, Target},
 };
 
+/// The subscribers in this process, by channel. They outlast any one connection.
 #[derive(Default)]
-pub(crate) struct Subscribers(Mutex<State>);
+pub(crate) struct Subscribers(Mutex<Channels>);
 
 #[derive(Default)]
-struct State {
-    channels: BTreeMap<String, Fanout>,
-    /// The channels with a subscriber that has yet to be told that it is ready.
+struct Channels {
+    fanouts: BTreeMap<String, Fanout>,
+    /// The channels with a subscriber that has yet to be told that messages come.
     waiting: BTreeSet<String>,
 }
 
 impl Subscribers {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
+    /// The items of `channel` for a new subscriber. They begin with the gap that says that the subscription stands.
     pub(crate) fn add(&self, channel: String) -> BoxStream<'static, Option<Bytes>> {
-        let mut state = self.lock();
-        state.waiting.insert(channel.clone());
-        let items = state.channels.entry(channel).or_default().stream();
+        let mut channels = self.0.lock();
+        channels.waiting.insert(channel.clone());
+        let items = channels.fanouts.entry(channel).or_default().stream();
         items.skip_while(|item| std::future::ready(item.is_some())).boxed()
     }
 
+    /// The channels that Redis has yet to be asked for.
     pub(crate) fn waiting(&self) -> BTreeSet<String> {
-        self.lock().waiting.clone()
+        self.0.lock().waiting.clone()
     }
 
     fn all(&self) -> Vec<String> {
-        self.lock().channels.keys().cloned().collect()
+        self.0.lock().fanouts.keys().cloned().collect()
     }
 
-    /// Tells those of `channels` that messages come from now on. That is done after `announce`, since
-    /// they go on to load what they have missed.
-    pub(crate) fn tell_ready(&self, channels: &BTreeSet<String>, announce: impl FnOnce()) {
-        self.lock().waiting.retain(|channel| !channels.contains(channel));
+    /// Notes that a new connection has to subscribe to every channel again.
+    fn start_over(&self) {
+        let all = self.all();
+        self.0.lock().waiting.extend(all);
+    }
+
+    /// Tells the subscribers of `ready` that messages come from now on. `announce` runs first and makes commands
+    /// work, since each subscriber goes on to load what it has missed.
+    pub(crate) fn tell_ready(&self, ready: &BTreeSet<String>, announce: impl FnOnce()) {
+        self.0.lock().waiting.retain(|channel| !ready.contains(channel));
         announce();
-        let state = self.lock();
-        channels.iter().filter_map(|it| state.channels.get(it)).for_each(|it| _ = it.send(None));
+        let channels = self.0.lock();
+        for channel in ready {
+            if let Some(fanout) = channels.fanouts.get(channel) {
+                fanout.send(None);
+            }
+        }
     }
 
     fn deliver(&self, message: &Msg) {
         let payload = Bytes::copy_from_slice(message.get_payload_bytes());
-        self.lock().channels.get(message.get_channel_name()).map(|it| it.send(Some(payload)));
+        if let Some(fanout) = self.0.lock().fanouts.get(message.get_channel_name()) {
+            fanout.send(Some(payload));
+        }
     }
 }
 
+/// The connection on which subscriptions are made.
 pub(crate) enum Bus {
     Server(PubSubSink),
     Cluster(ClusterConnection),
 }
 
+/// Delivers a connection's messages, and ends once some may have been lost.
+type Delivering = BoxFuture<'static, ()>;
+
 impl Bus {
-    /// The future delivers the messages, and ends once some may have been lost.
+    /// Connects, with no subscription yet.
     pub(crate) async fn open(
         target: &Target,
         subscribers: Arc<Subscribers>,
-    ) -> Result<(Self, BoxFuture<'static, ()>), BoxError> {
-        let all = subscribers.all();
-        subscribers.lock().waiting.extend(all);
-        let nodes = match target {
+    ) -> Result<(Self, Delivering), BoxError> {
+        subscribers.start_over();
+        match target {
             Target::Server(client) => {
-                let (requests, messages) =
-                    timeout(TIMEOUT, client.get_async_pubsub()).await??.split();
-                let delivering = messages.map(move |it| subscribers.deliver(&it)).collect();
-                return Ok((Self::Server(requests), delivering.boxed()));
+                let connection = timeout(TIMEOUT, client.get_async_pubsub()).await??;
+                let (requests, messages) = connection.split();
+                let delivering =
+                    messages.map(move |message| subscribers.deliver(&message)).collect();
+                Ok((Self::Server(requests), delivering.boxed()))
             }
-            Target::Cluster(nodes) => nodes,
-        };
+            Target::Cluster(nodes) => Self::open_cluster(nodes, subscribers).await,
+        }
+    }
+
+    /// A cluster's connection pushes its messages to a callback, so all that is left to wait for is a loss.
+    async fn open_cluster(
+        nodes: &[ConnectionInfo],
+        subscribers: Arc<Subscribers>,
+    ) -> Result<(Self, Delivering), BoxError> {
         let lost = Arc::new(Notify::new());
-        let noticed = lost.clone();
-        let take = move |push: PushInfo| {
+        let report_loss = lost.clone();
+        let builder = deployment::cluster(nodes).use_protocol(ProtocolVersion::RESP3);
+        let builder = builder.push_sender(move |push: PushInfo| {
             // A node unsubscribes us when it gives up a channel's slot.
             if matches!(push.kind, PushKind::Disconnection | PushKind::SUnsubscribe) {
-                noticed.notify_one();
+                report_loss.notify_one();
             }
-            Msg::from_push_info(push).inspect(|message| subscribers.deliver(message));
+            if let Some(message) = Msg::from_push_info(push) {
+                subscribers.deliver(&message);
+            }
             Ok::<_, ()>(())
-        };
-        let builder = deployment::cluster(nodes).use_protocol(ProtocolVersion::RESP3);
-        let connection = builder.push_sender(take).build()?.get_async_connection().await?;
+        });
+        let connection = builder.build()?.get_async_connection().await?;
         Ok((Self::Cluster(connection), async move { lost.notified().await }.boxed()))
     }
 
@@ -107,11 +135,12 @@ impl Bus {
         new: &BTreeSet<String>,
         subscribers: &Subscribers,
     ) -> Result<(), BoxError> {
-        let refused = |error| explain("subscribe", &error);
         match self {
             Self::Server(requests) => {
                 for channel in new {
-                    timeout(TIMEOUT, requests.subscribe(channel)).await?.map_err(refused)?;
+                    timeout(TIMEOUT, requests.subscribe(channel))
+                        .await?
+                        .map_err(|error| explain("subscribe", &error))?;
                 }
                 let pong = timeout(TIMEOUT, requests.ping::<redis::Value>()).await?;
                 pong.and_then(redis::Value::extract_error)
@@ -119,7 +148,10 @@ impl Bus {
             }
             Self::Cluster(connection) => {
                 for channel in subscribers.all() {
-                    connection.ssubscribe(channel).await.map_err(refused)?;
+                    connection
+                        .ssubscribe(channel)
+                        .await
+                        .map_err(|error| explain("subscribe", &error))?;
                 }
             }
         }

@@ -15,10 +15,13 @@ const KEYS: usize = 16;
 
 /// Does each thing that the store does, and names the first that fails.
 pub(crate) async fn thorough(connection: &mut Connection, names: &Names) -> Result<(), String> {
-    let [record, log] = ["check:record", "check:log"].map(|key| names.key(key));
-    let reads =
-        (0..KEYS).map(|number| commands::load(&names.key(&format!("check:{number}")), None));
-    let steps = reads.map(|read| ("GETEX", read)).chain([
+    let record = names.key("check:record");
+    let log = names.key("check:log");
+    let mut steps = Vec::new();
+    for number in 0..KEYS {
+        steps.push(("GETEX", commands::load(&names.key(&format!("check:{number}")), None)));
+    }
+    steps.extend([
         ("UNLINK", commands::remove(&record)),
         ("scripting (EVAL, with GET and SET)", commands::swap(&record, None, b"", LIFETIME)),
         ("streams (XADD and PEXPIRE)", commands::append(&log, 1, b"", 0, LIFETIME)),
@@ -37,7 +40,8 @@ pub(crate) async fn thorough(connection: &mut Connection, names: &Names) -> Resu
     published.map(drop).map_err(|error| explain("publish", &error))
 }
 
-/// A connection that has died silently, or whose server is no longer the primary, shows only in use.
+/// Makes one write on each node. A connection that has died silently, or whose server is no longer the primary,
+/// shows only in use.
 pub(crate) async fn quick(connection: &mut Connection, names: &Names) -> Result<(), String> {
     let keys = if matches!(connection, Connection::Cluster(_)) { KEYS } else { 1 };
     for number in 0..keys {
@@ -49,18 +53,23 @@ pub(crate) async fn quick(connection: &mut Connection, names: &Names) -> Result<
 
 /// What most often lies behind the library's words for a failure to connect.
 pub(crate) fn hint(reason: &str) -> &'static str {
-    let says = |words: &[&str]| words.iter().any(|it| reason.contains(it));
-    if says(&["NOAUTH", "WRONGPASS", "AuthenticationFailed"]) {
+    if mentions(reason, &["NOAUTH", "WRONGPASS", "AuthenticationFailed"]) {
         "; give the login as USER:PASSWORD@ or :PASSWORD@, and that of sentinels in sentinel_login"
-    } else if says(&["reset by peer", "timed out", "Parse error", "corrupt message"]) {
+    } else if mentions(reason, &["reset by peer", "timed out", "Parse error", "corrupt message"]) {
         "; check that this is a port of Redis, and that the URL has rediss exactly if it uses TLS"
-    } else if says(&["ClusterConnectionNotFound"]) {
+    } else if mentions(reason, &["ClusterConnectionNotFound"]) {
         "; check that the cluster has its slots, and that its nodes announce addresses that we can reach"
     } else {
         ""
     }
 }
 
+/// Whether the text of one of Redis's errors has any of these words. They only choose the advice in a message.
+pub(crate) fn mentions(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| text.contains(word))
+}
+
+/// Says why Redis has refused `what`, and what to do about that.
 pub(crate) fn explain(what: &str, error: &RedisError) -> String {
     let said = error.to_string();
     match error.code() {
@@ -71,7 +80,7 @@ pub(crate) fn explain(what: &str, error: &RedisError) -> String {
                 .into()
         }
         // A refusal within a script has no code of its own.
-        code if code == Some("NOPERM") || said.contains("ACL") || said.contains("can't run") => {
+        code if code == Some("NOPERM") || mentions(&said, &["ACL", "can't run"]) => {
             format!("its ACL does not allow {what}: {said}")
         }
         _ if said.contains("unknown command") => format!(

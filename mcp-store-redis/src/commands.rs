@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use redis::{Cmd, ToRedisArgs};
 
+/// Sets the key to `ARGV[1]` for `ARGV[2]` milliseconds, if it holds `ARGV[3]` or if both are absent.
 const SWAP: &str = "if redis.call('GET', KEYS[1]) ~= (ARGV[3] or false) then return 0 end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 return 1";
@@ -14,6 +15,7 @@ const APPEND: &str =
 if type(added) == 'table' and not string.find(added.err, 'equal or smaller') then return added end
 return redis.call('PEXPIRE', KEYS[1], ARGV[4])";
 
+/// How many events of a log one read returns.
 const PAGE: usize = 64;
 
 /// What the keys and channels of one server start with.
@@ -40,7 +42,7 @@ pub(crate) fn command(name: &str, arguments: impl ToRedisArgs) -> Cmd {
     command
 }
 
-/// At least the millisecond that Redis needs, and no more than it can add to the time.
+/// A lifetime for Redis, which refuses 0 and any number that would overflow when added to the time.
 fn millis(lifetime: Duration) -> u64 {
     lifetime.as_millis().clamp(1, 1 << 48) as u64
 }

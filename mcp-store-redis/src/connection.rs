@@ -1,4 +1,4 @@
-//! The connection for commands.
+//! The connection for commands, which hides whether Redis is one server or a cluster.
 
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use crate::commands::command;
 /// How long Redis has to accept a connection, or to answer.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Clones share one connection to each server.
 #[derive(Clone)]
 pub(crate) enum Connection {
     Server(MultiplexedConnection),
@@ -26,7 +27,7 @@ impl Connection {
         }
     }
 
-    /// Returns how many have heard it. A cluster can tell that only of a sharded channel.
+    /// Sends a message, and returns how many subscribers have heard it. A cluster can tell that only of a sharded channel.
     pub(crate) async fn publish(&mut self, channel: &str, message: &[u8]) -> RedisResult<u64> {
         let name = if matches!(self, Self::Cluster(_)) { "SPUBLISH" } else { "PUBLISH" };
         self.query(&command(name, (channel, message))).await

@@ -1,4 +1,6 @@
 //! Reading a URL, and finding the Redis that it names.
+//!
+//! The URL has a password, so no error or log line repeats it.
 
 use std::collections::BTreeSet;
 
@@ -11,6 +13,7 @@ use redis::{
 };
 
 use crate::{
+    check::mentions,
     commands::command,
     connection::{Connection, TIMEOUT},
 };
@@ -19,6 +22,7 @@ pub(crate) const FORMS: &str = "expected a URL like redis://:PASSWORD@HOST:6379,
     redis+cluster://HOST:PORT,HOST:PORT or redis+sentinel://HOST:PORT,HOST:PORT/NAME, \
     with any / ? # or @ in the password percent-encoded";
 
+/// A single server, a primary that sentinels watch, or a cluster.
 pub(crate) struct Deployment {
     kind: Kind,
     /// The hosts, with no password.
@@ -49,55 +53,101 @@ pub(crate) enum Target {
     Cluster(Vec<ConnectionInfo>),
 }
 
-impl Deployment {
-    pub(crate) fn parse(url: &str) -> Option<Self> {
-        let (scheme, rest) = url.trim().split_once("://")?;
-        let scheme = scheme.to_ascii_lowercase();
-        let Some((scheme, kind @ ("cluster" | "sentinel"))) = scheme.split_once('+') else {
-            let client = Client::open(url.trim()).ok()?;
-            let info = client.get_connection_info();
-            let (address, database) = (info.addr().to_string(), info.redis_settings().db());
-            return Some(Self { kind: Kind::Server(client), address, database });
-        };
+/// The parts of `SCHEME://LOGIN@HOST,HOST/PATH?QUERY`, which no URL parser takes.
+struct ManyHosts<'a> {
+    scheme: &'a str,
+    login: &'a str,
+    hosts: Vec<&'a str>,
+    path: &'a str,
+    query: &'a str,
+}
+
+impl<'a> ManyHosts<'a> {
+    /// `rest` is what follows the `://`.
+    fn split(scheme: &'a str, rest: &'a str) -> Self {
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let hosts: Vec<_> = hosts.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
-        let nodes = |login: &str, database: &str| {
-            let url = |host| format!("{scheme}://{login}@{host}/{database}");
-            let nodes = hosts.iter().map(|host| url(host).into_connection_info().ok());
-            nodes.collect::<Option<Vec<_>>>()
-        };
-        let (name, database) = match kind {
-            "sentinel" => path.split_once('/').unwrap_or((path, "")),
-            _ => ("", path),
-        };
-        let listed = nodes(login, database)?;
-        let (first, address) = (listed.first()?.clone(), hosts.join(","));
-        let database = first.redis_settings().db();
-        if kind == "cluster" {
-            let kind = Kind::Cluster { listed, seen: BTreeSet::new() };
-            return query.is_empty().then_some(Self { kind, address, database });
-        }
-        // Sentinels mostly have no password, or that of the servers which they watch.
-        let logins = match query.strip_prefix("sentinel_login=") {
-            Some(own) => vec![own],
-            None if !query.is_empty() => return None,
-            None if login.is_empty() => vec![""],
-            None => vec!["", login],
-        };
-        let logins = logins.into_iter().map(|login| Sentinel::build(nodes(login, "")?).ok());
-        let mut settings = SentinelNodeConnectionInfo::default()
-            .set_redis_connection_info(first.redis_settings().clone());
-        if matches!(first.addr(), ConnectionAddr::TcpTls { .. }) {
-            settings = settings.set_tls_mode(TlsMode::Secure);
-        }
-        let sentinels =
-            Sentinels { logins: logins.collect::<Option<_>>()?, name: name.into(), settings };
-        let kind = Kind::Sentinel(Box::new(sentinels));
-        (!name.is_empty()).then_some(Self { kind, address, database })
+        let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).collect();
+        Self { scheme, login, hosts, path, query }
     }
 
+    /// How to connect to each host, with this login and database.
+    fn nodes(&self, login: &str, database: &str) -> Option<Vec<ConnectionInfo>> {
+        let mut nodes = Vec::new();
+        for host in &self.hosts {
+            let url = format!("{}://{login}@{host}/{database}", self.scheme);
+            nodes.push(url.into_connection_info().ok()?);
+        }
+        Some(nodes)
+    }
+
+    /// The logins to try at the sentinels. They mostly have no password, or that of the servers which they watch.
+    fn sentinel_logins(&self) -> Option<Vec<&'a str>> {
+        match self.query.strip_prefix("sentinel_login=") {
+            Some(own) => Some(vec![own]),
+            None if !self.query.is_empty() => None,
+            None if self.login.is_empty() => Some(vec![""]),
+            None => Some(vec!["", self.login]),
+        }
+    }
+}
+
+fn address_of(client: &Client) -> String {
+    client.get_connection_info().addr().to_string()
+}
+
+impl Deployment {
+    /// Reads a URL in one of the [`FORMS`].
+    pub(crate) fn parse(url: &str) -> Option<Self> {
+        let (scheme, rest) = url.trim().split_once("://")?;
+        match scheme.to_ascii_lowercase().split_once('+') {
+            Some((scheme, "cluster")) => Self::of_cluster(&ManyHosts::split(scheme, rest)),
+            Some((scheme, "sentinel")) => Self::of_sentinels(&ManyHosts::split(scheme, rest)),
+            _ => Self::of_server(url.trim()),
+        }
+    }
+
+    fn of_server(url: &str) -> Option<Self> {
+        let client = Client::open(url).ok()?;
+        let address = address_of(&client);
+        let database = client.get_connection_info().redis_settings().db();
+        Some(Self { kind: Kind::Server(client), address, database })
+    }
+
+    fn of_cluster(url: &ManyHosts) -> Option<Self> {
+        if !url.query.is_empty() {
+            return None;
+        }
+        let listed = url.nodes(url.login, url.path)?;
+        let database = listed.first()?.redis_settings().db();
+        let kind = Kind::Cluster { listed, seen: BTreeSet::new() };
+        Some(Self { kind, address: url.hosts.join(","), database })
+    }
+
+    fn of_sentinels(url: &ManyHosts) -> Option<Self> {
+        let (name, database) = url.path.split_once('/').unwrap_or((url.path, ""));
+        if name.is_empty() {
+            return None;
+        }
+        // The URL's login, database and TLS are those of the primary, whichever host that turns out to be.
+        let nodes = url.nodes(url.login, database)?;
+        let primary = nodes.first()?;
+        let mut settings = SentinelNodeConnectionInfo::default()
+            .set_redis_connection_info(primary.redis_settings().clone());
+        if matches!(primary.addr(), ConnectionAddr::TcpTls { .. }) {
+            settings = settings.set_tls_mode(TlsMode::Secure);
+        }
+
+        let mut logins = Vec::new();
+        for login in url.sentinel_logins()? {
+            logins.push(Sentinel::build(url.nodes(login, "")?).ok()?);
+        }
+        let kind = Kind::Sentinel(Box::new(Sentinels { logins, name: name.into(), settings }));
+        Some(Self { kind, address: url.hosts.join(","), database: primary.redis_settings().db() })
+    }
+
+    /// Makes the connection for commands, and says where the one for subscriptions is to go.
     pub(crate) async fn connect(&mut self) -> Result<(Target, Connection), BoxError> {
         let client = match &mut self.kind {
             Kind::Server(client) => client.clone(),
@@ -123,12 +173,12 @@ impl Deployment {
         let (Kind::Sentinel(sentinels), Target::Server(ours)) = (&mut self.kind, target) else {
             return false;
         };
-        let address = |client: &Client| client.get_connection_info().addr().to_string();
-        sentinels.primary().await.is_ok_and(|theirs| address(&theirs) != address(ours))
+        sentinels.primary().await.is_ok_and(|theirs| address_of(&theirs) != address_of(ours))
     }
 }
 
 impl Sentinels {
+    /// Asks the sentinels which server is the primary now.
     async fn primary(&mut self) -> Result<Client, String> {
         let mut errors = Vec::new();
         for _ in 0..self.logins.len() {
@@ -138,8 +188,8 @@ impl Sentinels {
             }
             self.logins.rotate_left(1);
         }
-        // One of the logins is bound to be wrong, which says nothing.
-        errors.sort_by_key(|error| ["NOAUTH", "WRONGPASS"].iter().any(|it| error.contains(it)));
+        // One of the logins is bound to be wrong, so any other error says more.
+        errors.sort_by_key(|error| mentions(error, &["NOAUTH", "WRONGPASS"]));
         let reason = errors.first().map_or("", String::as_str);
         Err(format!(
             "no primary named {:?} was reached; it or a sentinel gave: {reason}",
@@ -148,7 +198,7 @@ impl Sentinels {
     }
 }
 
-/// It follows a redirection, but does not wait for a failover: callers are told to try again.
+/// The settings of a cluster's client. It follows a redirection, but does not wait for a failover: callers are told to try again.
 pub(crate) fn cluster(nodes: &[ConnectionInfo]) -> ClusterClientBuilder {
     ClusterClient::builder(nodes.to_vec())
         .connection_timeout(TIMEOUT)
@@ -165,24 +215,31 @@ fn beside(node: &ConnectionInfo, other_host: &str, other_port: u16) -> Connectio
     if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
         &mut address
     {
-        (*host, *port) = (other_host.into(), other_port);
+        *host = other_host.into();
+        *port = other_port;
     }
     node.clone().set_addr(address)
 }
 
+/// The host and port of each node that a cluster has now.
 async fn members(cluster: &mut Connection) -> RedisResult<BTreeSet<(String, u16)>> {
-    // Each range is its first and last slot, and then its nodes, which begin with host and port.
     let ranges: Vec<Vec<Value>> = cluster.query(&command("CLUSTER", "SLOTS")).await?;
-    let address = |node: &Value| {
-        let start = Value::Array(node.as_sequence()?.get(..2)?.to_vec());
-        redis::from_redis_value(start).ok().filter(|(host, _): &(String, u16)| !host.is_empty())
-    };
-    Ok(ranges.iter().flat_map(|range| range.iter().skip(2)).filter_map(address).collect())
+    // Each range is its first and last slot, and then its nodes.
+    let nodes = ranges.iter().flat_map(|range| range.iter().skip(2));
+    Ok(nodes.filter_map(host_and_port).collect())
+}
+
+/// Reads a node of `CLUSTER SLOTS`, which begins with its host and port.
+fn host_and_port(node: &Value) -> Option<(String, u16)> {
+    let start = Value::Array(node.as_sequence()?.get(..2)?.to_vec());
+    let (host, port): (String, u16) = redis::from_redis_value(start).ok()?;
+    if host.is_empty() { None } else { Some((host, port)) }
 }
 
 #[test]
 fn urls_are_read_as_people_write_them() {
-    let read = |url| Deployment::parse(url).map(|it| format!("{} {}", it.address, it.database));
+    let read =
+        |url| Deployment::parse(url).map(|read| format!("{} {}", read.address, read.database));
     for (url, expected) in [
         ("redis://:a%2Fb@one:1/2", "one:1 2"),
         (" Redis+Cluster://me:secret@one:1, two:2,/ \n", "one:1,two:2 0"),

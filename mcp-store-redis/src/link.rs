@@ -1,4 +1,6 @@
 //! Keeping up the two connections, one for commands and one for subscriptions.
+//!
+//! Redis counts as there only while both work. Until then commands fail at once, and never wait for it.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -18,11 +20,13 @@ use crate::{
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
+/// The waits between attempts stay short, since every legacy client is waiting too.
 const MAX_DOUBLINGS: u32 = 3;
 /// How long the bus rests after it has broken, so that a flood cannot make it spin.
 const BUS_PAUSE: Duration = Duration::from_millis(50);
 const MAX_BUS_FAILURES: u32 = 4;
 
+/// What the store shares with the task that keeps its connections.
 pub(crate) struct Link {
     pub(crate) names: Names,
     /// `None` until the first attempt has ended. While it is an error, commands fail at once.
@@ -34,23 +38,30 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn new(names: Names) -> Self {
-        let (connection, subscribers, command_failed, subscriber_added) = Default::default();
-        Self { names, connection, subscribers, command_failed, subscriber_added }
+        Self {
+            names,
+            connection: watch::Sender::new(None),
+            subscribers: Arc::default(),
+            command_failed: Notify::new(),
+            subscriber_added: Notify::new(),
+        }
     }
 
     /// Waits until every subscription so far is in place, or an attempt to connect has failed.
     pub(crate) async fn ready(&self) -> Result<(), String> {
-        let is_settled = |connection: &Option<Result<_, _>>| {
-            connection
-                .as_ref()
-                .is_some_and(|it| it.is_err() || self.subscribers.waiting().is_empty())
-        };
-        match self.connection.subscribe().wait_for(is_settled).await.as_deref() {
+        let mut connection = self.connection.subscribe();
+        let settled = connection.wait_for(|connection| match connection {
+            None => false,
+            Some(Err(_)) => true,
+            Some(Ok(_)) => self.subscribers.waiting().is_empty(),
+        });
+        match settled.await.as_deref() {
             Ok(Some(Err(reason))) => Err(reason.clone()),
             _ => Ok(()),
         }
     }
 
+    /// Connects, and connects again after each failure, for ever.
     pub(crate) async fn maintain(&self, mut deployment: Deployment) {
         let mut backoff = Backoff::default();
         loop {
@@ -66,7 +77,6 @@ impl Link {
                 }
                 _ => {}
             }
-            // Short waits, since every legacy client is waiting too.
             if backoff.failures() > MAX_DOUBLINGS {
                 backoff = Backoff::default();
             }
@@ -74,24 +84,18 @@ impl Link {
         }
     }
 
+    /// Connects once, and returns what has ended that connection.
     async fn serve(&self, deployment: &mut Deployment) -> Result<Infallible, BoxError> {
         let (target, connection) = deployment.connect().await?;
         check::thorough(&mut connection.clone(), &self.names).await?;
-        let following = async {
-            loop {
-                sleep(SENTINEL_INTERVAL).await;
-                if deployment.has_moved_from(&target).await {
-                    return Err("the sentinels have chosen another primary".into());
-                }
-            }
-        };
         tokio::select! {
-            failure = following => failure,
+            failure = follow_sentinels(deployment, &target) => failure,
             failure = self.watch(connection.clone()) => failure,
             failure = self.listen(&target, &connection) => failure,
         }
     }
 
+    /// Tries the connection for commands now and then, and at once after a command has failed.
     async fn watch(&self, mut connection: Connection) -> Result<Infallible, BoxError> {
         loop {
             let _ = timeout(CHECK_INTERVAL, self.command_failed.notified()).await;
@@ -99,7 +103,7 @@ impl Link {
         }
     }
 
-    /// Redis cuts off a subscriber that falls behind. Commands go on meanwhile, so this fails only if
+    /// Keeps up the subscriptions. Redis cuts off a subscriber that falls behind. Commands go on meanwhile, so this fails only if
     /// the bus cannot be had again.
     async fn listen(
         &self,
@@ -133,9 +137,23 @@ impl Link {
         }
     }
 
+    /// Lets commands use `connection`.
     fn announce(&self, connection: &Connection) {
         if let Some(Err(_)) = self.connection.send_replace(Some(Ok(connection.clone()))) {
             tracing::info!("Redis is back");
+        }
+    }
+}
+
+/// Fails once the sentinels, if there are any, name another primary than `target`.
+async fn follow_sentinels(
+    deployment: &mut Deployment,
+    target: &Target,
+) -> Result<Infallible, BoxError> {
+    loop {
+        sleep(SENTINEL_INTERVAL).await;
+        if deployment.has_moved_from(target).await {
+            return Err("the sentinels have chosen another primary".into());
         }
     }
 }

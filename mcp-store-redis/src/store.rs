@@ -1,8 +1,10 @@
 //! The [`Store`] on Redis.
+//!
+//! Every failure becomes the error of a store that is away, with no detail for the client.
 
 use std::{
     fmt,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -12,6 +14,7 @@ use mcp_core::{
     Error, ErrorKind, async_trait,
     store::{Store, unavailable},
 };
+use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, RedisError};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
@@ -50,12 +53,15 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 /// ```
 #[doc(alias("replicas", "Valkey"))]
 #[derive(Clone)]
-pub struct RedisStore(Arc<Shared>);
+pub struct RedisStore(Arc<StoreInner>);
 
-struct Shared {
+/// What the clones of a store share.
+struct StoreInner {
     link: Arc<Link>,
     address: String,
+    /// A permit for each large command that may be under way.
     large: Semaphore,
+    /// When a failed command was last logged.
     warned: Mutex<Option<Instant>>,
     _task: JoinSet<()>,
 }
@@ -70,17 +76,19 @@ impl RedisStore {
     /// Every key and channel starts with `prefix`, which must be the same for the replicas of one server,
     /// and differ between servers. It needs a tokio runtime.
     pub fn new(url: &str, prefix: &str) -> Result<Self, Error> {
-        let bad = |reason| Error::new(ErrorKind::Config, reason);
-        let deployment = Deployment::parse(url).ok_or_else(|| bad(FORMS))?;
+        let deployment =
+            Deployment::parse(url).ok_or_else(|| Error::new(ErrorKind::Config, FORMS))?;
         let runtime = tokio::runtime::Handle::try_current()
-            .map_err(|_| bad("a RedisStore needs a tokio runtime"))?;
+            .map_err(|_| Error::new(ErrorKind::Config, "a RedisStore needs a tokio runtime"))?;
         // The library panics if another crate turns on a second provider and none is chosen.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let names = Names { prefix: prefix.to_owned(), database: deployment.database };
-        let (link, address) = (Arc::new(Link::new(names)), deployment.address.clone());
-        let (maintained, mut task) = (link.clone(), JoinSet::new());
+        let link = Arc::new(Link::new(names));
+        let address = deployment.address.clone();
+        let maintained = link.clone();
+        let mut task = JoinSet::new();
         task.spawn_on(async move { maintained.maintain(deployment).await }, &runtime);
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(StoreInner {
             link,
             address,
             large: Semaphore::new(MAX_LARGE),
@@ -104,7 +112,7 @@ impl RedisStore {
         self.0.link.names.key(key)
     }
 
-    /// The turn of a command that carries `size` bytes.
+    /// Waits until a command that carries `size` bytes may be sent. A small one need not wait.
     async fn turn(&self, size: usize) -> Option<SemaphorePermit<'_>> {
         if size > LARGE { self.0.large.acquire().await.ok() } else { None }
     }
@@ -114,9 +122,9 @@ impl RedisStore {
         connection.and_then(Result::ok).ok_or_else(|| unavailable("Redis is away"))
     }
 
-    /// Clients get no details, which could name our own addresses.
+    /// Logs a failed command and has the connection checked. Clients get no details, which could name our own addresses.
     fn failed(&self, error: &RedisError) -> Error {
-        let mut warned = self.0.warned.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut warned = self.0.warned.lock();
         if warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
             tracing::warn!("a Redis command failed: {error}");
             *warned = Some(Instant::now());
@@ -165,17 +173,13 @@ impl Store for RedisStore {
 
     async fn read(&self, key: &str, after: u64) -> Result<Vec<(u64, Bytes)>, Error> {
         let entries: Vec<redis::Value> = self.run(commands::read(&self.key(key), after)).await?;
-        let parse = |entry| {
-            let (id, (_field, event)): (String, (Bytes, Bytes)) =
-                redis::from_redis_value(entry).ok()?;
-            Some((id.strip_suffix("-0")?.parse().ok()?, event))
-        };
-        let events = entries.into_iter().map(parse).collect::<Option<_>>();
+        let events = entries.into_iter().map(numbered_event).collect::<Option<_>>();
         events.ok_or_else(|| unavailable("a log is malformed"))
     }
 
     async fn publish(&self, topic: &str, message: &[u8]) -> Result<bool, Error> {
-        let (_turn, channel) = (self.turn(message.len()).await, self.0.link.names.channel(topic));
+        let _turn = self.turn(message.len()).await;
+        let channel = self.0.link.names.channel(topic);
         let hearers = self.connection()?.publish(&channel, message).await;
         Ok(hearers.map_err(|error| self.failed(&error))? > 0)
     }
@@ -185,6 +189,12 @@ impl Store for RedisStore {
         self.0.link.subscriber_added.notify_one();
         items
     }
+}
+
+/// Reads one entry of a Redis stream, whose id is `NUMBER-0` and whose one field is the event.
+fn numbered_event(entry: redis::Value) -> Option<(u64, Bytes)> {
+    let (id, (_field, event)): (String, (Bytes, Bytes)) = redis::from_redis_value(entry).ok()?;
+    Some((id.strip_suffix("-0")?.parse().ok()?, event))
 }
 
 impl fmt::Debug for RedisStore {

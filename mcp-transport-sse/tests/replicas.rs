@@ -118,7 +118,7 @@ async fn a_stopping_replica_takes_answers_and_no_new_call() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_replica_of_the_first_release_is_not_asked_for_a_receipt() {
+async fn a_record_of_format_1_leads_a_post_to_its_topic() {
     use futures::StreamExt;
 
     let (store, id) = (Arc::<Spy>::default(), "0123456789abcdef0123456789abcdef");
@@ -126,7 +126,12 @@ async fn a_replica_of_the_first_release_is_not_asked_for_a_receipt() {
     store.swap(&format!("sse:{id}"), None, record, Duration::from_secs(60)).await.unwrap();
     let mut heard = store.subscribe("sse:old").filter_map(std::future::ready);
     let poster = replica(&sample::server(), &store).1.path(&format!("/messages?sessionId={id}"));
-    assert_eq!(poster.post(echo(1, "a")).send().await.status, 202);
+    let posting = tokio::spawn(async move { poster.post(echo(1, "a")).send().await.status });
     let posted: Value = serde_json::from_slice(&heard.next().await.unwrap()).unwrap();
-    assert_eq!((&posted["data"]["message"], posted["data"].get("ticket")), (&echo(1, "a"), None));
+    assert_eq!(posted["data"]["message"], echo(1, "a"));
+
+    let ticket = &posted["data"]["ticket"];
+    let receipt = json!({"format": 1, "data": {"number": ticket["number"], "verdict": "accepted"}});
+    store.publish(ticket["topic"].as_str().unwrap(), receipt.to_string().as_bytes()).await.unwrap();
+    assert_eq!(posting.await.unwrap(), 202);
 }

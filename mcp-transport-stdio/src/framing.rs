@@ -1,4 +1,6 @@
 //! Splitting bytes into lines, and joining frames into bytes.
+//!
+//! A line is never kept beyond the limit, and no buffer stays large after the message that stretched it.
 
 use std::{
     pin::Pin,
@@ -11,12 +13,15 @@ use mcp_core::{Error, duplex::Frame, exchange::Skim};
 use tokio::io::AsyncWrite;
 use tokio_util::codec::{Decoder, Encoder, FramedWrite};
 
+/// The longest line, unless `max_message_size` says otherwise.
 pub(crate) const DEFAULT_LIMIT: usize = 32 << 20;
 /// The usual size of a buffer. One that a large message stretched is let go afterwards.
 pub(crate) const BUFFER: usize = 64 * 1024;
 
+/// Makes a frame of each line. A line over the limit becomes a refusal that has its id.
 pub(crate) struct Splitter {
     limit: usize,
+    /// Whether a line over the limit is an error instead, which ends the session.
     cuts_off: bool,
     /// How much of the buffer is known to hold no line break, so that no byte is searched twice.
     searched: usize,
@@ -43,7 +48,8 @@ impl Splitter {
         let content = content.strip_suffix(b"\r").unwrap_or(content);
         if self.skipping.is_none() && content.len() <= self.limit {
             let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
-            return Ok((!content.trim_ascii().is_empty()).then(|| line.freeze().into()));
+            let is_blank = content.trim_ascii().is_empty();
+            return Ok(if is_blank { None } else { Some(line.freeze().into()) });
         }
         if self.cuts_off {
             return Err(self.too_long());
@@ -76,7 +82,8 @@ impl Decoder for Splitter {
             self.skipping.get_or_insert_default().feed(buffer);
             *buffer = fresh(&[]);
         }
-        // In few steps, since each leaves a copy behind. Room that is not written to costs nothing.
+        // A full buffer grows eightfold, since each growth leaves a copy behind. Room that is never written to
+        // costs nothing.
         if buffer.len() >= BUFFER && buffer.len() == buffer.capacity() {
             buffer.reserve((7 * buffer.len()).min(self.limit.saturating_add(2) - buffer.len()));
         }
@@ -85,10 +92,15 @@ impl Decoder for Splitter {
     }
 
     fn decode_eof(&mut self, buffer: &mut BytesMut) -> Result<Option<Frame>, Error> {
-        self.decode(buffer)?.map_or_else(|| self.frame(buffer.split()), |frame| Ok(Some(frame)))
+        match self.decode(buffer)? {
+            Some(frame) => Ok(Some(frame)),
+            // The last line need not end with a line break.
+            None => self.frame(buffer.split()),
+        }
     }
 }
 
+/// A buffer of the usual size with these contents, in place of one that a long line has stretched.
 fn fresh(contents: &[u8]) -> BytesMut {
     let mut buffer = BytesMut::with_capacity(BUFFER.max(contents.len()));
     buffer.put_slice(contents);
@@ -105,6 +117,7 @@ impl<W: AsyncWrite> Writer<W> {
         Self(framed)
     }
 
+    /// Lets go of a buffer that a large frame has stretched, once that has been written.
     fn shrink(&mut self) {
         if self.0.write_buffer().is_empty() && std::mem::take(&mut self.0.encoder_mut().stretched) {
             *self.0.write_buffer_mut() = BytesMut::new();
@@ -132,7 +145,9 @@ impl<W: AsyncWrite> Sink<Bytes> for Writer<W> {
     }
 }
 
+/// Ends each frame with a line break.
 struct Joiner {
+    /// Whether the buffer has held a frame that is larger than usual.
     stretched: bool,
 }
 

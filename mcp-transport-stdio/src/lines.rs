@@ -1,13 +1,12 @@
 //! The transport over any pair of byte streams.
 
-use std::{
-    fmt,
-    sync::{Arc, Mutex},
-};
+use std::{fmt, sync::Arc};
 
 use mcp_core::{
-    Caller, Endpoint, Error, ErrorKind, Session, SessionInfo, Transport, async_trait, duplex,
+    Caller, Endpoint, Error, ErrorKind, Session, SessionInfo, Transport, TransportKind,
+    async_trait, duplex,
 };
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::FramedRead;
 
@@ -66,7 +65,7 @@ where
     W: AsyncWrite + Send + 'static,
 {
     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
-        let streams = self.streams.lock().ok().and_then(|mut streams| streams.take());
+        let streams = self.streams.lock().take();
         let (reader, writer) = streams
             .ok_or_else(|| Error::new(ErrorKind::Closed, "These streams have been used already"))?;
         let incoming = FramedRead::with_capacity(
@@ -76,7 +75,7 @@ where
         );
         Ok(duplex::spawn(
             &local,
-            SessionInfo::of_kind(mcp_core::TransportKind::Stdio).with_caller(self.caller.clone()),
+            SessionInfo::of_kind(TransportKind::Stdio).with_caller(self.caller.clone()),
             incoming,
             Writer::new(writer),
         ))

@@ -6,7 +6,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use futures::{Stream, stream};
+use futures::{Stream, StreamExt, stream};
 use http::{Extensions, HeaderMap, StatusCode};
 use mcp_core::{
     Caller, Endpoint,
@@ -26,27 +26,36 @@ const BEHIND: usize = 64 * 1024;
 /// What a message is taken to hold besides its text and headers.
 const OVERHEAD: usize = 4096;
 
+/// The way into one session.
 #[derive(Clone)]
 pub(super) struct Inlet {
+    /// Who opened the session. Nobody else may post to it.
     pub(super) owner: Option<Caller>,
     frames: mpsc::UnboundedSender<(Frame, Share)>,
-    bytes: Arc<Bytes>,
+    backlog: Arc<Backlog>,
 }
 
-struct Bytes {
+/// The bytes of the messages that have been posted and not yet read.
+struct Backlog {
+    /// Of this session.
     session: AtomicUsize,
+    /// Of all sessions.
     total: Arc<AtomicUsize>,
+    /// Signalled whenever this session reads a message.
     taken: Notify,
 }
 
-/// One message's part of those.
-struct Share(Arc<Bytes>, usize);
+/// One message's part of a backlog, which is counted until the message has been read.
+struct Share {
+    backlog: Arc<Backlog>,
+    bytes: usize,
+}
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.0.session.fetch_sub(self.1, Relaxed);
-        self.0.total.fetch_sub(self.1, Relaxed);
-        self.0.taken.notify_one();
+        self.backlog.session.fetch_sub(self.bytes, Relaxed);
+        self.backlog.total.fetch_sub(self.bytes, Relaxed);
+        self.backlog.taken.notify_one();
     }
 }
 
@@ -61,6 +70,7 @@ pub(super) enum Verdict {
 }
 
 impl Verdict {
+    /// Turns any verdict but `Accepted` into the answer to the POST.
     pub(super) fn check(self) -> Result<(), Rejection> {
         match self {
             Self::Accepted => Ok(()),
@@ -75,6 +85,7 @@ impl Verdict {
     }
 }
 
+/// The answer for a session that does not exist, or is another caller's.
 pub(super) fn unknown() -> Rejection {
     Rejection::new(StatusCode::NOT_FOUND, "The session is unknown or has ended; open a new stream")
 }
@@ -85,19 +96,20 @@ pub(super) fn is_too_late(message: &Message, endpoint: &Endpoint) -> bool {
 }
 
 impl Inlet {
-    /// The stream ends when every clone has been dropped.
+    /// An inlet, and the messages that are posted to it. Those end when every clone of the inlet has been dropped.
     pub(super) fn new(
         owner: Option<Caller>,
         total: Arc<AtomicUsize>,
     ) -> (Self, impl Stream<Item = Frame>) {
         let (frames, mut waiting) = mpsc::unbounded_channel();
-        let bytes = Arc::new(Bytes { session: AtomicUsize::new(0), total, taken: Notify::new() });
-        let taken = stream::poll_fn(move |task| {
-            waiting.poll_recv(task).map(|next| next.map(|(frame, _share)| frame))
-        });
-        (Self { owner, frames, bytes }, taken)
+        let backlog =
+            Arc::new(Backlog { session: AtomicUsize::new(0), total, taken: Notify::new() });
+        let posted =
+            stream::poll_fn(move |task| waiting.poll_recv(task)).map(|(frame, _share)| frame);
+        (Self { owner, frames, backlog }, posted)
     }
 
+    /// Gives the session a message, with what its handler may know of the POST that brought it.
     pub(super) fn post(
         &self,
         message: Message,
@@ -106,41 +118,42 @@ impl Inlet {
         span: Span,
     ) -> Verdict {
         let size = message.size() + headers.values().map(|value| value.len()).sum::<usize>();
-        self.push(
-            Frame::message(
-                message,
-                Envelope::new().headers(headers).extensions(extensions).span(span),
-            ),
-            size,
-        )
+        let envelope = Envelope::new().headers(headers).extensions(extensions).span(span);
+        self.push(Frame::message(message, envelope), size)
     }
 
     /// Waits while the session is behind, to slow its client down.
     pub(super) async fn caught_up(self) {
-        let Self { bytes, frames, .. } = self;
+        // A sender that is kept would keep the session from ending.
+        let Self { backlog, frames, .. } = self;
         drop(frames);
-        if bytes.session.load(Relaxed) <= BEHIND {
+        if backlog.session.load(Relaxed) <= BEHIND {
             return;
         }
-        while bytes.session.load(Relaxed) > BEHIND {
-            bytes.taken.notified().await;
+        while backlog.session.load(Relaxed) > BEHIND {
+            backlog.taken.notified().await;
         }
-        // For the next who waits.
-        bytes.taken.notify_one();
+        // Other POSTs may be waiting too, and each wakes the next.
+        backlog.taken.notify_one();
     }
 
+    /// Has the session send `refusal` on its stream.
     pub(super) fn refuse(&self, refusal: &Refusal) {
         self.push(Frame::refused_already(refusal.clone()), refusal.encode().len());
     }
 
     fn push(&self, frame: Frame, size: usize) -> Verdict {
-        let share = Share(self.bytes.clone(), size + OVERHEAD);
-        let own = self.bytes.session.fetch_add(share.1, Relaxed);
-        let total = self.bytes.total.fetch_add(share.1, Relaxed);
+        let share = Share { backlog: self.backlog.clone(), bytes: size + OVERHEAD };
+        let in_session = self.backlog.session.fetch_add(share.bytes, Relaxed);
+        let in_all = self.backlog.total.fetch_add(share.bytes, Relaxed);
         // A session that keeps up is served however far behind the others are.
-        if own >= MAX_SESSION_BYTES || total >= MAX_TOTAL_BYTES && own + size > BEHIND {
+        let is_behind = in_session + size > BEHIND;
+        if in_session >= MAX_SESSION_BYTES || (in_all >= MAX_TOTAL_BYTES && is_behind) {
             return Verdict::Full;
         }
-        self.frames.send((frame, share)).map_or(Verdict::Unknown, |()| Verdict::Accepted)
+        match self.frames.send((frame, share)) {
+            Ok(()) => Verdict::Accepted,
+            Err(_) => Verdict::Unknown,
+        }
     }
 }

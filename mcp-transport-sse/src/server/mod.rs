@@ -1,9 +1,10 @@
-//! The legacy SSE server.
+//! The legacy SSE server: it routes each request, and checks that a POST is from the owner of its session.
 
 mod inlet;
 mod receipts;
 mod replicas;
 mod sessions;
+mod stream;
 
 use std::{
     convert::Infallible,
@@ -14,14 +15,15 @@ use std::{
 
 use futures::future::BoxFuture;
 use http::{Method, Request, Response, StatusCode, request::Parts};
-use mcp_core::Caller;
+use mcp_core::{Caller, exchange::Message};
 use mcp_transport_http::{
     Body, Route, StreamableHttp,
     guard::{self, Guard, Rejection, SessionId},
 };
 
 use self::{
-    inlet::{Verdict, unknown},
+    inlet::{Inlet, Verdict, unknown},
+    replicas::Replica,
     sessions::Sessions,
 };
 
@@ -46,12 +48,19 @@ use self::{
 pub struct LegacySse {
     streamable: StreamableHttp,
     sessions: Arc<Sessions>,
+    /// Present if the endpoint has a store.
+    replica: Option<Arc<Replica>>,
 }
 
 impl LegacySse {
     /// Serves the endpoint of `streamable` under the same settings.
     pub fn new(streamable: StreamableHttp) -> Self {
-        Self { sessions: Sessions::new(streamable.guard()), streamable }
+        let endpoint = streamable.guard().endpoint();
+        let sessions = Arc::<Sessions>::default();
+        let replica = endpoint.store().map(|store| {
+            Arc::new(Replica::new(endpoint.clone(), store.clone(), Arc::downgrade(&sessions)))
+        });
+        Self { streamable, sessions, replica }
     }
 
     fn guard(&self) -> &Guard {
@@ -71,16 +80,21 @@ impl LegacySse {
         request: Request<B>,
     ) -> Result<Response<Body>, Rejection> {
         let (mut request, body) = request.into_parts();
-        let (guard, id) = (self.guard(), guard::query(&request.uri, "sessionId"));
-        match (&request.method, id.map(|id| SessionId::parse(id.as_bytes()))) {
+        let guard = self.guard();
+        // The inner `None` is an id that no session can have.
+        let id = guard::query(&request.uri, "sessionId").map(|id| SessionId::parse(id.as_bytes()));
+        match (&request.method, id) {
             (&Method::GET, None) => {
                 let access = guard.authenticate(&mut request, false).await?;
                 guard.admit(&request, None)?;
-                Ok(access.limit(self.sessions.open(guard, request).await?))
+                let response =
+                    stream::open(&self.sessions, self.replica.as_deref(), guard, request).await?;
+                Ok(access.limit(response))
             }
             (&Method::POST, Some(id)) => {
                 guard.authenticate(&mut request, guard.keyless_messages()).await?;
-                self.post(id, request, body).await
+                self.post(id.ok_or_else(unknown)?, request, body).await?;
+                Ok(Body::status(StatusCode::ACCEPTED))
             }
             // 405 is what makes a client that tries Streamable HTTP first fall back to this.
             (_, id) => Err(Rejection::method(
@@ -95,53 +109,33 @@ impl LegacySse {
         }
     }
 
+    /// Gives a POST to its session, here or on another replica.
     async fn post(
         &self,
-        id: Option<SessionId>,
+        id: SessionId,
         mut request: Parts,
         body: impl http_body::Body,
-    ) -> Result<Response<Body>, Rejection> {
-        let guard = self.guard();
-        let id = id.ok_or_else(unknown)?;
-        let (inlet, replica) = (self.sessions.find(id), self.sessions.replica.as_ref());
-        let record = match replica.filter(|_| inlet.is_none()) {
-            Some(replica) => replica.find(id).await?,
-            None => None,
-        };
-        let owner = match (&inlet, &record) {
-            (Some(inlet), _) => inlet.owner.clone(),
-            (_, Some(record)) => record.owner.as_deref().map(Caller::new),
-            _ => return Err(unknown()),
-        };
-        if guard.keyless_messages()
-            && let (None, Some(owner)) = (request.extensions.get::<Caller>(), &owner)
-        {
-            request.extensions.insert(owner.clone());
+    ) -> Result<(), Rejection> {
+        if let Some(inlet) = self.sessions.find(id) {
+            self.check_owner(&mut request, inlet.owner.clone())?;
+            return self.post_here(inlet, request, body).await;
         }
-        // Another caller learns nothing, not even that the session exists.
-        if guard::identity(&request) != owner.as_ref().map(Caller::id) {
-            return Err(unknown());
-        }
-        let message = guard.read(&request.headers, body).await.and_then(|message| {
-            guard.admit(&request, Some(&message)).map_err(|it| it.with_id(message.request_id()))?;
-            Ok(message)
-        });
-        let verdict = match (replica.zip(record), inlet, message) {
-            (Some((replica, record)), _, message) => {
-                replica.pass_on(id, &record, &message?, &request.headers).await?
-            }
-            (_, None, _) => Verdict::Unknown,
-            (_, _, Ok(message)) if inlet::is_too_late(&message, guard.endpoint()) => {
-                Verdict::Stopping
-            }
-            (_, Some(inlet), Ok(message)) => {
-                inlet
-                    .post(message, request.headers, request.extensions, guard.span_for_call())
-                    .check()?;
-                inlet.caught_up().await;
-                Verdict::Accepted
-            }
-            (_, Some(inlet), Err(rejection)) => {
+        let replica = self.replica.as_ref().ok_or_else(unknown)?;
+        let record = replica.find(id).await?.ok_or_else(unknown)?;
+        self.check_owner(&mut request, record.owner.as_deref().map(Caller::new))?;
+        let message = self.read(&request, body).await?;
+        replica.pass_on(id, &record, &message, &request.headers).await?.check()
+    }
+
+    async fn post_here(
+        &self,
+        inlet: Inlet,
+        request: Parts,
+        body: impl http_body::Body,
+    ) -> Result<(), Rejection> {
+        let message = match self.read(&request, body).await {
+            Ok(message) => message,
+            Err(rejection) => {
                 // Some clients ignore a POST's status, and wait for the reply on the stream.
                 if rejection.refusal().id().is_some() && !rejection.is_challenge() {
                     inlet.refuse(rejection.refusal());
@@ -149,20 +143,53 @@ impl LegacySse {
                 return Err(rejection);
             }
         };
-        verdict.check().map(|()| Body::status(StatusCode::ACCEPTED))
+        if inlet::is_too_late(&message, self.guard().endpoint()) {
+            return Verdict::Stopping.check();
+        }
+        let span = self.guard().span_for_call();
+        inlet.post(message, request.headers, request.extensions, span).check()?;
+        inlet.caught_up().await;
+        Ok(())
+    }
+
+    /// Refuses a POST that is not from `owner`. Where POSTs need no key, one that has none counts as the owner's.
+    fn check_owner(&self, request: &mut Parts, owner: Option<Caller>) -> Result<(), Rejection> {
+        if self.guard().keyless_messages()
+            && request.extensions.get::<Caller>().is_none()
+            && let Some(owner) = &owner
+        {
+            request.extensions.insert(owner.clone());
+        }
+        if guard::identity(request) != owner.as_ref().map(Caller::id) {
+            // Another caller learns nothing, not even that the session exists.
+            return Err(unknown());
+        }
+        Ok(())
+    }
+
+    /// The message in a POST's body, if its caller may send it.
+    async fn read(
+        &self,
+        request: &Parts,
+        body: impl http_body::Body,
+    ) -> Result<Message, Rejection> {
+        let message = self.guard().read(&request.headers, body).await?;
+        let admitted = self.guard().admit(request, Some(&message));
+        admitted.map_err(|rejection| rejection.with_id(message.request_id()))?;
+        Ok(message)
     }
 }
 
 /// Whether a request at a path of both transports is ours. A Streamable HTTP client's GET names its
 /// session or its revision.
 fn is_legacy<B>(request: &Request<B>) -> bool {
-    let has_query = |name| guard::query(request.uri(), name).is_some();
-    let has_header = |name| request.headers().contains_key(name);
-    has_query("sessionId")
-        || request.method() == Method::GET
-            && !(has_header("mcp-session-id")
-                || has_header("mcp-protocol-version")
-                || has_query("session_id"))
+    if guard::query(request.uri(), "sessionId").is_some() {
+        return true;
+    }
+    let is_streamable = request.headers().contains_key("mcp-session-id")
+        || request.headers().contains_key("mcp-protocol-version")
+        || guard::query(request.uri(), "session_id").is_some();
+    request.method() == Method::GET && !is_streamable
 }
 
 impl<B> tower_service::Service<Request<B>> for LegacySse

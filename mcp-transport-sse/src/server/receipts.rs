@@ -3,12 +3,10 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -24,6 +22,7 @@ pub(super) struct Ticket {
     pub(super) number: u64,
 }
 
+/// What became of the POST with this number.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Receipt {
     pub(super) number: u64,
@@ -37,6 +36,7 @@ pub(super) struct Awaited {
     senders: Mutex<BTreeMap<u64, oneshot::Sender<Verdict>>>,
 }
 
+/// One POST's wait for its receipt.
 pub(super) struct Waiting<'a> {
     awaited: &'a Awaited,
     pub(super) number: u64,
@@ -44,24 +44,25 @@ pub(super) struct Waiting<'a> {
 }
 
 impl Awaited {
-    fn senders(&self) -> MutexGuard<'_, BTreeMap<u64, oneshot::Sender<Verdict>>> {
-        self.senders.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
+    /// Gives a POST its number.
     pub(super) fn add(&self) -> Waiting<'_> {
-        let (number, (sender, verdict)) = (self.count.fetch_add(1, Relaxed), oneshot::channel());
-        self.senders().insert(number, sender);
+        let number = self.count.fetch_add(1, Relaxed);
+        let (sender, verdict) = oneshot::channel();
+        self.senders.lock().insert(number, sender);
         Waiting { awaited: self, number, verdict }
     }
 
+    /// Hands a receipt to the POST that waits for it, if one still does.
     pub(super) fn settle(&self, receipt: &Receipt) {
-        self.senders().remove(&receipt.number).map(|sender| sender.send(receipt.verdict));
+        if let Some(sender) = self.senders.lock().remove(&receipt.number) {
+            let _ = sender.send(receipt.verdict);
+        }
     }
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.awaited.senders().remove(&self.number);
+        self.awaited.senders.lock().remove(&self.number);
     }
 }
 
@@ -73,14 +74,19 @@ pub(super) struct Given {
 }
 
 impl Given {
+    /// The verdict that this ticket was given before, or else the one that `judge` gives now.
     pub(super) fn once(&mut self, ticket: &Ticket, judge: impl FnOnce() -> Verdict) -> Verdict {
         if let Some(verdict) = self.verdicts.get(ticket) {
             return *verdict;
         }
-        if self.order.len() == REMEMBERED {
-            self.order.pop_front().map(|oldest| self.verdicts.remove(&oldest));
+        if self.order.len() == REMEMBERED
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.verdicts.remove(&oldest);
         }
+        let verdict = judge();
         self.order.push_back(ticket.clone());
-        *self.verdicts.entry(ticket.clone()).or_insert(judge())
+        self.verdicts.insert(ticket.clone(), verdict);
+        verdict
     }
 }

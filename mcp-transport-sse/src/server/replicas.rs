@@ -1,11 +1,14 @@
 //! A POST that reaches another replica than its session's stream is passed on over the bus.
+//!
+//! The store has a record for each session, which names the topic of the replica that holds its stream. A POST is
+//! sent there until a [receipt](super::receipts) comes back. Credentials never go over the bus.
 
 use std::{
     sync::{Arc, Weak},
     time::Duration,
 };
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt, future::ready};
 use http::{
     Extensions, HeaderMap, HeaderName,
     header::{AUTHORIZATION, COOKIE, PROXY_AUTHORIZATION},
@@ -13,11 +16,13 @@ use http::{
 use mcp_core::{
     Endpoint, Error, RawJson,
     exchange::Message,
-    store::{self, Store},
+    random,
+    store::{self, Heard, Lease, Store, Topic},
 };
 use mcp_transport_http::guard::SessionId;
 use serde::{Deserialize, Serialize};
 use tokio::{
+    sync::oneshot,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -37,24 +42,27 @@ const MAX_UNHEARD: u32 = 4;
 const MAX_SENDS: u32 = 15;
 const MAX_UNSENT_RECEIPTS: usize = 1024;
 
+/// This process's part in passing POSTs on, and in taking those that others pass on.
 pub(super) struct Replica {
     store: Arc<dyn Store>,
+    /// Where this replica listens for the POSTs to its sessions.
     topic: String,
     awaited: Arc<Awaited>,
     _listeners: JoinSet<()>,
 }
 
-/// Stored data, which every later release must read.
+/// What other replicas know of a session. It is stored, so every later release must read it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {
     pub(super) owner: Option<String>,
     /// Where the replica with the stream listens.
     topic: String,
-    /// Whether that replica gives receipts. Those of the first release do not.
+    /// A member of the format, which is always written as `true`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     gives_receipts: bool,
 }
 
+/// A POST on its way to the replica that holds its session's stream.
 #[derive(Serialize, Deserialize)]
 struct Posted {
     session: String,
@@ -65,8 +73,10 @@ struct Posted {
     ticket: Option<Ticket>,
 }
 
-/// Keeps a record for as long as it lives.
-pub(super) struct Published(#[expect(dead_code)] futures::channel::oneshot::Sender<()>);
+/// Keeps a session's record in the store until it is dropped.
+pub(super) struct Published {
+    _on_drop: oneshot::Sender<()>,
+}
 
 fn key(session: SessionId) -> String {
     format!("sse:{session}")
@@ -76,104 +86,61 @@ fn receipts_topic(topic: &str) -> String {
     format!("{topic}:receipts")
 }
 
-/// Gives another replica's POST to its session. Returns the receipt and its topic, if one is wanted.
-fn take(
-    bytes: &[u8],
-    sessions: &Sessions,
-    endpoint: &Endpoint,
-    given: &mut Given,
-) -> Option<(String, Receipt)> {
-    let Posted { session, message, headers, ticket } = store::decode(bytes).ok()?;
-    let id = SessionId::parse(session.as_bytes())?;
-    let message = endpoint.decode(message.as_str().to_owned().into()).ok()?;
-    let is_too_late = inlet::is_too_late(&message, endpoint);
-    let post = || {
-        let Some(inlet) = sessions.find(id) else { return Verdict::Unknown };
-        let headers = headers
-            .into_iter()
-            .filter_map(|(name, value)| name.parse::<HeaderName>().ok().zip(value.parse().ok()));
-        let mut extensions = Extensions::new();
-        inlet.owner.clone().map(|owner| extensions.insert(owner));
-        inlet.post(message, headers.collect(), extensions, tracing::Span::none())
-    };
-    let Some(ticket) = ticket else {
-        // Its client has been told that it was accepted, and can learn otherwise only from the end.
-        if post() == Verdict::Full {
-            sessions.remove(id);
-        }
-        return None;
-    };
-    let verdict = given.once(&ticket, || if is_too_late { Verdict::Stopping } else { post() });
-    Some((ticket.topic, Receipt { number: ticket.number, verdict }))
-}
-
 impl Replica {
+    /// Begins to listen for POSTs to `sessions`, and for the receipts of its own.
     pub(super) fn new(endpoint: Endpoint, store: Arc<dyn Store>, sessions: Weak<Sessions>) -> Self {
-        let topic =
-            format!("sse:{}", SessionId::random().map(|id| id.to_string()).unwrap_or_default());
-        let messages = |topic: &str| store.subscribe(topic).filter_map(std::future::ready);
-        let (awaited, mut _listeners) = (Arc::<Awaited>::default(), JoinSet::new());
-        let settled = awaited.clone();
-        _listeners.spawn(messages(&receipts_topic(&topic)).for_each(move |bytes| {
-            let _ = store::decode(&bytes).map(|receipt| settled.settle(&receipt));
-            std::future::ready(())
-        }));
-        let (mut given, teller) = (Given::default(), store.clone());
-        let receipts = messages(&topic).filter_map(move |bytes| {
-            std::future::ready(
-                sessions.upgrade().and_then(|it| take(&bytes, &it, &endpoint, &mut given)),
-            )
-        });
-        _listeners.spawn(receipts.for_each_concurrent(
-            MAX_UNSENT_RECEIPTS,
-            move |(topic, receipt)| {
-                let store = teller.clone();
-                // If it is lost, the POST comes again.
-                async move {
-                    drop(store.publish(&topic, &store::encode(&receipt).unwrap_or_default()).await)
-                }
-            },
-        ));
-        Self { store, topic, awaited, _listeners }
+        let topic = format!("sse:{:016x}{:016x}", random::number(), random::number());
+        let awaited = Arc::<Awaited>::default();
+        let receipts = Topic::new(store.clone(), receipts_topic(&topic)).subscribe();
+        let posts = Topic::new(store.clone(), &topic).subscribe();
+
+        let mut listeners = JoinSet::new();
+        listeners.spawn(settle_receipts(receipts, awaited.clone()));
+        let recipient = Recipient { endpoint, sessions, given: Given::default() };
+        listeners.spawn(recipient.take_all(posts, store.clone()));
+        Self { store, topic, awaited, _listeners: listeners }
     }
 
+    /// Stores the record of a session whose stream this replica holds.
     pub(super) async fn publish(
         &self,
         session: SessionId,
         owner: Option<&str>,
     ) -> Result<Published, Error> {
-        let record = store::encode(&Record {
+        let record = Record {
             owner: owner.map(str::to_owned),
             topic: self.topic.clone(),
             gives_receipts: true,
-        })?;
-        let (store, key) = (self.store.clone(), key(session));
-        store.swap(&key, None, &record, LIFETIME).await?;
-        let (published, mut dropped) = futures::channel::oneshot::channel();
+        };
+        let lease = Lease::new(self.store.clone(), key(session), store::encode(&record)?, LIFETIME);
+        lease.take().await?;
+        let (on_drop, dropped) = oneshot::channel();
         tokio::spawn(async move {
-            while timeout(LIFETIME / 4, &mut dropped).await.is_err() {
-                if let Ok(None) = store.load(&key, Some(LIFETIME)).await {
-                    let _ = store.swap(&key, None, &record, LIFETIME).await;
-                }
+            tokio::select! {
+                () = lease.keep(LIFETIME / 4) => {}
+                _ = dropped => {}
             }
-            let _ = store.remove(&key).await;
+            // If this fails, the record expires.
+            let _ = lease.release().await;
         });
-        Ok(Published(published))
+        Ok(Published { _on_drop: on_drop })
     }
 
-    /// It waits out a failover, since the POST may be an answer, which no client sends again.
+    /// A session's record. This waits out a failover, since the POST may be an answer, which no client sends again.
     pub(super) async fn find(&self, session: SessionId) -> Result<Option<Record>, Error> {
-        let mut loaded = self.store.load(&key(session), None).await;
-        for _ in 0..MAX_SENDS {
-            if loaded.is_ok() {
-                break;
+        let mut failures = 0;
+        loop {
+            match self.store.load(&key(session), None).await {
+                Ok(Some(bytes)) => return Ok(Some(store::decode(&bytes)?)),
+                Ok(None) => return Ok(None),
+                Err(error) if failures == MAX_SENDS => return Err(error),
+                Err(_) => failures += 1,
             }
             sleep(RESEND_AFTER).await;
-            loaded = self.store.load(&key(session), None).await;
         }
-        loaded?.map(|bytes| store::decode(&bytes)).transpose()
     }
 
+    /// Sends a POST to the replica that `record` names, until that says what became of it.
     pub(super) async fn pass_on(
         &self,
         session: SessionId,
@@ -181,38 +148,110 @@ impl Replica {
         message: &Message,
         headers: &HeaderMap,
     ) -> Result<Verdict, Error> {
-        let is_secret = |name| [AUTHORIZATION, COOKIE, PROXY_AUTHORIZATION].contains(name);
-        let headers =
-            headers.iter().filter(|(name, value)| !is_secret(name) && !value.is_sensitive());
         let mut waiting = self.awaited.add();
-        let ticket = Ticket { topic: receipts_topic(&self.topic), number: waiting.number };
-        let posted = store::encode(&Posted {
-            ticket: record.gives_receipts.then_some(ticket),
+        let posted = Posted {
             session: session.to_string(),
             message: serde_json::from_slice(&message.encode())?,
-            headers: headers
-                .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into())))
-                .collect(),
-        })?;
+            headers: without_credentials(headers),
+            ticket: Some(Ticket { topic: receipts_topic(&self.topic), number: waiting.number }),
+        };
+        let topic = Topic::new(self.store.clone(), &record.topic);
         let mut may_have_arrived = false;
         for sends in 1..=MAX_SENDS {
-            match self.store.publish(&record.topic, &posted).await {
-                Ok(false) if sends == MAX_UNHEARD && !may_have_arrived => {
-                    return Ok(Verdict::Unknown);
-                }
-                Ok(false) => {}
-                heard if !record.gives_receipts => return heard.map(|_| Verdict::Accepted),
-                _ => may_have_arrived = true,
+            let had_no_listener = matches!(topic.publish(&posted).await, Ok(false));
+            may_have_arrived |= !had_no_listener;
+            if sends == MAX_UNHEARD && !may_have_arrived {
+                return Ok(Verdict::Unknown);
             }
             if let Ok(Ok(verdict)) = timeout(RESEND_AFTER, &mut waiting.verdict).await {
                 return Ok(verdict);
             }
         }
         // Not 503, which would invite the client to send it again.
-        let message =
-            "The message's outcome is unknown: the replica with its stream does not answer";
-        Err(Error::other(message))
+        Err(Error::other(
+            "The message's outcome is unknown: the replica with its stream does not answer",
+        ))
     }
+}
+
+/// Hands each receipt to the POST of this replica that waits for it. A receipt that is lost is asked for again.
+async fn settle_receipts(
+    mut receipts: impl Stream<Item = Heard<Receipt>> + Unpin,
+    awaited: Arc<Awaited>,
+) {
+    while let Some(heard) = receipts.next().await {
+        if let Heard::Message(receipt) = heard {
+            awaited.settle(&receipt);
+        }
+    }
+}
+
+/// Gives the POSTs that other replicas pass on to the sessions here.
+struct Recipient {
+    endpoint: Endpoint,
+    sessions: Weak<Sessions>,
+    given: Given,
+}
+
+impl Recipient {
+    /// Takes the POSTs in their order. Their receipts are sent side by side, so that a slow store holds up no POST.
+    async fn take_all(mut self, posts: impl Stream<Item = Heard<Posted>>, store: Arc<dyn Store>) {
+        let verdicts = posts.filter_map(|heard| ready(self.take(heard)));
+        let sending = verdicts.for_each_concurrent(MAX_UNSENT_RECEIPTS, |(ticket, verdict)| {
+            let topic = Topic::new(store.clone(), ticket.topic);
+            async move {
+                // If the receipt is lost, the POST comes again.
+                let _ = topic.publish(&Receipt { number: ticket.number, verdict }).await;
+            }
+        });
+        sending.await;
+    }
+
+    /// Gives one POST to its session, unless it has been taken before, and says what became of it.
+    fn take(&mut self, heard: Heard<Posted>) -> Option<(Ticket, Verdict)> {
+        let Heard::Message(Posted { session, message, headers, ticket }) = heard else {
+            return None;
+        };
+        let ticket = ticket?;
+        let sessions = self.sessions.upgrade()?;
+        let id = SessionId::parse(session.as_bytes())?;
+        let message = self.endpoint.decode(message.as_str().to_owned().into()).ok()?;
+        let verdict = self.given.once(&ticket, || {
+            if inlet::is_too_late(&message, &self.endpoint) {
+                return Verdict::Stopping;
+            }
+            let Some(inlet) = sessions.find(id) else { return Verdict::Unknown };
+            let mut extensions = Extensions::new();
+            if let Some(owner) = inlet.owner.clone() {
+                extensions.insert(owner);
+            }
+            inlet.post(message, header_map(headers), extensions, tracing::Span::none())
+        });
+        Some((ticket, verdict))
+    }
+}
+
+/// The headers that may go over the bus.
+fn without_credentials(headers: &HeaderMap) -> Vec<(String, String)> {
+    let mut harmless = Vec::new();
+    for (name, value) in headers {
+        let is_secret =
+            value.is_sensitive() || [AUTHORIZATION, COOKIE, PROXY_AUTHORIZATION].contains(name);
+        if !is_secret && let Ok(text) = value.to_str() {
+            harmless.push((name.to_string(), text.to_owned()));
+        }
+    }
+    harmless
+}
+
+fn header_map(headers: Vec<(String, String)>) -> HeaderMap {
+    let mut map = HeaderMap::new();
+    for (name, value) in headers {
+        if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.parse()) {
+            map.append(name, value);
+        }
+    }
+    map
 }
 
 #[test]

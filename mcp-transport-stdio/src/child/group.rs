@@ -1,4 +1,6 @@
 //! A child and all that it starts. Launchers such as `npx` leave the real server as a grandchild.
+//!
+//! However a session ends, no process of the group outlives it by more than a few seconds.
 
 use std::{io, time::Duration};
 
@@ -8,16 +10,17 @@ use tokio::{
     time::timeout,
 };
 
+/// How long the group has to end by itself, and then again after it has been asked to.
 const STEP: Duration = Duration::from_secs(2);
 
-/// Or each child of a desktop program would open a console. It also keeps our console's Ctrl-C from it.
+/// Without this flag each child of a desktop program would open a console. It also keeps our Ctrl-C from the child.
 #[cfg(windows)]
 const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 
 /// A process group, or on Windows a job. Dropping it, as when the runtime ends, kills whatever is left.
 pub(super) struct Group {
     child: Box<dyn ChildWrapper>,
-    /// Once it is, its id may come to mean another.
+    /// Once the group is gone, the system may give its id to another, which must then not be killed.
     is_gone: bool,
 }
 
@@ -42,6 +45,7 @@ impl Group {
         Some((self.child.stdin().take()?, self.child.stdout().take()?, self.child.stderr().take()?))
     }
 
+    /// Waits for the end of the process that we started ourselves.
     pub(super) async fn leader_exits(&mut self) {
         let _ = self.child.inner_mut().wait().await;
     }
@@ -59,15 +63,16 @@ impl Group {
         // The leader may have left its group.
         let leader = self.child.inner_mut();
         let _ = leader.start_kill();
-        leader.wait().await.map_or_else(
-            |error| format!("was lost: {error}"),
-            |status| format!("ended with {status}"),
-        )
+        match leader.wait().await {
+            Ok(status) => format!("ended with {status}"),
+            Err(error) => format!("was lost: {error}"),
+        }
     }
 
+    /// Waits until no process of the group is left.
     async fn all_exit(&mut self) {
         let _ = self.child.wait().await;
-        // That covers only our own children. A harmless signal finds the others.
+        // `wait` covers only our own children. A harmless signal shows whether any grandchild is left.
         #[cfg(unix)]
         while self.child.signal(rustix::process::Signal::CONT.as_raw()).is_ok() {
             tokio::time::sleep(Duration::from_millis(20)).await;

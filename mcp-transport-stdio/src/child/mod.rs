@@ -1,4 +1,6 @@
-//! The transport to a server that runs as a child process.
+//! The transport to a server that runs as a child process: its settings, and starting it.
+//!
+//! No shell is involved, and no message shows the arguments, which may hold keys.
 
 mod group;
 mod probe_noise;
@@ -54,9 +56,11 @@ pub struct ChildProcess {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     inherits_env: bool,
+    /// The variables that are kept from the child.
     removed: Vec<OsString>,
     folder: Option<PathBuf>,
     on_stderr: Option<OnStderr>,
+    /// What is replaced in its stderr.
     hidden: Secrets,
     max_message_size: usize,
 }
@@ -64,33 +68,30 @@ pub struct ChildProcess {
 impl ChildProcess {
     /// A program by its path, or by a name that is looked for in `PATH` (on Windows with `PATHEXT`).
     pub fn new(program: impl Into<OsString>) -> Self {
-        let (args, env, max_message_size) = (Vec::new(), Vec::new(), DEFAULT_LIMIT);
         Self {
             program: program.into(),
-            args,
-            env,
+            args: Vec::new(),
+            env: Vec::new(),
             inherits_env: true,
             removed: Vec::new(),
             folder: None,
             on_stderr: None,
             hidden: Secrets::new(),
-            max_message_size,
+            max_message_size: DEFAULT_LIMIT,
         }
     }
 
     /// A whole command line, split at spaces and quotes as a shell would, with nothing expanded.
     pub fn parse(command_line: &str) -> Result<Self, Error> {
-        let bad = |reason: &dyn fmt::Display| {
-            Error::new(ErrorKind::Config, format!("Bad command line: {reason}"))
-        };
         // On Windows a backslash separates folders, and escapes nothing.
         let line = if cfg!(windows) {
             command_line.replace('\\', "\\\\")
         } else {
             command_line.to_owned()
         };
-        let mut words = shell_words::split(line.trim()).map_err(|error| bad(&error))?.into_iter();
-        Ok(Self::new(words.next().ok_or_else(|| bad(&"it is empty"))?).args(words))
+        let words = shell_words::split(line.trim()).map_err(bad_command_line)?;
+        let (program, args) = words.split_first().ok_or_else(|| bad_command_line("it is empty"))?;
+        Ok(Self::new(program).args(args))
     }
 
     /// Adds arguments.
@@ -153,14 +154,24 @@ impl ChildProcess {
         self
     }
 
-    /// A server may tell its own settings in a result or a log message.
+    /// Keeps the child's variables and key-like arguments out of `log`, since a server may repeat its own settings
+    /// in a result or a log message.
     fn hide_secrets(&self, log: &WireLog) {
-        let text = |it: &OsString| it.to_string_lossy().into_owned();
-        let inherited = std::env::vars_os()
-            .filter(|(name, _)| self.inherits_env && Secrets::is_name(&text(name)));
-        inherited.chain(self.env.iter().cloned()).for_each(|(_, value)| log.hide(&text(&value)));
-        let args: Vec<_> = self.args.iter().map(text).collect();
-        Secrets::found_in(&args).iter().for_each(|secret| log.hide(secret));
+        if self.inherits_env {
+            for (name, value) in std::env::vars_os() {
+                if Secrets::is_name(&name.to_string_lossy()) {
+                    log.hide(&value.to_string_lossy());
+                }
+            }
+        }
+        for (_, value) in &self.env {
+            log.hide(&value.to_string_lossy());
+        }
+        let args: Vec<String> =
+            self.args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
+        for secret in Secrets::found_in(&args) {
+            log.hide(&secret);
+        }
     }
 
     /// The file that would be run. It fails if there is none, as connecting then would.
@@ -172,10 +183,12 @@ impl ChildProcess {
         Error::new(ErrorKind::Config, format!("Cannot start {:?}: {error}", self.program))
     }
 
-    /// The program, and its working directory.
+    /// The file to run, and its working directory.
     fn locate(&self) -> io::Result<(PathBuf, PathBuf)> {
-        let own_path = self.env.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("PATH"));
-        let path = own_path.map(|(_, value)| value.clone()).or_else(|| std::env::var_os("PATH"));
+        let path = match self.env.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("PATH")) {
+            Some((_, path_of_child)) => Some(path_of_child.clone()),
+            None => std::env::var_os("PATH"),
+        };
         let folder = std::path::absolute(self.folder.clone().unwrap_or(".".into()))?;
         if !folder.is_dir() {
             return Err(io::Error::other(format!(
@@ -195,11 +208,16 @@ impl ChildProcess {
         let (program, folder) = self.locate()?;
         let mut command = Command::new(program);
         if !self.inherits_env {
-            let needed = std::env::var_os("SystemRoot").filter(|_| cfg!(windows));
-            command.env_clear().envs(needed.map(|folder| ("SystemRoot", folder)));
+            command.env_clear();
+            if cfg!(windows)
+                && let Some(system_root) = std::env::var_os("SystemRoot")
+            {
+                command.env("SystemRoot", system_root);
+            }
+        } else {
+            // Otherwise a PORT that is meant for us would make a server of this SDK listen there instead.
+            command.env("MCP_TRANSPORT", "stdio");
         }
-        // Or a PORT that is meant for us would make a server of this SDK listen there instead.
-        command.envs(self.inherits_env.then_some(("MCP_TRANSPORT", "stdio")));
         for name in &self.removed {
             command.env_remove(name);
         }
@@ -209,10 +227,16 @@ impl ChildProcess {
     }
 }
 
+fn bad_command_line(reason: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Config, format!("Bad command line: {reason}"))
+}
+
 #[async_trait]
 impl Transport for ChildProcess {
     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
-        local.wire_log().inspect(|log| self.hide_secrets(log));
+        if let Some(log) = local.wire_log() {
+            self.hide_secrets(log);
+        }
         let group = self.start().map_err(|error| self.unstarted(error))?;
         Ok(Arc::new(Child::open(group, self, local).await?))
     }

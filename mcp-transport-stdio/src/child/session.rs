@@ -20,6 +20,10 @@ use super::{
 };
 use crate::Lines;
 
+/// How long a child that has exited may take to be read to its end. Its own children may hold the pipe open.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
+
+/// A session on the pipes of a child, which ends with that child and ends it.
 pub(super) struct Child {
     session: Arc<dyn Session>,
     process_id: Option<u32>,
@@ -44,27 +48,20 @@ impl Child {
         lines.cuts_off = true;
         let session = lines.connect(local).await?;
 
-        let (watched, process_id) = (session.clone(), group.id());
-        let monitor = tokio::spawn(async move {
-            tokio::select! {
-                _ = watched.closed() => {}
-                // What it wrote last is still read. Its children may hold the pipe open, though.
-                () = group.leader_exits() => drop(timeout(Duration::from_millis(500), watched.closed()).await),
-            }
-            let status = group.stop().await;
-            reader.finish().await;
-            status
-        });
-        let end = monitor.map(Result::unwrap_or_default).boxed().shared();
+        let process_id = group.id();
+        let monitoring = tokio::spawn(monitor(session.clone(), group, reader));
+        let end = monitoring.map(Result::unwrap_or_default).boxed().shared();
         Ok(Self { session, process_id, head, tail, end })
     }
 
+    /// Says how the child stands, and what it has printed that may show why.
     fn with_output(&self, status: &str) -> String {
         let clauses =
             [Some(format!("the server {status}")), self.head.clause(), self.tail.clause()];
         clauses.into_iter().flatten().collect::<Vec<_>>().join("; ")
     }
 
+    /// Adds to the error of a lost connection what became of the child.
     async fn explain<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
         match outcome {
             Err(error) if matches!(error.kind(), ErrorKind::Closed | ErrorKind::Unsent) => {
@@ -74,6 +71,19 @@ impl Child {
             other => other,
         }
     }
+}
+
+/// Waits until the session or the child ends, and then stops the whole group. Returns how the child ended.
+async fn monitor(session: Arc<dyn Session>, mut group: Group, stderr: stderr::Reader) -> String {
+    tokio::select! {
+        _ = session.closed() => {}
+        () = group.leader_exits() => {
+            let _ = timeout(LAST_OUTPUT, session.closed()).await;
+        }
+    }
+    let status = group.stop().await;
+    stderr.finish().await;
+    status
 }
 
 #[async_trait]
@@ -92,7 +102,7 @@ impl Session for Child {
         closed
     }
 
-    // With no second box, since a client asks before every call.
+    // This passes the inner future on with no second box, since a client asks before every call.
     fn closed<'a: 'f, 'f>(&'a self) -> BoxFuture<'f, Result<(), Error>>
     where
         Self: 'f,
@@ -101,7 +111,10 @@ impl Session for Child {
     }
 
     fn info(&self) -> SessionInfo {
-        self.process_id.into_iter().fold(self.session.info(), SessionInfo::with_process_id)
+        match self.process_id {
+            Some(id) => self.session.info().with_process_id(id),
+            None => self.session.info(),
+        }
     }
 
     async fn diagnosis(&self) -> Option<String> {

@@ -1,4 +1,6 @@
 //! Draining a child's stderr, which would otherwise fill up and block it.
+//!
+//! No line reaches a callback, the log or an error before its secrets have been replaced.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -13,11 +15,13 @@ use tokio_util::{io::InspectReader, task::AbortOnDropHandle};
 
 use super::{OnStderr, probe_noise};
 
+/// A longer line is passed on in pieces.
 const MAX_LINE: usize = 8 * 1024;
+/// How many bytes from the end are kept for error messages.
 const KEPT: usize = 2048;
-/// A report that may be about the probe is held back until stderr has been quiet for this long,
+/// A report that may be about the probe is held back until stderr has been quiet for this long.
 const QUIET: Duration = Duration::from_millis(200);
-/// and for no longer than this, or for more lines than these.
+/// It is never held back for longer than this, or for more lines than `MAX_HELD`.
 const MAX_HOLD: Duration = Duration::from_secs(1);
 const MAX_HELD: usize = 1024;
 
@@ -27,72 +31,98 @@ pub(super) struct Tail {
     hidden: Secrets,
 }
 
+/// The task that reads stderr. Dropping this ends it.
 pub(super) struct Reader(AbortOnDropHandle<()>);
 
+/// Starts reading `stderr`. Each line goes to `callback`, or else to the log, with the `hidden` values replaced.
 pub(super) fn drain(
     stderr: ChildStderr,
     callback: Option<OnStderr>,
     hidden: Secrets,
 ) -> (Reader, Tail) {
-    let (kept, last) = watch::channel(VecDeque::new());
-    let tail = kept.clone();
-    let keep = move |bytes: &[u8]| {
-        kept.send_modify(|kept| {
-            kept.extend(&bytes[bytes.len().saturating_sub(KEPT)..]);
-            kept.drain(..kept.len().saturating_sub(KEPT));
-        })
-    };
-    let lines = Pieces { from: BufReader::new(InspectReader::new(stderr, keep)), line: Vec::new() };
+    let (tail, bytes) = watch::channel(VecDeque::new());
+    let kept = tail.clone();
+    let stderr = InspectReader::new(stderr, move |read: &[u8]| {
+        kept.send_modify(|kept| keep_end(kept, read))
+    });
+    let lines = LineReader { from: BufReader::new(stderr), partial: Vec::new() };
+    let callback = callback.unwrap_or(Arc::new(log));
     let reading = tokio::spawn(pass_on(lines, callback, hidden.clone(), tail));
-    (Reader(AbortOnDropHandle::new(reading)), Tail { bytes: last, hidden })
+    (Reader(AbortOnDropHandle::new(reading)), Tail { bytes, hidden })
 }
 
+/// Adds `more` to `kept`, and drops all but the last [`KEPT`] bytes.
+fn keep_end(kept: &mut VecDeque<u8>, more: &[u8]) {
+    kept.extend(&more[more.len().saturating_sub(KEPT)..]);
+    kept.drain(..kept.len().saturating_sub(KEPT));
+}
+
+fn log(line: &str) {
+    tracing::debug!("the server says {line:?}");
+}
+
+/// Gives `callback` every line but those that are [about the probe](probe_noise), which only the log gets.
 async fn pass_on(
-    mut lines: Pieces<impl AsyncBufRead + Unpin>,
-    callback: Option<OnStderr>,
+    mut lines: LineReader<impl AsyncBufRead + Unpin>,
+    callback: OnStderr,
     hidden: Secrets,
     tail: watch::Sender<VecDeque<u8>>,
 ) {
-    let log = |line: &str| tracing::debug!("the server says {line:?}");
-    let callback = callback.unwrap_or(Arc::new(log));
     while let Some(line) = lines.next().await {
         if !probe_noise::may_begin(&line) {
             callback(&hidden.hide_in(&line));
             continue;
         }
-        let (mut held, limit) = (vec![line], Instant::now() + MAX_HOLD);
-        while held.len() < MAX_HELD
-            && let Ok(Some(line)) =
-                timeout_at(limit.min(Instant::now() + QUIET), lines.next()).await
-        {
-            held.push(line);
+        let report = lines.rest_of_report(line).await;
+        let (noise, rest) = report.split_at(probe_noise::length(&report));
+        for line in noise {
+            log(&hidden.hide_in(line));
         }
-        let (noise, rest) = held.split_at(probe_noise::length(&held));
-        noise.iter().for_each(|line| log(&hidden.hide_in(line)));
         if !noise.is_empty() {
-            // Or it would look like the cause of a later death.
-            let after =
-                rest.iter().flat_map(|line| line.bytes().chain([b'\n'])).chain(lines.line.clone());
-            let mut after: VecDeque<_> = after.collect();
-            after.drain(..after.len().saturating_sub(KEPT));
-            tail.send_replace(after);
+            // The noise must leave the tail too, or it would look like the cause of a later death.
+            let mut after_noise = VecDeque::new();
+            for line in rest {
+                keep_end(&mut after_noise, line.as_bytes());
+                keep_end(&mut after_noise, b"\n");
+            }
+            keep_end(&mut after_noise, &lines.partial);
+            tail.send_replace(after_noise);
         }
-        rest.iter().for_each(|line| callback(&hidden.hide_in(line)));
+        for line in rest {
+            callback(&hidden.hide_in(line));
+        }
     }
 }
 
-struct Pieces<R> {
+/// Reads lines of at most [`MAX_LINE`] bytes.
+struct LineReader<R> {
     from: R,
-    /// What has come of the next, so that nothing is lost when a wait for it ends.
-    line: Vec<u8>,
+    /// What has come of the next line, so that nothing is lost when a wait for it is given up.
+    partial: Vec<u8>,
 }
 
-impl<R: AsyncBufRead + Unpin> Pieces<R> {
+impl<R: AsyncBufRead + Unpin> LineReader<R> {
+    /// The next line without its line break, or `None` at the end.
     async fn next(&mut self) -> Option<String> {
-        let room = (MAX_LINE - self.line.len()) as u64;
-        (&mut self.from).take(room).read_until(b'\n', &mut self.line).await.ok()?;
-        let line = Some(std::mem::take(&mut self.line)).filter(|line| !line.is_empty())?;
+        let room = (MAX_LINE - self.partial.len()) as u64;
+        (&mut self.from).take(room).read_until(b'\n', &mut self.partial).await.ok()?;
+        if self.partial.is_empty() {
+            return None;
+        }
+        let line = std::mem::take(&mut self.partial);
         Some(String::from_utf8_lossy(line.trim_ascii_end()).into_owned())
+    }
+
+    /// `first`, and the lines that follow it without a pause.
+    async fn rest_of_report(&mut self, first: String) -> Vec<String> {
+        let mut report = vec![first];
+        let latest = Instant::now() + MAX_HOLD;
+        while report.len() < MAX_HELD {
+            let deadline = latest.min(Instant::now() + QUIET);
+            let Ok(Some(line)) = timeout_at(deadline, self.next()).await else { break };
+            report.push(line);
+        }
+        report
     }
 }
 
@@ -104,7 +134,7 @@ impl Reader {
 }
 
 impl Tail {
-    /// As a clause for an error message.
+    /// The end of stderr as a clause for an error message, unless it is empty.
     pub(super) fn clause(&self) -> Option<String> {
         let mut bytes = Vec::from(self.bytes.borrow().clone());
         // Its first word may be the rest of a key, which a log would not know to hide.

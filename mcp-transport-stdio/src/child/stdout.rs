@@ -1,4 +1,6 @@
 //! Text on a child's stdout that is no message, such as a launcher's question or a usage line.
+//!
+//! The start of stdout is kept, so that an error can show why a child never spoke MCP.
 
 use std::{
     io,
@@ -8,33 +10,38 @@ use std::{
 };
 
 use tokio::{
-    io::{AsyncRead, ReadBuf},
+    io::{AsyncRead, AsyncReadExt, ReadBuf},
     process::ChildStdout,
     sync::watch,
 };
 use tokio_util::io::InspectReader;
 
+/// How many bytes from the start are kept, and how many of the stray ones an error shows.
 const KEPT: usize = 4096;
 const SHOWN: usize = 1024;
+/// For how long, and for how many bytes, stdout is still read once the session has ended.
 const DRAINING: Duration = Duration::from_secs(5);
 const MAX_DRAINED: u64 = 1 << 20;
 
 /// The start of stdout.
 pub(super) struct Head(watch::Receiver<Vec<u8>>);
 
+/// Returns stdout for the session to read, and a view of the first bytes that it has read.
 pub(super) fn tap(stdout: ChildStdout) -> (impl AsyncRead, Head) {
-    let ((kept, first), mut room) = (watch::channel(Vec::new()), KEPT);
-    let keep = move |bytes: &[u8]| {
+    let (kept, head) = watch::channel(Vec::new());
+    let mut room = KEPT;
+    let reader = InspectReader::new(Drained(Some(stdout)), move |bytes: &[u8]| {
         if room > 0 {
             let taken = &bytes[..bytes.len().min(room)];
             room -= taken.len();
             kept.send_modify(|kept| kept.extend(taken));
         }
-    };
-    (InspectReader::new(Drained(Some(stdout)), keep), Head(first))
+    });
+    (reader, Head(head))
 }
 
-/// Goes on being read for a while after it is dropped, or a child that is just finishing would crash on a broken pipe.
+/// A pipe that is still read for a while after it is dropped. Otherwise a child that is just finishing would crash
+/// on a broken pipe.
 struct Drained(Option<ChildStdout>);
 
 impl AsyncRead for Drained {
@@ -43,17 +50,20 @@ impl AsyncRead for Drained {
         task: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        self.0.as_mut().map_or(Poll::Ready(Ok(())), |pipe| Pin::new(pipe).poll_read(task, buffer))
+        match &mut self.0 {
+            Some(pipe) => Pin::new(pipe).poll_read(task, buffer),
+            None => Poll::Ready(Ok(())),
+        }
     }
 }
 
 impl Drop for Drained {
     fn drop(&mut self) {
-        if let Some((mut pipe, runtime)) =
-            self.0.take().zip(tokio::runtime::Handle::try_current().ok())
+        if let Some(pipe) = self.0.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(async move {
-                let mut rest = tokio::io::AsyncReadExt::take(&mut pipe, MAX_DRAINED);
+                let mut rest = pipe.take(MAX_DRAINED);
                 tokio::time::timeout(DRAINING, tokio::io::copy(&mut rest, &mut tokio::io::sink()))
                     .await
             });
@@ -62,15 +72,17 @@ impl Drop for Drained {
 }
 
 impl Head {
-    /// As a clause for an error message.
+    /// The stray text as a clause for an error message, if there is any.
     pub(super) fn clause(&self) -> Option<String> {
         let text = String::from_utf8_lossy(&self.0.borrow()).into_owned();
-        // The member may come last, and so be cut off.
-        let is_message = |line: &str| {
-            line.contains(r#""jsonrpc""#) || !line.ends_with('\n') && line.starts_with("{\"")
-        };
         let stray: String = text.split_inclusive('\n').filter(|line| !is_message(line)).collect();
         let stray = stray[..stray.floor_char_boundary(SHOWN)].trim();
         (!stray.is_empty()).then(|| format!("its stdout has text that is no message, {stray:?}"))
     }
+}
+
+/// Whether a line is a JSON-RPC message. The last line may be cut off before its `jsonrpc` member.
+fn is_message(line: &str) -> bool {
+    let is_cut_off = !line.ends_with('\n');
+    line.contains(r#""jsonrpc""#) || (is_cut_off && line.starts_with("{\""))
 }

@@ -12,8 +12,8 @@ use crate::framing::BUFFER;
 pub(super) fn reader(mut file: File) -> io::Result<Reader> {
     let (reader, writer) = tokio::io::duplex(BUFFER);
     // A failed read, as from a terminal that was closed, ends the input like its end does.
-    let pump = move || io::copy(&mut file, &mut Blocking(writer));
-    std::thread::Builder::new().name("mcp-stdin".into()).spawn(pump)?;
+    let thread = std::thread::Builder::new().name("mcp-stdin".into());
+    thread.spawn(move || io::copy(&mut file, &mut Blocking(writer)))?;
     Ok(Box::pin(reader))
 }
 
@@ -21,6 +21,7 @@ pub(super) fn writer(file: File) -> Writer {
     Box::pin(tokio::fs::File::from_std(file))
 }
 
+/// Lets a plain thread write to an async stream.
 struct Blocking(tokio::io::DuplexStream);
 
 impl io::Write for Blocking {

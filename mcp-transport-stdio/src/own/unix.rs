@@ -1,4 +1,6 @@
 //! Taking over the standard streams on Unix.
+//!
+//! Pipes and sockets are made non-blocking and polled, which needs no thread. They get their old flags back.
 
 use std::{
     fs::File,
@@ -20,6 +22,7 @@ use tokio::{
 
 use super::{Reader, Writer, thread};
 
+/// Keeps the real input and output for the session, and points the process's own at `/dev/null` and stderr.
 pub(super) fn take() -> io::Result<(Reader, Writer)> {
     let input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
@@ -27,15 +30,16 @@ pub(super) fn take() -> io::Result<(Reader, Writer)> {
     rustix::stdio::dup2_stdout(io::stderr())?;
 
     let mut flags = Flags(Vec::new());
-    let polled = (flags.unblock(&input)?, flags.unblock(&output)?);
+    let can_poll_input = flags.unblock(&input)?;
+    let can_poll_output = flags.unblock(&output)?;
     let flags = Arc::new(flags);
-    let reader: Reader = if polled.0 {
-        Box::pin(Polled(Receiver::from_file_unchecked(input)?, flags.clone()))
+    let reader: Reader = if can_poll_input {
+        Box::pin(Polled { pipe: Receiver::from_file_unchecked(input)?, _flags: flags.clone() })
     } else {
         thread::reader(input)?
     };
-    let writer: Writer = if polled.1 {
-        Box::pin(Polled(Sender::from_file_unchecked(output)?, flags))
+    let writer: Writer = if can_poll_output {
+        Box::pin(Polled { pipe: Sender::from_file_unchecked(output)?, _flags: flags })
     } else {
         thread::writer(output)
     };
@@ -46,7 +50,7 @@ pub(super) fn take() -> io::Result<(Reader, Writer)> {
 struct Flags(Vec<(OwnedFd, OFlags)>);
 
 impl Flags {
-    /// Makes `file` non-blocking if it is a pipe, or a socket as Node hands its children.
+    /// Makes `file` non-blocking if it is a pipe, or a socket as Node hands its children. Says whether it was.
     fn unblock(&mut self, file: &File) -> io::Result<bool> {
         let kind = file.metadata()?.file_type();
         let pollable = kind.is_fifo() || kind.is_socket();
@@ -68,7 +72,11 @@ impl Drop for Flags {
     }
 }
 
-struct Polled<T>(T, #[expect(dead_code, reason = "held until both halves are gone")] Arc<Flags>);
+/// One of the two streams. The flags are put back when both are gone.
+struct Polled<T> {
+    pipe: T,
+    _flags: Arc<Flags>,
+}
 
 impl AsyncRead for Polled<Receiver> {
     fn poll_read(
@@ -76,7 +84,7 @@ impl AsyncRead for Polled<Receiver> {
         cx: &mut Context,
         buf: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buf)
+        Pin::new(&mut self.pipe).poll_read(cx, buf)
     }
 }
 
@@ -86,14 +94,14 @@ impl AsyncWrite for Polled<Sender> {
         cx: &mut Context,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, buf)
+        Pin::new(&mut self.pipe).poll_write(cx, buf)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
+        Pin::new(&mut self.pipe).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        Pin::new(&mut self.pipe).poll_shutdown(cx)
     }
 }

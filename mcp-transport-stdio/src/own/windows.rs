@@ -6,6 +6,7 @@ use filedescriptor::{FileDescriptor, StdioDescriptor};
 
 use super::{Reader, Writer, thread};
 
+/// Keeps the real input and output for the session, and points the process's own at `NUL` and stderr.
 pub(super) fn take() -> io::Result<(Reader, Writer)> {
     let input = File::from(io::stdin().as_handle().try_clone_to_owned()?);
     let output = File::from(io::stdout().as_handle().try_clone_to_owned()?);
