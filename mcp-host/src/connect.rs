@@ -1,14 +1,19 @@
 //! Connecting to a server by its URL or its command line.
+//!
+//! This is where a target and its settings become a list of transports, which the client tries in order.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use mcp_client::{Client, ClientConfig};
-use mcp_core::{Error, ErrorKind, Transport, exchange::Quoted};
+use mcp_core::{Error, Transport};
 use mcp_transport_http::client::{HttpClientConfig, Remote, StreamableHttpClient};
 use mcp_transport_sse::LegacySseClient;
 use mcp_transport_stdio::ChildProcess;
 
-use crate::ServerEntry;
+use crate::{
+    host_file::ServerEntry,
+    target::{Strategy, Target},
+};
 
 /// Connects to the server at a URL, or starts the one that a command line names, whatever transport
 /// and revision it has. [`Connect`] does the same with settings.
@@ -29,38 +34,6 @@ use crate::ServerEntry;
 /// ```
 pub async fn connect(target: &str) -> Result<Client, Error> {
     Box::pin(Connect::new().to(target)).await
-}
-
-/// Which HTTP transports are tried, and in what order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Strategy {
-    /// `http-first`: Streamable HTTP, then legacy SSE.
-    #[default]
-    HttpFirst,
-    /// `sse-first`: legacy SSE, then Streamable HTTP.
-    SseFirst,
-    /// `http-only`.
-    HttpOnly,
-    /// `sse-only`.
-    SseOnly,
-}
-
-impl FromStr for Strategy {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        match name.trim().to_ascii_lowercase().replace('_', "-").as_str() {
-            "http-first" => Ok(Self::HttpFirst),
-            "sse-first" => Ok(Self::SseFirst),
-            "http-only" => Ok(Self::HttpOnly),
-            "sse-only" => Ok(Self::SseOnly),
-            _ => Err(Error::new(
-                ErrorKind::Config,
-                format!("{} is not http-first, sse-first, http-only or sse-only", Quoted(name)),
-            )),
-        }
-    }
 }
 
 /// [`connect`], with settings.
@@ -93,34 +66,13 @@ pub struct Connect {
     telemetry: Option<mcp_otel::Telemetry>,
 }
 
+/// A function that was given to [`Connect::child`].
 #[derive(Clone)]
 struct Adjust(Arc<dyn Fn(ChildProcess) -> ChildProcess + Send + Sync>);
 
 impl fmt::Debug for Adjust {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("..")
-    }
-}
-
-pub(crate) enum Target {
-    Child(ChildProcess),
-    Url { url: String, headers: Vec<(String, String)>, strategy: Option<Strategy> },
-}
-
-impl Target {
-    pub(crate) fn parse(target: &str) -> Result<Self, Error> {
-        let first_word = target.split_whitespace().next().unwrap_or_default();
-        if first_word.contains("://") {
-            return Ok(Self::Url { url: target.to_owned(), headers: Vec::new(), strategy: None });
-        }
-        let has_port = |(_, rest): (&str, &str)| {
-            rest.split('/').next().is_some_and(|port| port.parse::<u16>().is_ok())
-        };
-        if first_word.split_once(':').is_some_and(has_port) {
-            let message = "Bad URL: it must start with http:// or https://";
-            return Err(Error::new(ErrorKind::Config, message));
-        }
-        ChildProcess::parse(target).map(Self::Child)
     }
 }
 
@@ -193,45 +145,80 @@ impl Connect {
     }
 
     async fn open(self, target: Target) -> Result<Client, Error> {
-        let observed = |transport: Box<dyn Transport>| -> Box<dyn Transport> {
-            #[cfg(feature = "otel")]
-            if let Some(telemetry) = &self.telemetry {
-                return Box::new(telemetry.transport(transport));
-            }
-            transport
-        };
-        let (url, headers, strategy) = match target {
-            Target::Url { url, headers, strategy } => (url, headers, strategy),
-            Target::Child(child) => {
-                let child = self.child.iter().fold(child, |child, adjust| adjust.0(child));
-                return Client::connect_with(vec![observed(Box::new(child))], self.client).await;
-            }
-        };
-        let http =
-            headers.into_iter().fold(self.http, |http, (name, value)| http.header(name, value));
-        let remote = Remote::new(&url, http)?;
-        #[cfg(feature = "oauth")]
-        let remote = match self.oauth.filter(|_| !remote.to_string().starts_with("unix:")) {
-            Some(config) => remote.with_tokens(mcp_http_auth::OAuth::new(&remote, config)?),
-            None => remote,
-        };
-        let http = observed(Box::new(StreamableHttpClient::new(remote.clone())));
-        let sse = observed(Box::new(LegacySseClient::new(remote)));
-        let (transports, other) = match strategy
-            .filter(|_| self.strategy == Strategy::HttpFirst)
-            .unwrap_or(self.strategy)
-        {
-            Strategy::HttpFirst => (vec![http, sse], None),
-            Strategy::SseFirst => (vec![sse, http], None),
-            Strategy::HttpOnly => (vec![http], Some("sse-only")),
-            Strategy::SseOnly => (vec![sse], Some("http-only")),
-        };
-        Client::connect_with(transports, self.client).await.map_err(|error| match (other, error.status()) {
-            (Some(other), Some(400 | 404 | 405 | 406)) => {
-                let message = format!("{error}\nThe server may speak the other transport: try the strategy {other}.");
-                error.reworded(message).with_setting("strategy")
-            }
-            _ => error,
-        })
+        match target {
+            Target::Child(child) => self.start_child(child).await,
+            Target::Url { url, headers, strategy } => self.open_url(&url, headers, strategy).await,
+        }
     }
+
+    async fn start_child(self, mut child: ChildProcess) -> Result<Client, Error> {
+        for Adjust(adjust) in &self.child {
+            child = adjust(child);
+        }
+        Client::connect_with(vec![self.observed(child)], self.client).await
+    }
+
+    /// `strategy_of_entry` holds unless these settings have one that is not the default.
+    async fn open_url(
+        self,
+        url: &str,
+        headers: Vec<(String, String)>,
+        strategy_of_entry: Option<Strategy>,
+    ) -> Result<Client, Error> {
+        let remote = self.remote(url, headers)?;
+        let http = self.observed(StreamableHttpClient::new(remote.clone()));
+        let sse = self.observed(LegacySseClient::new(remote));
+        let strategy = match strategy_of_entry {
+            Some(strategy) if self.strategy == Strategy::default() => strategy,
+            _ => self.strategy,
+        };
+        let transports = match strategy {
+            Strategy::HttpFirst => vec![http, sse],
+            Strategy::SseFirst => vec![sse, http],
+            Strategy::HttpOnly => vec![http],
+            Strategy::SseOnly => vec![sse],
+        };
+        let outcome = Client::connect_with(transports, self.client).await;
+        outcome.map_err(|error| with_other_transport(error, strategy))
+    }
+
+    /// The server at `url`, with these further headers and any login.
+    fn remote(&self, url: &str, headers: Vec<(String, String)>) -> Result<Remote, Error> {
+        let mut http = self.http.clone();
+        for (name, value) in headers {
+            http = http.header(name, value);
+        }
+        let remote = Remote::new(url, http)?;
+        #[cfg(feature = "oauth")]
+        if let Some(config) = &self.oauth
+            && !remote.to_string().starts_with("unix:")
+        {
+            return Ok(remote.with_tokens(mcp_http_auth::OAuth::new(&remote, config.clone())?));
+        }
+        Ok(remote)
+    }
+
+    /// `transport`, with the telemetry around it if there is any.
+    fn observed(&self, transport: impl Transport) -> Box<dyn Transport> {
+        #[cfg(feature = "otel")]
+        if let Some(telemetry) = &self.telemetry {
+            return Box::new(telemetry.transport(transport));
+        }
+        Box::new(transport)
+    }
+}
+
+/// Adds advice to `error` if only one transport was tried, and the server's status hints at the other.
+fn with_other_transport(error: Error, tried: Strategy) -> Error {
+    let other = match tried {
+        Strategy::HttpOnly => "sse-only",
+        Strategy::SseOnly => "http-only",
+        Strategy::HttpFirst | Strategy::SseFirst => return error,
+    };
+    if !matches!(error.status(), Some(400 | 404 | 405 | 406)) {
+        return error;
+    }
+    let message =
+        format!("{error}\nThe server may speak the other transport: try the strategy {other}.");
+    error.reworded(message).with_setting("strategy")
 }

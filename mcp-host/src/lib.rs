@@ -9,9 +9,12 @@
 mod connect;
 mod host_file;
 mod hub;
+pub mod placeholders;
+mod target;
 
 pub use self::{
-    connect::{Connect, Strategy, connect},
+    connect::{Connect, connect},
     host_file::{HostFile, ServerEntry},
     hub::{Hub, HubEvent, Route},
+    target::Strategy,
 };

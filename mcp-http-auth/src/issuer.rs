@@ -1,11 +1,13 @@
 //! What an authorization server says of itself (RFC 8414 and OpenID Connect Discovery).
+//!
+//! Metadata is used only if it names the issuer that it was fetched for.
 
 use mcp_core::{Error, exchange::Quoted};
 use serde::Deserialize;
 
 use crate::fetch::{Fetcher, misconfigured, well_known};
 
-/// Each side reads only its own members.
+/// An issuer's metadata. The client and the server each read only their own members.
 #[derive(Clone, Default, Deserialize)]
 #[cfg_attr(not(all(feature = "client", feature = "server")), expect(dead_code))]
 pub(crate) struct Issuer {
@@ -36,7 +38,11 @@ pub(crate) const TENANT: &str = "{tenantid}";
 pub(crate) fn template(id: &str) -> Option<String> {
     let (scheme, rest) = id.trim_end_matches('/').split_once("://")?;
     let mut parts: Vec<_> = rest.split('/').collect();
-    *parts.get_mut(1).filter(|it| ["common", "organizations"].contains(it))? = TENANT;
+    // The host comes first, and then the tenant.
+    if !matches!(parts.get(1), Some(&"common" | &"organizations")) {
+        return None;
+    }
+    parts[1] = TENANT;
     Some(format!("{scheme}://{}", parts.join("/")))
 }
 
@@ -44,15 +50,16 @@ pub(crate) fn template(id: &str) -> Option<String> {
 pub(crate) fn tenant<'a>(template: &str, issuer: &'a str) -> Option<&'a str> {
     let (before, after) = template.trim_end_matches('/').split_once(TENANT)?;
     let tenant = issuer.trim_end_matches('/').strip_prefix(before)?.strip_suffix(after)?;
-    let is_id =
-        !tenant.is_empty() && tenant.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-');
+    let is_id = !tenant.is_empty()
+        && tenant.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     is_id.then_some(tenant)
 }
 
 impl Issuer {
     /// The metadata of the issuer `id`, if it publishes any.
     pub(crate) async fn find(id: &str, fetcher: &Fetcher) -> Result<Option<Self>, Error> {
-        let (url, bare) = (fetcher.check(id)?, id.trim_end_matches('/'));
+        let url = fetcher.check(id)?;
+        let bare = id.trim_end_matches('/');
         let mut places = vec![
             well_known(&url, "oauth-authorization-server"),
             well_known(&url, "openid-configuration"),
@@ -63,9 +70,10 @@ impl Issuer {
             match fetcher.document::<Self>(&place).await? {
                 // With or without a last slash the same places are asked, so neither is an impostor.
                 Some(found) if found.id.trim_end_matches('/') == bare => return Ok(Some(found)),
-                // That names the same host, which so speaks only for itself.
+                // Entra ID's template names the same host, so that host speaks only for itself.
                 Some(found)
-                    if template(id).is_some_and(|it| it == found.id.trim_end_matches('/')) =>
+                    if template(id)
+                        .is_some_and(|template| template == found.id.trim_end_matches('/')) =>
                 {
                     return Ok(Some(Self { id: id.to_owned(), ..found }));
                 }
@@ -82,19 +90,45 @@ impl Issuer {
         Ok(None)
     }
 
+    /// [`Issuer::find`], for an issuer that must publish metadata.
     pub(crate) async fn require(id: &str, fetcher: &Fetcher) -> Result<Self, Error> {
-        let missing = || misconfigured(format!("The issuer {} publishes no metadata", Quoted(id)));
-        Self::find(id, fetcher).await?.ok_or_else(missing)
+        let found = Self::find(id, fetcher).await?;
+        found.ok_or_else(|| {
+            misconfigured(format!("The issuer {} publishes no metadata", Quoted(id)))
+        })
     }
 
-    /// The endpoint that a member names.
+    /// The endpoint in `member`, if requests may go there. `name` is that member's name, for the error.
     pub(crate) fn endpoint(
         &self,
         member: &Option<String>,
         name: &str,
         fetcher: &Fetcher,
     ) -> Result<url::Url, Error> {
-        let missing = || misconfigured(format!("The issuer {} has no {name}", Quoted(&self.id)));
-        fetcher.check(member.as_ref().ok_or_else(missing)?)
+        match member {
+            Some(address) => fetcher.check(address),
+            None => Err(misconfigured(format!("The issuer {} has no {name}", Quoted(&self.id)))),
+        }
+    }
+}
+
+#[cfg(feature = "client")]
+impl Issuer {
+    /// Whether `name` is this issuer's id, or that of one of its tenants.
+    pub(crate) fn goes_by(&self, name: &str) -> bool {
+        name == self.id
+            || template(&self.id).is_some_and(|template| tenant(&template, name).is_some())
+    }
+
+    pub(crate) fn offers_scope(&self, scope: &str) -> bool {
+        self.scopes_supported.iter().flatten().any(|offered| offered == scope)
+    }
+
+    /// Whether it has this method of client authentication. An issuer that lists none is taken to have them all.
+    pub(crate) fn takes_auth_method(&self, method: &str) -> bool {
+        match &self.token_endpoint_auth_methods_supported {
+            Some(listed) => listed.iter().any(|listed| listed == method),
+            None => true,
+        }
     }
 }

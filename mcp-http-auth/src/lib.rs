@@ -20,6 +20,7 @@
 
 #[cfg(feature = "client")]
 mod client;
+mod clock;
 mod fetch;
 mod issuer;
 mod jwt;

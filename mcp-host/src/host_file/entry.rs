@@ -1,4 +1,6 @@
-//! One server of a host's file.
+//! One server of a host's file: how it is reached, and what else its file says about it.
+//!
+//! An entry holds keys, so its `Debug` shows only its name.
 
 use std::{fmt, path::Path, sync::Arc};
 
@@ -6,20 +8,22 @@ use jsonc_parser::common::Ranged;
 use mcp_core::{Error, ErrorKind, secrets::Secrets};
 
 use super::{
-    fields::{Fields, is_named},
+    fields::Fields,
     launch::{self, Kind, Launch},
     member::{self, Member},
-    source::{Listed, Source, mistake},
+    names::is_named,
+    servers::Listed,
+    source::{Mistake, Source, mistake},
     variables::Variables,
 };
-use crate::connect::Target;
+use crate::target::Target;
 
 /// A server by name, for a [`Hub`](crate::Hub) or for [`Connect::to_entry`](crate::Connect::to_entry).
 /// Needs the feature `client`.
 #[derive(Clone)]
 pub struct ServerEntry {
     name: String,
-    /// For errors.
+    /// Its file, line and name, with which errors begin.
     place: String,
     is_disabled: bool,
     launch: Result<Launch, Error>,
@@ -164,7 +168,8 @@ impl ServerEntry {
 
     /// The names of its members that are lists of texts.
     pub fn lists(&self) -> impl Iterator<Item = &str> {
-        let lists = self.written.members.iter().filter(|(_, it)| matches!(it, Member::List(_)));
+        let lists =
+            self.written.members.iter().filter(|(_, member)| matches!(member, Member::List(_)));
         lists.map(|(name, _)| name.as_str())
     }
 
@@ -184,6 +189,7 @@ impl ServerEntry {
         Ok(found?.unwrap_or_default())
     }
 
+    /// The member `name` as `read` takes it. It fails if that is given twice or is not what is `expected`.
     fn own_member<T>(
         &self,
         name: &str,
@@ -206,39 +212,51 @@ impl ServerEntry {
         self.launch.as_ref().map(Launch::target).map_err(Error::clone)
     }
 
+    /// Reads one server of `source`. A mistake in it becomes its [error](ServerEntry::error).
     pub(super) fn read(
         source: &Source,
-        (listed, misplaced): Listed,
+        listed: Listed,
         variables: &Variables,
         other_members_of_file: Arc<[String]>,
     ) -> Self {
-        let name = listed.name.as_str().to_owned();
-        let mut is_disabled = false;
-        let read = || {
-            let Some(entry) = listed.value.as_object() else {
-                return mistake(listed, "expected an object with a command or a url");
-            };
-            misplaced.map_or(Ok(()), Err)?;
-            let fields = Fields { entry, variables, own: Vec::new() };
-            is_disabled =
-                fields.flag("disabled")? == Some(true) || fields.flag("enabled")? == Some(false);
-            launch::read(fields)
+        let member = listed.member;
+        let name = member.name.as_str().to_owned();
+        let (is_disabled, launch) = match checked_fields(listed, variables) {
+            Ok((fields, is_disabled)) => (is_disabled, launch::read(fields)),
+            Err(mistake) => (false, Err(mistake)),
         };
-        let launch = read().map_err(|mistake| source.error(Some(&name), mistake));
+        let launch = launch.map_err(|mistake| source.error(Some(&name), mistake));
         let written = Written {
-            lines: source.lines_of(listed).to_owned(),
-            members: listed.value.as_object().map(member::all_of).unwrap_or_default(),
+            lines: source.lines_of(member).to_owned(),
+            members: member.value.as_object().map(member::all_of).unwrap_or_default(),
             variables: variables.used.take(),
             other_members_of_file,
         };
         Self {
-            place: source.place(Some(&name), listed.start()),
+            place: source.place(Some(&name), member.start()),
             name,
             is_disabled,
             launch,
             written,
         }
     }
+}
+
+/// The fields of a server that is an object and stands in its right place, and whether it is disabled.
+fn checked_fields<'a>(
+    listed: Listed<'a>,
+    variables: &'a Variables<'a>,
+) -> Result<(Fields<'a>, bool), Mistake> {
+    let Some(entry) = listed.member.value.as_object() else {
+        return mistake(listed.member, "expected an object with a command or a url");
+    };
+    if let Some(misplaced) = listed.misplaced {
+        return Err(misplaced);
+    }
+    let fields = Fields { entry, variables, own: Vec::new() };
+    let is_disabled =
+        fields.flag("disabled")? == Some(true) || fields.flag("enabled")? == Some(false);
+    Ok((fields, is_disabled))
 }
 
 /// Entries are equal if they mean the same, wherever they stand in a file.
@@ -251,7 +269,6 @@ impl PartialEq for ServerEntry {
     }
 }
 
-// Its target holds keys.
 impl fmt::Debug for ServerEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ServerEntry").field("name", &self.name).finish_non_exhaustive()

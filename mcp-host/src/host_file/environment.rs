@@ -50,6 +50,7 @@ fn is_harmless(name: &str) -> bool {
     name.starts_with("LC_") || HARMLESS.iter().any(|harmless| harmless.eq_ignore_ascii_case(name))
 }
 
+/// Those of this process's variables that any program of a host's file gets.
 pub(super) fn harmless_variables() -> impl Iterator<Item = (OsString, OsString)> {
     std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_harmless))
 }
@@ -69,7 +70,12 @@ pub(super) fn passed_to_a_container(words: &[String]) -> Vec<String> {
             "-e" | "--env" => Some(pair[1].as_str()),
             _ => pair[1].strip_prefix("--env=").or(pair[1].strip_prefix("-e=")),
         };
-        names.extend(name.filter(|name| !name.contains('=')).map(String::from));
+        // `-e NAME=value` takes nothing from the environment.
+        if let Some(name) = name
+            && !name.contains('=')
+        {
+            names.push(name.to_owned());
+        }
     }
     names
 }

@@ -6,19 +6,15 @@ use jsonc_parser::ast::{Object, ObjectProp, Value};
 use mcp_core::exchange::Quoted;
 
 use super::{
+    names::is_named,
     source::{Mistake, mistake},
     variables::{Unset, Variables},
 };
 
-/// Whatever its case, and with or without `_` and `-`.
-pub(super) fn is_named(given: &str, names: &[&str]) -> bool {
-    let given = given.trim().replace(['_', '-'], "");
-    names.iter().any(|name| name.eq_ignore_ascii_case(&given))
-}
-
 /// Names with their values, of which null is `None`.
 pub(super) type Pairs = Vec<(String, Option<String>)>;
 
+/// Reads the members of one entry.
 pub(super) struct Fields<'a> {
     pub(super) entry: &'a Object<'a>,
     pub(super) variables: &'a Variables<'a>,
@@ -29,71 +25,79 @@ pub(super) struct Fields<'a> {
 impl<'a> Fields<'a> {
     /// The member with one of these names, unless it is null.
     pub(super) fn get(&self, names: &[&str]) -> Result<Option<&'a ObjectProp<'a>>, Mistake> {
-        let is_given = |it: &&ObjectProp| {
-            is_named(it.name.as_str(), names) && it.value.as_null_keyword().is_none()
-        };
-        let mut found = self.entry.properties.iter().filter(is_given);
+        let members = self.entry.properties.iter();
+        let mut found = members
+            .filter(|member| is_named(member.name.as_str(), names) && !is_null(&member.value));
         match (found.next(), found.next()) {
             (_, Some(second)) => mistake(second, format!("{} is given twice", names[0])),
             (first, None) => Ok(first),
         }
     }
 
+    /// A member that is `true` or `false`, with or without quotes.
     pub(super) fn flag(&self, name: &str) -> Result<Option<bool>, Mistake> {
-        let read = |member: &ObjectProp| match &member.value {
-            Value::BooleanLit(flag) => Ok(flag.value),
-            Value::StringLit(text) if is_named(&text.value, &["true"]) => Ok(true),
-            Value::StringLit(text) if is_named(&text.value, &["false"]) => Ok(false),
+        let Some(member) = self.get(&[name])? else { return Ok(None) };
+        match &member.value {
+            Value::BooleanLit(flag) => Ok(Some(flag.value)),
+            Value::StringLit(text) if is_named(&text.value, &["true"]) => Ok(Some(true)),
+            Value::StringLit(text) if is_named(&text.value, &["false"]) => Ok(Some(false)),
             other => mistake(other, format!("{name} must be true or false")),
-        };
-        self.get(&[name])?.map(read).transpose()
+        }
     }
 
     pub(super) fn text(&self, member: &ObjectProp) -> Result<String, Mistake> {
         self.expanded(&member.value, member.name.as_str(), Unset::Fails)
     }
 
-    /// From the workspace, unless it is absolute.
+    /// A member that is a path. A relative one starts from the workspace.
     pub(super) fn path(&self, member: &ObjectProp) -> Result<PathBuf, Mistake> {
         Ok(self.variables.workspace.join(self.variables.with_home(self.text(member)?)))
     }
 
+    /// A member that is a list of texts. One that is absent is empty.
     pub(super) fn list(&self, names: &[&str]) -> Result<Vec<String>, Mistake> {
+        let Some(member) = self.get(names)? else { return Ok(Vec::new()) };
         let name = names[0];
-        match self.get(names)?.map(|it| &it.value) {
-            None => Ok(Vec::new()),
-            Some(Value::Array(list)) => {
-                let what = format!("each of {name}");
-                list.elements.iter().map(|it| self.expanded(it, &what, Unset::Fails)).collect()
-            }
-            Some(other) => mistake(other, format!(r#"{name} must be a list, as in ["a", "b"]"#)),
-        }
-    }
-
-    pub(super) fn pairs(&self, name: &str) -> Result<Pairs, Mistake> {
-        let pair = |it: &ObjectProp| {
-            let what = format!("{} in {name}", Quoted(it.name.as_str()));
-            let value = Some(&it.value).filter(|value| value.as_null_keyword().is_none());
-            let value =
-                value.map(|value| self.expanded(value, &what, Unset::IsEmpty)).transpose()?;
-            Ok((it.name.as_str().trim().to_owned(), value))
+        let Value::Array(list) = &member.value else {
+            return mistake(&member.value, format!(r#"{name} must be a list, as in ["a", "b"]"#));
         };
-        match self.get(&[name])?.map(|it| &it.value) {
-            None => Ok(Vec::new()),
-            Some(Value::Object(object)) => object.properties.iter().map(pair).collect(),
-            Some(other) => mistake(other, format!("{name} must be an object of names and values")),
-        }
+        let what = format!("each of {name}");
+        list.elements.iter().map(|element| self.expanded(element, &what, Unset::Fails)).collect()
     }
 
+    /// A member that is an object of texts, as `env` and `headers` are. One that is absent is empty.
+    pub(super) fn pairs(&self, name: &str) -> Result<Pairs, Mistake> {
+        let Some(member) = self.get(&[name])? else { return Ok(Vec::new()) };
+        let Value::Object(object) = &member.value else {
+            return mistake(&member.value, format!("{name} must be an object of names and values"));
+        };
+        let mut pairs = Pairs::new();
+        for pair in &object.properties {
+            let what = format!("{} in {name}", Quoted(pair.name.as_str()));
+            let value = if is_null(&pair.value) {
+                None
+            } else {
+                Some(self.expanded(&pair.value, &what, Unset::IsEmpty)?)
+            };
+            pairs.push((pair.name.as_str().trim().to_owned(), value));
+        }
+        Ok(pairs)
+    }
+
+    /// A value as text, with its variables filled in. `what` names it in a mistake.
     fn expanded(&self, value: &Value, what: &str, unset: Unset) -> Result<String, Mistake> {
         match value {
             Value::StringLit(text) => self
                 .variables
                 .expand(&text.value, &self.own, unset)
-                .or_else(|it| mistake(value, it)),
+                .or_else(|reason| mistake(value, reason)),
             Value::NumberLit(number) => Ok(number.value.to_owned()),
             Value::BooleanLit(flag) => Ok(flag.value.to_string()),
             _ => mistake(value, format!("{what} must be text")),
         }
     }
+}
+
+fn is_null(value: &Value) -> bool {
+    value.as_null_keyword().is_some()
 }

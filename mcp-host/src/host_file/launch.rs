@@ -1,8 +1,9 @@
 //! How an entry's server is started or reached.
+//!
+//! A program that a file names gets only the harmless variables of ours, and those that its entry names.
 
 use std::{
     collections::BTreeMap,
-    fmt,
     path::{Path, PathBuf},
 };
 
@@ -12,11 +13,12 @@ use mcp_transport_stdio::ChildProcess;
 
 use super::{
     environment::{harmless_variables, passed_to_a_container},
-    fields::{Fields, Pairs, is_named},
-    source::{Mistake, is_a_server, mistake},
-    variables::Variables,
+    fields::{Fields, Pairs},
+    names::is_named,
+    servers::is_a_server,
+    source::{Mistake, mistake},
 };
-use crate::{Strategy, connect::Target};
+use crate::target::{Strategy, Target};
 
 /// The members that are read here, or for whether an entry is disabled.
 pub(super) const MEMBERS: &[&str] = &[
@@ -40,6 +42,7 @@ pub(super) const MEMBERS: &[&str] = &[
     "url",
 ];
 
+/// All that decides which server an entry leads to, with its variables filled in.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Launch {
     pub(super) kind: Kind,
@@ -55,9 +58,12 @@ pub(super) struct Launch {
 pub(super) enum Kind {
     /// A program that gets all our variables, since no file has named it.
     OwnProgram,
+    /// A program that a file names.
     Program {
+        /// The variables that its entry sets to null, and that it so must not get.
         removed_variables: Vec<String>,
     },
+    /// A remote server, with the transport that its entry says to try first.
     Url(Option<Strategy>),
 }
 
@@ -68,7 +74,7 @@ impl Default for Kind {
 }
 
 impl Launch {
-    /// That of a URL or a command line.
+    /// The launch of a URL or a command line that is in no file.
     pub(super) fn parse(target: &str) -> Result<Self, Error> {
         Ok(match Target::parse(target)? {
             Target::Url { url, .. } => Self { words: vec![url], ..Self::default() },
@@ -109,18 +115,9 @@ fn words_of(child: &ChildProcess) -> Vec<String> {
     child.command_line().map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
+/// Reads how an entry's server is started or reached.
 pub(super) fn read(fields: Fields) -> Result<Launch, Mistake> {
-    let is_ours = |it: &&ObjectProp| {
-        is_named(it.name.as_str(), &["env", "headers", "transport", "dev", "oauth", "auth"])
-    };
-    if let Some(inner) =
-        fields.entry.properties.iter().filter(|it| !is_ours(it)).find(|it| is_a_server(it))
-    {
-        return mistake(
-            inner,
-            format!("{} is inside it; check the braces", Quoted(inner.name.as_str())),
-        );
-    }
+    check_nesting(&fields)?;
     // Going on without these would be less safe than the user expects, or fail for no clear reason.
     if fields.flag("sandboxEnabled")? == Some(true) {
         return mistake(fields.entry, "sandboxEnabled is not supported");
@@ -128,11 +125,10 @@ pub(super) fn read(fields: Fields) -> Result<Launch, Mistake> {
     if let Some(helper) = fields.get(&["headersHelper"])? {
         return mistake(helper, "headersHelper is not supported; use headers with ${NAME}");
     }
-    let (command, url) = (fields.get(&["command"])?, fields.get(&["url", "serverUrl", "httpUrl"])?);
-    // Some hosts have an object under the second name.
-    let transport = fields.get(&["transport", "transportType"])?;
-    let kind = fields.get(&["type"])?.or(transport.filter(|it| it.value.as_string_lit().is_some()));
-    let Some(kind) = kind else {
+
+    let command = fields.get(&["command"])?;
+    let url = fields.get(&["url", "serverUrl", "httpUrl"])?;
+    let Some(type_member) = type_member(&fields)? else {
         return match (command, url) {
             (Some(command), None) => child(fields, command),
             (None, Some(url)) => remote(&fields, url, None),
@@ -140,44 +136,53 @@ pub(super) fn read(fields: Fields) -> Result<Launch, Mistake> {
             (None, None) => mistake(fields.entry, "it has neither a command nor a url"),
         };
     };
-    let name = fields.text(kind)?;
-    let is_local = is_named(&name, &["stdio", "local"]);
-    match (command, url) {
-        (Some(command), _) if is_local => child(fields, command),
-        _ if is_local => mistake(kind, "a server of this type needs a command"),
-        _ if !is_named(&name, &["http", "streamableHttp", "sse", "remote"]) => {
-            mistake(kind, "type must be stdio, http or sse")
-        }
-        // Files often have the wrong one of the two, so the other is tried as well.
-        (_, Some(url)) => {
-            remote(&fields, url, is_named(&name, &["sse"]).then_some(Strategy::SseFirst))
-        }
-        (_, None) => mistake(kind, "a server of this type needs a url"),
+    let type_name = fields.text(type_member)?;
+    if is_named(&type_name, &["stdio", "local"]) {
+        let Some(command) = command else {
+            return mistake(type_member, "a server of this type needs a command");
+        };
+        return child(fields, command);
     }
+    if !is_named(&type_name, &["http", "streamableHttp", "sse", "remote"]) {
+        return mistake(type_member, "type must be stdio, http or sse");
+    }
+    let Some(url) = url else { return mistake(type_member, "a server of this type needs a url") };
+    // Files often have the wrong one of the two transports, so the type only says which is tried first.
+    remote(&fields, url, is_named(&type_name, &["sse"]).then_some(Strategy::SseFirst))
 }
 
+/// Fails if another server stands inside this one, as it does after a misplaced brace.
+fn check_nesting(fields: &Fields) -> Result<(), Mistake> {
+    for member in &fields.entry.properties {
+        let name = member.name.as_str();
+        let may_look_like_one =
+            is_named(name, &["env", "headers", "transport", "dev", "oauth", "auth"]);
+        if !may_look_like_one && is_a_server(member) {
+            return mistake(member, format!("{} is inside it; check the braces", Quoted(name)));
+        }
+    }
+    Ok(())
+}
+
+/// The member that names the transport, if there is one. Some hosts have an object under `transport`, which is none.
+fn type_member<'a>(fields: &Fields<'a>) -> Result<Option<&'a ObjectProp<'a>>, Mistake> {
+    let transport = fields.get(&["transport", "transportType"])?;
+    let named_transport = transport.filter(|member| member.value.as_string_lit().is_some());
+    Ok(fields.get(&["type"])?.or(named_transport))
+}
+
+/// The launch of a program.
 fn child(mut fields: Fields, command: &ObjectProp) -> Result<Launch, Mistake> {
     let (env_file, mut env) = env_file(&fields)?;
     env.extend(fields.pairs("env")?);
     fields.own = env.iter().map(|(name, _)| name.clone()).collect();
-    let Variables { workspace, .. } = fields.variables;
-    let folder = fields.get(&["cwd"])?.map(|it| fields.path(it)).transpose()?;
-    let folder = folder.unwrap_or_else(|| workspace.clone());
-
-    let program = fields.variables.with_home(fields.text(command)?.trim().to_owned());
-    let mut words = if program.is_empty() {
-        return mistake(command, "command is empty");
-    } else if is_a_command_line(&program, &folder) {
-        // Cursor takes a whole command line here.
-        words_of(&ChildProcess::parse(&program).or_else(|it| mistake(command, it.to_string()))?)
-    } else {
-        vec![program]
+    let folder = match fields.get(&["cwd"])? {
+        Some(cwd) => fields.path(cwd)?,
+        None => fields.variables.workspace.clone(),
     };
-    for argument in fields.list(&["args", "arguments"])? {
-        words.push(fields.variables.with_home(argument));
-    }
+    let words = command_line(&fields, command, &folder)?;
 
-    // A later value replaces an earlier one.
+    // The variables of ours that it names come first, since a later value replaces an earlier one.
     let mut variables = BTreeMap::new();
     for name in [fields.list(&["envVars"])?, passed_to_a_container(&words)].concat() {
         let name = name.trim();
@@ -186,6 +191,7 @@ fn child(mut fields: Fields, command: &ObjectProp) -> Result<Launch, Mistake> {
         }
     }
     variables.extend(env);
+
     let mut settings = Vec::new();
     let mut removed_variables = Vec::new();
     for (name, value) in variables {
@@ -198,7 +204,31 @@ fn child(mut fields: Fields, command: &ObjectProp) -> Result<Launch, Mistake> {
     Ok(Launch { kind, words, settings, folder: Some(folder), env_file })
 }
 
-/// And not a path with spaces, which may be of a file that is missing.
+/// The program of an entry that starts in `folder`, and then its arguments.
+fn command_line(
+    fields: &Fields,
+    command: &ObjectProp,
+    folder: &Path,
+) -> Result<Vec<String>, Mistake> {
+    let program = fields.variables.with_home(fields.text(command)?.trim().to_owned());
+    if program.is_empty() {
+        return mistake(command, "command is empty");
+    }
+    let mut words = if is_a_command_line(&program, folder) {
+        // Cursor takes a whole command line here.
+        let child =
+            ChildProcess::parse(&program).or_else(|error| mistake(command, error.to_string()))?;
+        words_of(&child)
+    } else {
+        vec![program]
+    };
+    for argument in fields.list(&["args", "arguments"])? {
+        words.push(fields.variables.with_home(argument));
+    }
+    Ok(words)
+}
+
+/// Whether `command` is a program with arguments, and not a path with spaces, which may be of a file that is missing.
 fn is_a_command_line(command: &str, folder: &Path) -> bool {
     let Some((first, _)) = command.split_once(char::is_whitespace) else { return false };
     let is_a_program = !first.contains(['/', '\\'])
@@ -211,21 +241,27 @@ fn is_a_command_line(command: &str, folder: &Path) -> bool {
 fn env_file(fields: &Fields) -> Result<(Option<PathBuf>, Pairs), Mistake> {
     let Some(member) = fields.get(&["envFile"])? else { return Ok((None, Vec::new())) };
     let path = fields.path(member)?;
-    let unread = |reason: &dyn fmt::Display| format!("cannot read {}: {reason}", path.display());
-    let text = std::fs::read_to_string(&path).or_else(|error| mistake(member, unread(&error)))?;
-    // The library's own error shows the line, with its secret.
-    let pairs = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
-    let read = |(index, pair): (usize, dotenvy::Result<_>)| match pair {
-        Ok((name, value)) => Ok((name, Some(value))),
-        Err(_) => {
-            let reason = format!("its setting {} is not NAME=value or NAME=\"a value\"", index + 1);
-            mistake(member, unread(&reason))
-        }
-    };
-    let pairs = pairs.enumerate().map(read).collect::<Result<_, _>>()?;
-    Ok((Some(path), pairs))
+    match read_env_file(&path) {
+        Ok(pairs) => Ok((Some(path), pairs)),
+        Err(reason) => mistake(member, format!("cannot read {}: {reason}", path.display())),
+    }
 }
 
+fn read_env_file(path: &Path) -> Result<Pairs, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let settings = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
+    let mut pairs = Pairs::new();
+    for (number, setting) in (1..).zip(settings) {
+        // The library's own error would show the line, with its secret.
+        let Ok((name, value)) = setting else {
+            return Err(format!("its setting {number} is not NAME=value or NAME=\"a value\""));
+        };
+        pairs.push((name, Some(value)));
+    }
+    Ok(pairs)
+}
+
+/// The launch of a server at a URL.
 fn remote(
     fields: &Fields,
     url: &ObjectProp,

@@ -2,9 +2,10 @@
 
 use jsonc_parser::ast::{Object, Value};
 
+/// The value of a member, with no variables filled in.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Member {
-    /// Or `true` or `false`.
+    /// A text, or `true` or `false`.
     Text(String),
     List(Vec<String>),
     /// An object in which each value is a text or a list of them.
@@ -38,7 +39,8 @@ impl Member {
                 list.elements.iter().map(text).collect::<Option<_>>().map(Self::List)
             }
             Value::Object(object) => {
-                let named = all_of(object).into_iter().map(|(name, it)| Some((name, it.texts()?)));
+                let named =
+                    all_of(object).into_iter().map(|(name, member)| Some((name, member.texts()?)));
                 named.collect::<Option<_>>().map(Self::Named)
             }
             _ => text(value).map(Self::Text),
@@ -46,6 +48,7 @@ impl Member {
         member.unwrap_or(Self::Other)
     }
 
+    /// Its one text, or the texts of its list.
     pub(super) fn texts(&self) -> Option<Vec<String>> {
         match self {
             Self::Text(text) => Some(vec![text.clone()]),

@@ -1,10 +1,14 @@
 //! Reading the files in which hosts list their servers.
+//!
+//! A mistake in one entry stays with that entry, and no message shows a value, which may be a key.
 
 mod entry;
 mod environment;
 mod fields;
 mod launch;
 mod member;
+mod names;
+mod servers;
 mod source;
 mod variables;
 
@@ -17,9 +21,10 @@ use std::{
 use mcp_core::{Error, ErrorKind};
 
 pub use self::entry::ServerEntry;
-use self::{source::Source, variables::Variables};
-
-type Lookup = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
+use self::{
+    source::Source,
+    variables::{Lookup, Variables},
+};
 
 /// Reads a host's list of servers: `mcpServers`, as Claude Desktop, Claude Code and Cursor write it, or VS
 /// Code's `servers`. Comments, trailing commas and a byte order mark are allowed.
@@ -99,29 +104,36 @@ impl HostFile {
         let workspace = self.workspace.clone().or_else(|| project_of(source.path?));
         let workspace = std::path::absolute(workspace.unwrap_or(".".into()))?;
         let root = source.parse()?;
-        let listed = source.servers(&root, &workspace)?;
+        let listed = servers::all(source, &root, &workspace)
+            .map_err(|mistake| source.error(None, mistake))?;
         let variables = Variables {
             lookup: self.lookup.as_ref(),
             inputs: root.get_array("inputs"),
             workspace,
             used: Default::default(),
         };
-        let others: Arc<[String]> = source::other_members(&root).into();
-        let entries = listed.into_iter();
-        Ok(entries.map(|it| ServerEntry::read(source, it, &variables, others.clone())).collect())
+        let others: Arc<[String]> = servers::other_members(&root).into();
+        let mut entries = Vec::new();
+        for server in listed {
+            entries.push(ServerEntry::read(source, server, &variables, others.clone()));
+        }
+        Ok(entries)
     }
 }
 
+/// The folder of the project that `file` belongs to, if it is a project's file.
 fn project_of(file: &Path) -> Option<PathBuf> {
     let file = std::path::absolute(file).ok()?;
     let folder = file.parent()?;
     let project = if folder.ends_with(".vscode") || folder.ends_with(".cursor") {
         folder.parent()?
+    } else if file.ends_with(".mcp.json") {
+        folder
     } else {
-        file.ends_with(".mcp.json").then_some(folder)?
+        return None;
     };
-    // The file there is for all projects.
-    (std::env::home_dir().as_deref() != Some(project)).then(|| project.to_owned())
+    // A file in the home folder is for all projects.
+    if std::env::home_dir().as_deref() == Some(project) { None } else { Some(project.to_owned()) }
 }
 
 impl fmt::Debug for HostFile {

@@ -1,20 +1,27 @@
-//! `${NAME}` and its kin.
+//! What each `${...}` in a host's file stands for.
+//!
+//! A variable with no value fails its entry wherever an empty text could name another path or address.
 
 use std::{
     cell::RefCell,
     path::{MAIN_SEPARATOR_STR, Path, PathBuf, is_separator},
+    sync::Arc,
 };
 
 use jsonc_parser::ast::Array;
 
-use super::Lookup;
+use crate::placeholders;
 
+/// The function that was given to [`HostFile::variables`](super::HostFile::variables).
+pub(super) type Lookup = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
+
+/// The sources of values for one file.
 pub(super) struct Variables<'a> {
     pub(super) lookup: Option<&'a Lookup>,
     /// VS Code's questions for its user.
     pub(super) inputs: Option<&'a Array<'a>>,
     pub(super) workspace: PathBuf,
-    /// The names and values that have been given out.
+    /// The names and values that have been given out for the entry that is being read.
     pub(super) used: RefCell<Vec<(String, String)>>,
 }
 
@@ -27,9 +34,35 @@ pub(super) enum Unset {
     Fails,
 }
 
+/// What stands in a placeholder: `NAME`, or `NAME:-default`.
+struct Placeholder<'a> {
+    name: &'a str,
+    default: Option<&'a str>,
+}
+
+impl<'a> Placeholder<'a> {
+    fn parse(inner: &'a str) -> Self {
+        match inner.split_once(":-") {
+            Some((name, default)) => Self { name, default: Some(default) },
+            None => Self { name: inner, default: None },
+        }
+    }
+
+    /// `value`, or the default if there is one and `value` is absent or empty.
+    fn or_default(&self, value: Option<String>) -> Option<String> {
+        match self.default {
+            Some(default) if value.as_ref().is_none_or(String::is_empty) => {
+                Some(default.to_owned())
+            }
+            _ => value,
+        }
+    }
+}
+
+/// Whether `text` can be the name of an environment variable.
 fn is_name(text: &str) -> bool {
-    text.starts_with(|it: char| it.is_alphabetic() || it == '_')
-        && text.chars().all(|it| it.is_alphanumeric() || it == '_')
+    text.starts_with(|first: char| first.is_alphabetic() || first == '_')
+        && text.chars().all(|sign| sign.is_alphanumeric() || sign == '_')
 }
 
 fn shown(path: impl AsRef<Path>) -> String {
@@ -37,96 +70,110 @@ fn shown(path: impl AsRef<Path>) -> String {
 }
 
 impl Variables<'_> {
-    /// A value is not expanded again. What is none of ours stays, since it may be for a shell, and so does
-    /// one of the entry's `own` that we do not have: `mcp-remote` fills those in itself.
+    /// Fills in the variables of `text`. A form that no host has stays as it is, since it may be for a shell. So does
+    /// a variable that we lack and the entry sets for its program, as its `own`: `mcp-remote` fills those in itself.
     pub(super) fn expand(
         &self,
         text: &str,
         own: &[String],
         unset: Unset,
     ) -> Result<String, String> {
-        let (mut expanded, mut rest) = (String::new(), text);
-        while let Some((before, after)) = rest.split_once("${")
-            && let Some((inner, after)) = after.split_once('}')
-        {
-            expanded += before;
-            expanded +=
-                &self.value(inner.trim(), own, unset)?.unwrap_or_else(|| format!("${{{inner}}}"));
-            rest = after;
-        }
-        Ok(expanded + rest)
+        placeholders::fill(text, |inner| self.value(&Placeholder::parse(inner), own, unset))
     }
 
+    /// What the application's function gives for `name`.
     fn ask(&self, name: &str) -> Option<String> {
         self.lookup.and_then(|lookup| lookup(name))
     }
 
-    /// A variable's value.
+    /// A variable's value, from the application's function or else the environment.
     pub(super) fn get(&self, name: &str) -> Option<String> {
         let value = self.ask(name).or_else(|| std::env::var(name).ok())?;
         self.used.borrow_mut().push((name.to_owned(), value.clone()));
         Some(value)
     }
 
-    fn value(&self, inner: &str, own: &[String], unset: Unset) -> Result<Option<String>, String> {
-        let (name, default) = inner.split_once(":-").map_or((inner, None), |it| (it.0, Some(it.1)));
-        let or_default = |value: Option<String>| match default {
-            Some(default) => value.filter(|it| !it.is_empty()).or(Some(default.to_owned())),
-            None => value,
-        };
-        let value = match name.split_once(':').map(|(kind, name)| (kind, name.trim())) {
+    /// The value of one placeholder, or `None` if it is to stay.
+    fn value(
+        &self,
+        placeholder: &Placeholder,
+        own: &[String],
+        unset: Unset,
+    ) -> Result<Option<String>, String> {
+        match placeholder.name.split_once(':') {
             Some((kind, name)) if kind.eq_ignore_ascii_case("env") => {
-                let value = or_default(self.get(name).filter(|value| !value.is_empty()));
-                match (value, unset) {
-                    (Some(value), _) => value,
-                    (None, Unset::IsEmpty) => {
-                        tracing::warn!("the variable {name:?} is not set, so it is taken as empty");
-                        String::new()
-                    }
-                    (None, Unset::Fails) => {
-                        return Err(format!(
-                            "the variable {name} is not set; set it, or write ${{env:{name}:-default}}"
-                        ));
-                    }
-                }
+                self.env_value(name.trim(), placeholder, unset).map(Some)
             }
             Some(("input" | "config" | "command" | "workspaceFolder", _)) => {
-                or_default(self.ask(name).or_else(|| self.default_of(name))).ok_or_else(|| {
-                    format!(
-                        "${{{name}}} has no value here; give the input a default, or write ${{env:NAME}} and set that"
-                    )
-                })?
+                self.editor_value(placeholder).map(Some)
             }
-            None if is_name(name) || name == "/" => {
-                match or_default(self.built_in(name).or_else(|| self.get(name))) {
-                    Some(value) if value.is_empty() && default.is_none() && unset == Unset::Fails => {
-                        return Err(format!(
-                            "the variable {name} is empty; set it, or write ${{{name}:-}} to allow that"
-                        ));
-                    }
-                    Some(value) => value,
-                    None if own.iter().any(|it| it == name) => return Ok(None),
-                    None => {
-                        return Err(format!(
-                            "the variable {name} is not set; set it, or write ${{{name}:-default}}"
-                        ));
-                    }
-                }
+            None if is_name(placeholder.name) || placeholder.name == "/" => {
+                self.plain_value(placeholder, own, unset)
             }
-            _ => return Ok(None),
-        };
-        Ok(Some(value))
+            _ => Ok(None),
+        }
     }
 
-    fn default_of(&self, name: &str) -> Option<String> {
-        let (id, mut inputs) = (
-            name.strip_prefix("input:")?,
-            self.inputs?.elements.iter().filter_map(|it| it.as_object()),
-        );
-        let input = inputs.find(|it| it.get_string("id").is_some_and(|it| it.value == id))?;
+    /// `${env:NAME}`, for which an empty variable is as one that is not set.
+    fn env_value(
+        &self,
+        name: &str,
+        placeholder: &Placeholder,
+        unset: Unset,
+    ) -> Result<String, String> {
+        let value = self.get(name).filter(|value| !value.is_empty());
+        match placeholder.or_default(value) {
+            Some(value) => Ok(value),
+            None if unset == Unset::IsEmpty => {
+                tracing::warn!("the variable {name:?} is not set, so it is taken as empty");
+                Ok(String::new())
+            }
+            None => Err(format!(
+                "the variable {name} is not set; set it, or write ${{env:{name}:-default}}"
+            )),
+        }
+    }
+
+    /// `${input:ID}` and the like, which only VS Code itself could ask its user for or look up.
+    fn editor_value(&self, placeholder: &Placeholder) -> Result<String, String> {
+        let name = placeholder.name;
+        let value = self.ask(name).or_else(|| self.default_of_input(name));
+        placeholder.or_default(value).ok_or_else(|| {
+            format!("${{{name}}} has no value here; give the input a default, or write ${{env:NAME}} and set that")
+        })
+    }
+
+    /// `${NAME}`.
+    fn plain_value(
+        &self,
+        placeholder: &Placeholder,
+        own: &[String],
+        unset: Unset,
+    ) -> Result<Option<String>, String> {
+        let name = placeholder.name;
+        let may_be_empty = placeholder.default.is_some() || unset == Unset::IsEmpty;
+        match placeholder.or_default(self.built_in(name).or_else(|| self.get(name))) {
+            Some(value) if value.is_empty() && !may_be_empty => Err(format!(
+                "the variable {name} is empty; set it, or write ${{{name}:-}} to allow that"
+            )),
+            Some(value) => Ok(Some(value)),
+            None if own.iter().any(|own_name| own_name == name) => Ok(None),
+            None => Err(format!(
+                "the variable {name} is not set; set it, or write ${{{name}:-default}}"
+            )),
+        }
+    }
+
+    /// The `default` that the file's `inputs` have for `input:ID`.
+    fn default_of_input(&self, name: &str) -> Option<String> {
+        let id = name.strip_prefix("input:")?;
+        let mut inputs = self.inputs?.elements.iter().filter_map(|input| input.as_object());
+        let input =
+            inputs.find(|input| input.get_string("id").is_some_and(|given| given.value == id))?;
         Some(input.get_string("default")?.value.to_string())
     }
 
+    /// The variables that VS Code and Cursor define themselves.
     fn built_in(&self, name: &str) -> Option<String> {
         match name {
             "workspaceFolder" | "workspaceRoot" => Some(shown(&self.workspace)),
@@ -139,8 +186,12 @@ impl Variables<'_> {
 
     /// With a leading `~` as the home folder, since no shell is there to see to that.
     pub(super) fn with_home(&self, text: String) -> String {
-        let rest =
-            text.strip_prefix('~').filter(|it| it.is_empty() || it.starts_with(is_separator));
-        rest.zip(self.built_in("userHome")).map(|(rest, home)| home + rest).unwrap_or(text)
+        if let Some(rest) = text.strip_prefix('~')
+            && (rest.is_empty() || rest.starts_with(is_separator))
+            && let Some(home) = self.built_in("userHome")
+        {
+            return home + rest;
+        }
+        text
     }
 }

@@ -1,55 +1,63 @@
 //! Keeping one server connected, and its tools listed.
+//!
+//! Each server has one task that does this, and that writes to the server's own row alone. So no server holds up another.
 
 use std::time::Duration;
 
 use futures::StreamExt;
-use mcp_client::{Client, ConnectionState as State};
-use mcp_core::{Change, Error, ErrorKind, protocol::Tool, retry::Backoff};
+use mcp_client::{Client, ConnectionState};
+use mcp_core::{Change, Error, ErrorCode, ErrorKind, protocol::Tool, retry::Backoff};
+use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, watch},
+    sync::Notify,
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::table::Place;
-use crate::Connect;
+use super::table::OwnRow;
+use crate::connect::Connect;
 
 /// The least time between two listings, for a server that tells of changes without end.
 const PAUSE: Duration = Duration::from_millis(250);
-/// And the most, for one that tells of none.
+/// The most time between two listings, for a server that tells of no changes.
 const REFRESH: Duration = Duration::from_secs(300);
 
-pub(super) async fn run(place: Place, settings: Connect, stop: CancellationToken) {
-    if let Some(Some(client)) = stop.run_until_cancelled(Box::pin(connect(&place, settings))).await
-    {
-        place.set_client(client.clone());
-        stop.run_until_cancelled(Box::pin(follow(&place, &client))).await;
-        let _ = client.close().await;
-    } else {
-        stop.cancelled().await;
+/// Connects to the server of `row` and follows it, until `stop` is cancelled.
+pub(super) async fn run(row: OwnRow, settings: Connect, stop: CancellationToken) {
+    let connected = stop.run_until_cancelled(Box::pin(connect(&row, settings))).await;
+    match connected.flatten() {
+        Some(client) => {
+            row.set_client(client.clone());
+            stop.run_until_cancelled(Box::pin(Follower::new(&row, &client).run())).await;
+            let _ = client.close().await;
+        }
+        // A server that has failed stays in that state until it is removed.
+        None => stop.cancelled().await,
     }
-    place.set_state(State::Closed);
+    row.set_state(ConnectionState::Closed);
 }
 
-/// A server at a URL may come up later. A program that cannot start needs a person.
-async fn connect(place: &Place, settings: Connect) -> Option<Client> {
-    let is_remote = place.entry.url().is_some();
+/// Makes the first connection. A server at a URL may come up later, and is tried again. A program that cannot start
+/// needs a person.
+async fn connect(row: &OwnRow, settings: Connect) -> Option<Client> {
+    let is_remote = row.entry.url().is_some();
     let mut backoff = Backoff::default();
     loop {
-        match settings.clone().to_entry(&place.entry).await {
+        match settings.clone().to_entry(&row.entry).await {
             Ok(client) => return Some(client),
             Err(error) if is_remote && may_pass(&error) => {
-                place.set_state(State::Reconnecting(error.clone()));
+                row.set_state(ConnectionState::Reconnecting(error.clone()));
                 backoff.wait(error.retry_after().unwrap_or_default().min(REFRESH)).await;
             }
             Err(error) => {
-                place.set_state(State::Failed(error));
+                row.set_state(ConnectionState::Failed(error));
                 return None;
             }
         }
     }
 }
 
+/// Whether a failure to connect may be over at the next try.
 fn may_pass(error: &Error) -> bool {
     use ErrorKind::{Closed, Io, Timeout, Unsent};
     match error.status() {
@@ -58,73 +66,118 @@ fn may_pass(error: &Error) -> bool {
     }
 }
 
-/// Runs until the client is closed.
-async fn follow(place: &Place, client: &Client) {
-    let stale = Notify::new();
-    // A server is not ready until its tools have been listed once.
-    let unlisted = watch::Sender::new(Some(State::Connecting));
-    let show = |state: State| {
-        place.set_state(unlisted.borrow().clone().filter(|_| state.is_ready()).unwrap_or(state));
-    };
-    let states = async {
-        let mut states = client.states();
+/// Keeps the row of a connected server up to date.
+struct Follower<'a> {
+    row: &'a OwnRow,
+    client: &'a Client,
+    /// Signalled when the tools are to be listed again.
+    stale: Notify,
+    /// What the row shows in place of `Ready` until the tools have been listed once.
+    until_listed: Mutex<Option<ConnectionState>>,
+}
+
+impl<'a> Follower<'a> {
+    fn new(row: &'a OwnRow, client: &'a Client) -> Self {
+        Self {
+            row,
+            client,
+            stale: Notify::new(),
+            until_listed: Mutex::new(Some(ConnectionState::Connecting)),
+        }
+    }
+
+    /// Runs until the client is closed.
+    async fn run(self) {
+        tokio::select! {
+            biased;
+            _ = futures::future::join(self.follow_states(), self.follow_changes()) => {}
+            () = self.keep_listing() => {}
+        }
+    }
+
+    /// Writes the client's `state` to the row.
+    fn show(&self, state: ConnectionState) {
+        let until_listed = self.until_listed.lock().clone();
+        match until_listed {
+            Some(instead) if state.is_ready() => self.row.set_state(instead),
+            _ => self.row.set_state(state),
+        }
+    }
+
+    /// A new connection may be to a server with other tools.
+    async fn follow_states(&self) {
+        let mut states = self.client.states();
         while let Some(state) = states.next().await {
             if state.is_ready() {
-                stale.notify_one();
+                self.stale.notify_one();
             }
-            show(state);
+            self.show(state);
         }
-    };
-    let changes = async {
-        match client.changes().await {
-            Ok(mut changes) => loop {
-                stale.notify_one();
-                while changes.next().await? != Change::Tools {}
-            },
-            Err(error) => tracing::warn!("{:?} tells of no changes: {error}", place.entry.name()),
+    }
+
+    async fn follow_changes(&self) {
+        let mut changes = match self.client.changes().await {
+            Ok(changes) => changes,
+            Err(error) => {
+                return tracing::warn!("{:?} tells of no changes: {error}", self.row.entry.name());
+            }
+        };
+        // The tools may have changed before we began to listen.
+        self.stale.notify_one();
+        while let Some(change) = changes.next().await {
+            if change == Change::Tools {
+                self.stale.notify_one();
+            }
         }
-        Some(())
-    };
-    let listings = async {
+    }
+
+    /// Lists the tools whenever they are stale, and again after a listing that has failed.
+    async fn keep_listing(&self) {
         let mut backoff = Backoff::default();
         loop {
-            let _ = timeout(REFRESH, stale.notified()).await;
-            // Or a listing would start a child that has been given up.
-            if !client.state().is_ready() {
+            let _ = timeout(REFRESH, self.stale.notified()).await;
+            // A listing would start a child again that has been given up.
+            if !self.client.state().is_ready() {
                 continue;
             }
-            match tools(client).await {
+            match self.list_tools().await {
                 Ok(tools) => {
-                    place.set_tools(tools);
-                    unlisted.send_replace(None);
-                    show(client.state());
+                    self.row.set_tools(tools);
+                    *self.until_listed.lock() = None;
+                    self.show(self.client.state());
                     backoff = Backoff::default();
                     sleep(PAUSE).await;
                 }
                 Err(error) => {
-                    let message = format!("Its tools could not be listed: {error}");
-                    tracing::warn!("{:?}: {message}", place.entry.name());
-                    let state = State::Reconnecting(error.reworded(message));
-                    unlisted.send_modify(|it| *it = it.take().and(Some(state)));
-                    show(client.state());
+                    self.note_failed_listing(error);
                     backoff.wait(PAUSE).await;
-                    stale.notify_one();
+                    self.stale.notify_one();
                 }
             }
         }
-    };
-    tokio::select! {
-        biased;
-        _ = futures::future::join(states, changes) => {}
-        () = listings => {}
     }
-}
 
-/// Some servers have tools without declaring them, so each is asked.
-async fn tools(client: &Client) -> Result<Vec<Tool>, Error> {
-    let has_none = |error: &Error| {
-        error.kind() == ErrorKind::Peer && client.server().capabilities.tools.is_none()
-            || error.code() == mcp_core::ErrorCode::METHOD_NOT_FOUND
-    };
-    client.list_tools().await.or_else(|error| has_none(&error).then(Vec::new).ok_or(error))
+    /// A server that has been listed before stays ready, with the tools that it had.
+    fn note_failed_listing(&self, error: Error) {
+        let message = format!("Its tools could not be listed: {error}");
+        tracing::warn!("{:?}: {message}", self.row.entry.name());
+        if let Some(state) = &mut *self.until_listed.lock() {
+            *state = ConnectionState::Reconnecting(error.reworded(message));
+        }
+        self.show(self.client.state());
+    }
+
+    /// Some servers have tools without declaring them, so each is asked. One that refuses may just have none.
+    async fn list_tools(&self) -> Result<Vec<Tool>, Error> {
+        match self.client.list_tools().await {
+            Err(error) if error.code() == ErrorCode::METHOD_NOT_FOUND => Ok(Vec::new()),
+            Err(error)
+                if error.kind() == ErrorKind::Peer
+                    && self.client.server().capabilities.tools.is_none() =>
+            {
+                Ok(Vec::new())
+            }
+            outcome => outcome,
+        }
+    }
 }

@@ -1,4 +1,6 @@
 //! Many servers at once.
+//!
+//! Each server's task writes to one table, and the hub's methods only read that, so none of them waits for a server.
 
 mod member;
 mod table;
@@ -18,8 +20,8 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use self::table::{Place, Row, Table};
-use crate::{Connect, ServerEntry};
+use self::table::{OwnRow, Row, Table};
+use crate::{connect::Connect, host_file::ServerEntry};
 
 /// Connections to many servers, and their tools in one list. Each connects, fails and comes back by
 /// itself, and holds up no other. Clones share them, and dropping the last one closes them.
@@ -84,12 +86,19 @@ impl Hub {
         entries: impl IntoIterator<Item = ServerEntry>,
         settings: impl Fn(&ServerEntry) -> Connect + Send + Sync + 'static,
     ) -> Self {
-        let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
-        let (settings, _stop_on_drop) = (Arc::new(settings), Arc::new(stop.clone().drop_guard()));
-        let hub = Self { table: Table::new(), settings, tasks, stop, _stop_on_drop };
+        let stop = CancellationToken::new();
+        let hub = Self {
+            table: Table::new(),
+            settings: Arc::new(settings),
+            tasks: TaskTracker::new(),
+            _stop_on_drop: Arc::new(stop.clone().drop_guard()),
+            stop,
+        };
         let entries: Vec<_> = entries.into_iter().collect();
         let names: Vec<_> = entries.iter().map(|entry| entry.name().to_owned()).collect();
-        entries.into_iter().for_each(|entry| hub.add_among(entry, &names));
+        for entry in entries {
+            hub.add_among(entry, &names);
+        }
         hub
     }
 
@@ -98,24 +107,25 @@ impl Hub {
         self.add_among(entry, &[]);
     }
 
-    /// A name that needs no change keeps its prefix, also if it comes later among the `others`.
+    /// Adds a server. `others` are the names of all that are added together with it.
     fn add_among(&self, entry: ServerEntry, others: &[String]) {
         if entry.is_disabled() || self.stop.is_cancelled() {
-            return drop(self.take(entry.name()));
+            self.take(entry.name());
+            return;
         }
-        let (settings, entry) = ((self.settings)(&entry), Arc::new(entry));
-        let (mut table, name, stop) = (self.table.lock(), entry.name(), self.stop.child_token());
-        let index = table.position(name);
+        let settings = (self.settings)(&entry);
+        let entry = Arc::new(entry);
+        let stop = self.stop.child_token();
+        let mut table = self.table.lock();
+        let index = table.position(entry.name());
         let old = index.map(|index| table.rows.remove(index));
-        let prefix = old.as_ref().map(|old| old.prefix.clone()).unwrap_or_else(|| {
-            mcp_core::naming::prefix(name, |prefix| {
-                table.rows.iter().any(|row| row.prefix == prefix)
-                    || prefix != name && others.iter().any(|other| other == prefix)
-            })
-        });
+        let prefix = match &old {
+            Some(old) => old.prefix.clone(),
+            None => table.new_prefix(entry.name(), others),
+        };
         let had_tools = old.as_ref().is_some_and(|old| !old.offered().is_empty());
-        let place = Place { table: self.table.clone(), entry: entry.clone() };
-        let running = member::run(place, settings, stop.clone());
+        let own_row = OwnRow { table: self.table.clone(), entry: entry.clone() };
+        let running = member::run(own_row, settings, stop.clone());
         let task = self.tasks.spawn(async move {
             // The old process may hold a port or a file that the new one needs.
             if let Some(old) = old {
@@ -124,8 +134,16 @@ impl Hub {
             }
             running.await;
         });
-        let (state, stopped) = (ConnectionState::Connecting, task.map(drop).boxed().shared());
-        let row = Row { entry, prefix, state, client: None, tools: Vec::new(), stop, stopped };
+        let stopped = task.map(drop).boxed().shared();
+        let row = Row {
+            entry,
+            prefix,
+            state: ConnectionState::Connecting,
+            client: None,
+            tools: Vec::new(),
+            stop,
+            stopped,
+        };
         table.tell(row.event());
         let index = index.unwrap_or(table.rows.len());
         table.rows.insert(index, row);
@@ -136,16 +154,19 @@ impl Hub {
 
     /// Begins a new connection to a server, as for one that is stuck or has failed. Its calls in progress fail.
     pub fn restart(&self, server: &str) -> Result<(), Error> {
-        let unknown = || Error::invalid_params(format!("No server is named {}", Quoted(server)));
-        let found = self.find(server, |row| (row.entry.clone(), row.client.clone()));
-        match found.ok_or_else(unknown)? {
-            _ if self.stop.is_cancelled() => {
-                return Err(Error::new(ErrorKind::Closed, "The hub is closed"));
-            }
-            (_, Some(client)) if !matches!(client.state(), ConnectionState::Closed) => {
+        let Some((entry, client)) =
+            self.find(server, |row| (row.entry.clone(), row.client.clone()))
+        else {
+            return Err(Error::invalid_params(format!("No server is named {}", Quoted(server))));
+        };
+        if self.stop.is_cancelled() {
+            return Err(Error::new(ErrorKind::Closed, "The hub is closed"));
+        }
+        match client {
+            Some(client) if !matches!(client.state(), ConnectionState::Closed) => {
                 self.tasks.spawn(async move { client.reconnect().await });
             }
-            (entry, _) => self.add(ServerEntry::clone(&entry)),
+            _ => self.add(ServerEntry::clone(&entry)),
         }
         Ok(())
     }
@@ -157,11 +178,14 @@ impl Hub {
         }
     }
 
+    /// Removes a server's row, and tells its task to stop.
     fn take(&self, server: &str) -> Option<Row> {
         let mut table = self.table.lock();
         let index = table.position(server)?;
         table.set_state(index, ConnectionState::Closed);
-        Some(table.rows.remove(index)).inspect(|row| row.stop.cancel())
+        let row = table.rows.remove(index);
+        row.stop.cancel();
+        Some(row)
     }
 
     fn find<T>(&self, server: &str, read: impl FnOnce(&Row) -> T) -> Option<T> {
@@ -185,9 +209,12 @@ impl Hub {
     /// Waits until no server is still [`Connecting`](ConnectionState::Connecting). That takes as long as
     /// the slowest does, so give it a time limit, and go on with those that are ready.
     pub async fn settled(&self) {
-        let is_connecting = |row: &Row| matches!(row.state, ConnectionState::Connecting);
         let mut events = self.events();
-        while events.next().await.is_some() && self.table.lock().rows.iter().any(is_connecting) {}
+        while events.next().await.is_some() && self.is_any_connecting() {}
+    }
+
+    fn is_any_connecting(&self) -> bool {
+        self.table.lock().rows.iter().any(|row| matches!(row.state, ConnectionState::Connecting))
     }
 
     /// The tools of all servers as last listed, without those of one that has failed. It never waits.
@@ -196,30 +223,33 @@ impl Hub {
     /// clash, or have more than 64 characters, is cut and gets a hash.
     pub fn tools(&self) -> Vec<Tool> {
         let table = self.table.lock();
-        table.rows.iter().flat_map(Row::offered).map(|(tool, _)| tool.clone()).collect()
+        table.rows.iter().flat_map(Row::offered).map(|renamed| renamed.tool.clone()).collect()
     }
 
     /// The server and the tool behind a name from [`Hub::tools`]. For a server that has not come up, the error is
     /// [`ErrorKind::Unsent`] and tells its state.
     pub fn route(&self, name: &str) -> Result<Route, Error> {
         let table = self.table.lock();
-        let found = table.rows.iter().find_map(|row| {
-            let (_, tool) = row.tools.iter().find(|(tool, _)| tool.name == name)?;
-            let (server, tool) = (row.entry.name().to_owned(), tool.clone());
-            Some(Route { server, tool, client: row.client.clone()? })
-        });
-        found.ok_or_else(|| {
-            let prefix = name.split("__").next();
-            let row =
-                table.rows.iter().find(|it| Some(&*it.prefix) == prefix && !it.state.is_ready());
-            match row {
-                Some(row) => Error::new(
-                    ErrorKind::Unsent,
-                    format!("The server of {} is not ready, but {}", Quoted(name), row.state),
-                ),
-                None => Error::invalid_params(format!("No tool is named {}", Quoted(name))),
+        for row in &table.rows {
+            if let Some(client) = &row.client
+                && let Some(renamed) = row.tools.iter().find(|renamed| renamed.tool.name == name)
+            {
+                let server = row.entry.name().to_owned();
+                return Ok(Route {
+                    server,
+                    tool: renamed.own_name.clone(),
+                    client: client.clone(),
+                });
             }
-        })
+        }
+        match table.rows.iter().find(|row| row.has_prefix_of(name) && !row.state.is_ready()) {
+            Some(row) => {
+                let message =
+                    format!("The server of {} is not ready, but {}", Quoted(name), row.state);
+                Err(Error::new(ErrorKind::Unsent, message))
+            }
+            None => Err(Error::invalid_params(format!("No tool is named {}", Quoted(name)))),
+        }
     }
 
     /// [`Client::call_tool`], by a name from [`Hub::tools`].

@@ -6,10 +6,10 @@ use http::Response;
 use mcp_core::{BoxError, RawJson, exchange::Quoted};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::credentials::{Scopes, split};
-use crate::fetch::is_passing;
+use super::scopes::{Scopes, split};
+use crate::{clock::now, fetch::is_passing, jwt};
 
-/// The issuer's no.
+/// An OAuth error from the issuer: it has understood a request, and will not grant it.
 #[derive(Debug)]
 pub(super) struct Refusal {
     /// What it has refused.
@@ -23,6 +23,11 @@ pub(super) struct Refusal {
 impl Refusal {
     pub(super) fn of(error: &BoxError) -> Option<&Self> {
         error.downcast_ref()
+    }
+
+    /// Whether `error` is a refusal with one of these codes.
+    pub(super) fn has_code(error: &BoxError, codes: &[&str]) -> bool {
+        Self::of(error).is_some_and(|refusal| refusal.is(codes))
     }
 
     pub(super) fn is(&self, codes: &[&str]) -> bool {
@@ -45,8 +50,10 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-/// An error is a [`Refusal`] under any status, as GitHub's have 200; but not from an issuer that is in
-/// trouble, since a refusal costs the user their tokens. A body is never shown: it may hold a token.
+/// Reads the answer to the request named `what`.
+///
+/// An OAuth error is a [`Refusal`] under any status, since GitHub's have 200. The error of an issuer that is in
+/// trouble is not, because a refusal costs the user their tokens. A body is never shown: it may hold a token.
 pub(super) fn read<T: DeserializeOwned>(
     what: &'static str,
     response: &Response<Vec<u8>>,
@@ -56,12 +63,13 @@ pub(super) fn read<T: DeserializeOwned>(
         error: Option<String>,
         error_description: Option<RawJson>,
     }
-    let (status, body) = (response.status(), response.body());
+    let status = response.status();
+    let body = response.body();
     let Failure { error, error_description } = serde_json::from_slice(body).unwrap_or_default();
     if let Some(code) = error.filter(|code| !code.is_empty()) {
-        let description = error_description.and_then(|it| it.parse().ok()).unwrap_or_default();
+        let description = error_description.and_then(|text| text.parse().ok()).unwrap_or_default();
         let refusal = Refusal { what, code, description, circumstances: String::new() };
-        let is_in_trouble = is_passing(status) && !refusal.is(&["slow_down"])
+        let is_in_trouble = (is_passing(status) && !refusal.is(&["slow_down"]))
             || refusal.is(&["server_error", "temporarily_unavailable"]);
         if !is_in_trouble {
             return Err(refusal.into());
@@ -74,16 +82,16 @@ pub(super) fn read<T: DeserializeOwned>(
         return Err(format!("The issuer answered {status} to {what}").into());
     }
     serde_json::from_slice(body).map_err(|error| {
-        let lack = Some(error.to_string()).filter(|it| it.starts_with("missing field"));
-        format!(
-            "The answer to {what} is malformed: {}",
-            lack.unwrap_or(format!("see column {}", error.column()))
-        )
-        .into()
+        // serde's message for a missing member names only that member. Its others quote the value.
+        let mut reason = error.to_string();
+        if !reason.starts_with("missing field") {
+            reason = format!("see column {}", error.column());
+        }
+        format!("The answer to {what} is malformed: {reason}").into()
     })
 }
 
-/// A number of seconds, which may be a fraction, or in quotes. Anything else is as none.
+/// A number of seconds, which may be a fraction, or in quotes. Anything else counts as absent.
 #[derive(Default, Deserialize)]
 pub(super) struct Seconds(Option<RawJson>);
 
@@ -94,31 +102,61 @@ impl Seconds {
     }
 }
 
+/// The answer of a token endpoint.
 #[derive(Deserialize)]
 pub(super) struct Issued {
     pub(super) access_token: String,
-    pub(super) token_type: Option<String>,
+    token_type: Option<String>,
     pub(super) refresh_token: Option<String>,
     pub(super) id_token: Option<String>,
     #[serde(default)]
-    pub(super) expires_in: Seconds,
+    expires_in: Seconds,
     scope: Option<RawJson>,
 }
 
 impl Issued {
-    /// An issuer names them only if they are not those that were `asked` for.
+    /// The token that the server is to be shown, and for how many seconds it is good, if that is known.
+    pub(super) fn token_to_present(
+        &self,
+        is_id_token: bool,
+    ) -> Result<(String, Option<u64>), BoxError> {
+        #[derive(Deserialize)]
+        struct Claims {
+            exp: Seconds,
+        }
+        if !is_id_token {
+            return Ok((self.access_token.clone(), self.expires_in.get()));
+        }
+        let token = self
+            .id_token
+            .clone()
+            .ok_or("The issuer gave no ID token, though it was asked for the scope openid")?;
+        let expiry = jwt::claims(&token).and_then(|claims: Claims| claims.exp.get());
+        Ok((token, expiry.map(|time| time.saturating_sub(now().as_secs()))))
+    }
+
+    /// Whether the access token is bound to our DPoP key.
+    pub(super) fn is_bound(&self) -> bool {
+        self.token_type.as_ref().is_some_and(|kind| kind.eq_ignore_ascii_case("dpop"))
+    }
+
+    /// The scopes of the token. An issuer names them only if they are not those that were `asked` for.
     pub(super) fn granted(&self, asked: &Scopes) -> Scopes {
-        let text = |scope: &RawJson| {
-            scope.parse().or_else(|_| scope.parse().map(|all: Vec<String>| all.join(" "))).ok()
-        };
-        let Some(named): Option<String> = self.scope.as_ref().and_then(text) else {
-            return asked.clone();
-        };
-        // GitHub puts commas between them.
-        if asked.iter().any(|it| it.contains(',')) {
+        let Some(named) = self.named_scopes() else { return asked.clone() };
+        // GitHub puts commas between scopes. Where a scope itself has a comma, that is no separator.
+        if asked.iter().any(|scope| scope.contains(',')) {
             split(&named)
         } else {
             split(&named.replace(',', " "))
+        }
+    }
+
+    /// The `scope` member, which some issuers make a list.
+    fn named_scopes(&self) -> Option<String> {
+        let scope = self.scope.as_ref()?;
+        match scope.parse::<Vec<String>>() {
+            Ok(list) => Some(list.join(" ")),
+            Err(_) => scope.parse().ok(),
         }
     }
 }

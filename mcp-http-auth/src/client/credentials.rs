@@ -1,12 +1,14 @@
 //! What is kept of a login. This is stored user data: every later release must read it.
 
-use std::{collections::BTreeSet, fmt, time::SystemTime};
+use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::signing::ProofKey;
-
-pub(super) type Scopes = BTreeSet<String>;
+use super::{
+    scopes::{Scopes, split},
+    signing::ProofKey,
+};
+use crate::clock::now;
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -17,14 +19,14 @@ pub struct Credentials {
     pub(super) format: u32,
     pub(super) issuer: String,
     pub(super) resource: String,
-    /// Only one that we made by dynamic registration.
+    /// A client that we have registered ourselves. One that the user has given is not stored.
     pub(super) client: Option<Registration>,
     pub(super) tokens: Option<Tokens>,
     /// What was last asked for, which the next login asks for again.
     #[serde(default)]
     pub(super) scopes: Scopes,
     pub(super) pending: Option<Pending>,
-    /// The scopes that were configured at the last login. Files of the first release do not say.
+    /// The scopes that were configured at the last login. Older files of format 1 lack this member.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) configured: Option<Scopes>,
     /// What the issuer has refused, so that the user is not shown that failure again.
@@ -32,6 +34,7 @@ pub struct Credentials {
     pub(super) refused: BTreeSet<String>,
 }
 
+/// A client, as an issuer knows it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Registration {
     pub(super) client_id: String,
@@ -42,6 +45,7 @@ pub(super) struct Registration {
     pub(super) scope: Option<String>,
 }
 
+/// What a login or a refresh has given.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Tokens {
     /// The client that they were issued to.
@@ -55,7 +59,7 @@ pub(super) struct Tokens {
     /// The key that they were asked for with, which a refresh needs too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) proof_key: Option<ProofKey>,
-    /// Whether `access_token` is bound to that.
+    /// Whether `access_token` is bound to `proof_key`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_bound: bool,
     /// Whether `access_token` is in truth the ID token.
@@ -75,26 +79,53 @@ pub(super) struct Pending {
     pub(super) expires_at: u64,
 }
 
-pub(super) fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-pub(super) fn split(scope: &str) -> Scopes {
-    scope.split_whitespace().map(str::to_owned).collect()
-}
-
 impl Credentials {
-    /// Whether they belong with these configured scopes. In a file of the first release, any more than
-    /// those may have come from a step-up.
+    /// Those of a login that has not been made yet.
+    pub(super) fn blank(issuer: &str, resource: &str) -> Self {
+        Self {
+            format: FORMAT,
+            issuer: issuer.to_owned(),
+            resource: resource.to_owned(),
+            client: None,
+            tokens: None,
+            scopes: Scopes::new(),
+            pending: None,
+            configured: None,
+            refused: BTreeSet::new(),
+        }
+    }
+
+    /// Whether they belong with these configured scopes.
     pub(super) fn is_for(&self, wanted: &Scopes) -> bool {
-        let has_all = self.tokens.is_none() || self.scopes.is_superset(wanted);
-        self.configured.as_ref().map_or(has_all, |it| it == wanted)
+        match &self.configured {
+            Some(configured) => configured == wanted,
+            // The file does not say, and any scopes beyond the wanted ones may have come from a step-up.
+            None => self.tokens.is_none() || self.scopes.is_superset(wanted),
+        }
+    }
+}
+
+impl Registration {
+    /// Whether its secret has expired. An expiry of 0 means never.
+    pub(super) fn has_expired(&self) -> bool {
+        self.client_secret_expires_at.is_some_and(|time| time != 0 && time <= now().as_secs())
+    }
+
+    /// Whether it may use this redirect and these scopes, as far as its registration tells.
+    pub(super) fn allows(&self, redirect_uri: Option<&str>, scopes: &Scopes) -> bool {
+        let has_uri = match (redirect_uri, &self.redirect_uris) {
+            (Some(wanted), Some(registered)) => registered.iter().any(|uri| uri == wanted),
+            _ => true,
+        };
+        has_uri
+            && self.scope.as_deref().is_none_or(|registered| split(registered).is_superset(scopes))
     }
 }
 
 impl Tokens {
+    /// Whether the access token is about to expire, or has expired.
     pub(super) fn is_due(&self) -> bool {
-        self.renew_at.is_some_and(|time| time <= now())
+        self.renew_at.is_some_and(|time| time <= now().as_secs())
     }
 }
 

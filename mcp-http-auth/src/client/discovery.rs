@@ -1,21 +1,24 @@
 //! From a challenge to the resource's name and its authorization server.
+//!
+//! The server is not trusted: its metadata must be for itself, and must name any issuer that the user has chosen.
 
 use mcp_core::{Error, exchange::Quoted};
 use serde::Deserialize;
 use url::Url;
 
 use super::{
-    OAuthConfig,
-    credentials::{Scopes, split},
+    config::OAuthConfig,
+    scopes::{Scopes, split},
 };
 use crate::{
-    fetch::{Fetcher, misconfigured, well_known},
+    fetch::{Fetcher, as_folder, misconfigured, well_known},
     issuer::Issuer,
 };
 
-pub(super) struct Found {
+/// Where to log in for a server, and what to ask for.
+pub(super) struct Discovered {
     pub(super) issuer: Issuer,
-    /// Exactly as it is published.
+    /// The server's name at the issuer, exactly as it is published.
     pub(super) resource: String,
     /// What the challenge asks for, or else what the resource lists.
     pub(super) scopes: Scopes,
@@ -23,91 +26,115 @@ pub(super) struct Found {
     pub(super) needs_dpop: bool,
 }
 
-impl Found {
+impl Discovered {
+    /// An issuer that was given, with no server that names it.
     pub(super) fn at(issuer: Issuer, resource: String) -> Self {
         Self { issuer, resource, scopes: Scopes::new(), needs_dpop: false }
     }
 }
 
+/// What a protected server publishes about itself (RFC 9728).
 #[derive(Deserialize)]
-struct Resource {
+struct ResourceMetadata {
     resource: String,
     authorization_servers: Option<Vec<String>>,
     scopes_supported: Option<Scopes>,
     dpop_bound_access_tokens_required: Option<bool>,
 }
 
+/// The challenges of one scheme in a `WWW-Authenticate` header.
 fn challenges<'a>(
     header: &'a str,
     scheme: &'a str,
 ) -> impl Iterator<Item = http_auth::ChallengeRef<'a>> {
     let all = http_auth::ChallengeParser::new(header).map_while(Result::ok);
-    all.filter(move |it| it.scheme.eq_ignore_ascii_case(scheme))
+    all.filter(move |challenge| challenge.scheme.eq_ignore_ascii_case(scheme))
 }
 
 /// A parameter of the Bearer or DPoP challenge in a `WWW-Authenticate` header.
 fn parameter(header: &str, name: &str) -> Option<String> {
-    let mut parameters =
-        challenges(header, "bearer").chain(challenges(header, "dpop")).flat_map(|it| it.params);
+    let mut parameters = challenges(header, "bearer")
+        .chain(challenges(header, "dpop"))
+        .flat_map(|challenge| challenge.params);
     parameters
         .find(|(key, _)| key.eq_ignore_ascii_case(name))
         .map(|(_, value)| value.to_unescaped())
 }
 
+/// Finds out where to log in, from the `WWW-Authenticate` `header` of a server's refusal.
 pub(super) async fn discover(
     header: &str,
     config: &OAuthConfig,
     fetcher: &Fetcher,
-) -> Result<Found, Error> {
-    let challenged = parameter(header, "scope").map(|scope| split(&scope));
-    let needs_dpop =
+) -> Result<Discovered, Error> {
+    let challenged_scopes = parameter(header, "scope").map(|scope| split(&scope));
+    let offers_only_dpop =
         challenges(header, "dpop").count() > 0 && challenges(header, "bearer").count() == 0;
-    let published =
-        if config.token_endpoint.is_some() { None } else { resource(header, fetcher).await? };
-    let Some(published) = published else {
-        let issuer = match (&config.token_endpoint, &config.issuer) {
-            (Some(url), id) => Issuer {
-                id: id.as_ref().unwrap_or(url).clone(),
-                token_endpoint: Some(url.clone()),
-                ..Issuer::default()
-            },
-            (None, Some(issuer)) => Issuer::require(issuer, fetcher).await?,
-            (None, None) => own_issuer(fetcher).await?,
-        };
-        let resource = fetcher.home.as_str().trim_end_matches('/').to_owned();
-        return Ok(Found { issuer, resource, scopes: challenged.unwrap_or_default(), needs_dpop });
+    let metadata = if config.token_endpoint.is_some() {
+        None
+    } else {
+        resource_metadata(header, fetcher).await?
     };
-    let Resource {
-        resource,
-        authorization_servers,
-        scopes_supported,
-        dpop_bound_access_tokens_required,
-    } = published;
-    let needs_dpop = needs_dpop || dpop_bound_access_tokens_required == Some(true);
-    if !covers(&resource, &fetcher.home)
-        && config.resource.as_ref().and_then(Option::as_ref) != Some(&resource)
-    {
-        return Err(misconfigured(format!(
+    let Some(metadata) = metadata else {
+        return Ok(Discovered {
+            issuer: issuer_without_metadata(config, fetcher).await?,
+            resource: fetcher.home.as_str().trim_end_matches('/').to_owned(),
+            scopes: challenged_scopes.unwrap_or_default(),
+            needs_dpop: offers_only_dpop,
+        });
+    };
+
+    let is_configured = matches!(&config.resource, Some(Some(name)) if *name == metadata.resource);
+    if !is_configured && !covers(&metadata.resource, &fetcher.home) {
+        let message = format!(
             "The server's metadata is for another resource, {}",
-            Quoted(&resource)
-        )));
+            Quoted(&metadata.resource)
+        );
+        return Err(misconfigured(message));
     }
-    let listed = authorization_servers.unwrap_or_default();
-    let is_wanted = |id: &&String| {
-        config.issuer.as_ref().is_none_or(|it| it.trim_end_matches('/') == id.trim_end_matches('/'))
+    let listed = metadata.authorization_servers.unwrap_or_default();
+    Ok(Discovered {
+        issuer: Issuer::require(choose_issuer(&listed, config)?, fetcher).await?,
+        resource: metadata.resource,
+        scopes: challenged_scopes.or(metadata.scopes_supported).unwrap_or_default(),
+        needs_dpop: offers_only_dpop || metadata.dpop_bound_access_tokens_required == Some(true),
+    })
+}
+
+/// The configured issuer among those that the server lists, or else its first.
+fn choose_issuer<'a>(listed: &'a [String], config: &OAuthConfig) -> Result<&'a String, Error> {
+    let chosen = match &config.issuer {
+        Some(wanted) => {
+            listed.iter().find(|id| id.trim_end_matches('/') == wanted.trim_end_matches('/'))
+        }
+        None => listed.first(),
     };
-    let id = listed.iter().find(is_wanted).ok_or_else(|| {
+    chosen.ok_or_else(|| {
         misconfigured(format!(
             "The expected issuer is {}, but the server names {}",
             Quoted(config.issuer.as_deref().unwrap_or("any")),
             Quoted(&listed.join(" "))
         ))
-    })?;
-    let scopes = challenged.or(scopes_supported).unwrap_or_default();
-    Ok(Found { issuer: Issuer::require(id, fetcher).await?, resource, scopes, needs_dpop })
+    })
 }
 
-async fn resource(header: &str, fetcher: &Fetcher) -> Result<Option<Resource>, Error> {
+/// The issuer of a server that names none: the configured one, or else the server itself.
+async fn issuer_without_metadata(config: &OAuthConfig, fetcher: &Fetcher) -> Result<Issuer, Error> {
+    if let Some(url) = &config.token_endpoint {
+        let id = config.issuer.as_ref().unwrap_or(url).clone();
+        return Ok(Issuer { id, token_endpoint: Some(url.clone()), ..Issuer::default() });
+    }
+    match &config.issuer {
+        Some(id) => Issuer::require(id, fetcher).await,
+        None => own_issuer(fetcher).await,
+    }
+}
+
+/// The server's metadata, from the address in its challenge or from the well-known ones.
+async fn resource_metadata(
+    header: &str,
+    fetcher: &Fetcher,
+) -> Result<Option<ResourceMetadata>, Error> {
     const NAME: &str = "oauth-protected-resource";
     let root = fetcher.home.join("/").map_err(Error::other)?;
     let mut places = Vec::from_iter(parameter(header, "resource_metadata"));
@@ -123,9 +150,9 @@ async fn resource(header: &str, fetcher: &Fetcher) -> Result<Option<Resource>, E
 
 /// Whether `server` is the resource, or lies under it.
 fn covers(resource: &str, server: &Url) -> bool {
-    let folder = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
     Url::parse(resource).is_ok_and(|url| {
-        url.origin() == server.origin() && folder(server).starts_with(&folder(&url))
+        url.origin() == server.origin()
+            && as_folder(server.path()).starts_with(&as_folder(url.path()))
     })
 }
 

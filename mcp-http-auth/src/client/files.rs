@@ -1,4 +1,6 @@
 //! Logins on disk.
+//!
+//! Only the user can read a file, and a file is replaced whole or not at all. Its name is part of the stored format.
 
 use std::{
     any::Any,
@@ -12,7 +14,10 @@ use mcp_core::{BoxError, async_trait};
 use mcp_transport_http::auth::Key;
 use serde::Deserialize;
 
-use super::{Credentials, StoreKey, TokenStore, credentials::FORMAT};
+use super::{
+    credentials::{Credentials, FORMAT},
+    store::{StoreKey, TokenStore},
+};
 
 /// Keeps each login in a JSON file that only the user can read, and that any number of processes can
 /// share. A damaged file is renamed to `.damaged`, and a new login follows.
@@ -38,18 +43,41 @@ impl FileStore {
     ) -> Result<T, BoxError> {
         let name = Key::new(&serde_json::to_string(&[&key.issuer, &key.resource, &key.profile])?)
             .fingerprint();
-        let (folder, path) = (self.0.clone(), self.0.join(&name[..32]).with_extension(extension));
-        let work = move || {
-            let mut builder = DirBuilder::new();
-            #[cfg(unix)]
-            std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-            let outcome = builder.recursive(true).create(folder).and_then(|()| work(&path));
+        let folder = self.0.clone();
+        let path = folder.join(&name[..32]).with_extension(extension);
+        let working = tokio::task::spawn_blocking(move || {
+            let outcome = make_private_folder(&folder).and_then(|()| work(&path));
             outcome.map_err(|error| format!("Cannot use {path:?}: {error}").into())
-        };
-        tokio::task::spawn_blocking(work).await?
+        });
+        working.await?
     }
 }
 
+fn make_private_folder(folder: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)
+}
+
+fn open_lock_file(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).append(true).read(true).open(path)
+}
+
+/// Replaces the file at `path`, which is in `folder`, in one step.
+fn replace(path: &Path, folder: &Path, contents: &[u8]) -> io::Result<()> {
+    // A temporary file is private from the start.
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// The login in a file. One that is missing or damaged is `None`.
 fn read(path: &Path) -> io::Result<Option<Credentials>> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -63,25 +91,21 @@ fn read(path: &Path) -> io::Result<Option<Credentials>> {
     if serde_json::from_slice(json).is_ok_and(|Versioned { format }| format > FORMAT) {
         return Err(io::Error::other("a newer release wrote it; upgrade, or remove the file"));
     }
-    serde_json::from_slice(json).map(Some).or_else(|_| {
-        let aside = path.with_extension("damaged");
-        tracing::warn!(
-            "the token file {path:?} is damaged; it is now {aside:?}, and a new login follows"
-        );
-        fs::rename(path, aside).map(|()| None)
-    })
+    if let Ok(credentials) = serde_json::from_slice(json) {
+        return Ok(Some(credentials));
+    }
+    let aside = path.with_extension("damaged");
+    tracing::warn!(
+        "the token file {path:?} is damaged; it is now {aside:?}, and a new login follows"
+    );
+    fs::rename(path, aside)?;
+    Ok(None)
 }
 
 #[async_trait]
 impl TokenStore for FileStore {
     async fn lock(&self, key: &StoreKey) -> Result<Box<dyn Any + Send + Sync>, BoxError> {
-        let open = |path: &Path| {
-            let mut options = File::options();
-            #[cfg(unix)]
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-            options.create(true).append(true).read(true).open(path)
-        };
-        let file = self.with(key, "lock", open).await?;
+        let file = self.with(key, "lock", open_lock_file).await?;
         // Polled, because a blocking wait could not be given up.
         loop {
             match file.try_lock() {
@@ -99,14 +123,8 @@ impl TokenStore for FileStore {
     }
 
     async fn save(&self, key: &StoreKey, credentials: &Credentials) -> Result<(), BoxError> {
-        let (json, folder) = (serde_json::to_vec_pretty(credentials)?, self.0.clone());
-        let write = move |path: &Path| {
-            // A temporary file is private from the start.
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(&json)?;
-            file.as_file().sync_all()?;
-            file.persist(path).map(drop).map_err(io::Error::from)
-        };
-        self.with(key, "json", write).await
+        let json = serde_json::to_vec_pretty(credentials)?;
+        let folder = self.0.clone();
+        self.with(key, "json", move |path| replace(path, &folder, &json)).await
     }
 }

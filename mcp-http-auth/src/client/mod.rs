@@ -1,35 +1,32 @@
 //! The client: when a token is reused, refreshed, or got anew.
+//!
+//! One challenge is dealt with at a time. A stored token is tried first, then a refresh, and only then a login.
 
 mod account;
 mod answers;
 mod browser;
 mod config;
 mod credentials;
-mod device;
 mod discovery;
 mod files;
-mod login;
-mod machine;
+mod history;
 mod redirect;
-mod registration;
 mod requests;
+mod scopes;
+mod setup;
 mod signing;
 mod store;
 
-use std::{
-    fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
-use mcp_core::{BoxError, Error, async_trait, exchange::Quoted};
+use mcp_core::{BoxError, Error, async_trait};
 use mcp_transport_http::client::{Challenge, Remote, TokenSource};
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
 
 use self::{
-    account::Account,
-    credentials::{Scopes, Tokens, now},
-    discovery::Found,
+    account::Account, credentials::Tokens, discovery::Discovered, history::History, scopes::Scopes,
+    setup::Setup,
 };
 pub use self::{
     config::{DeviceCode, Grant, OAuthConfig},
@@ -38,15 +35,12 @@ pub use self::{
     signing::SigningKey,
     store::{MemoryTokenStore, StoreKey, TokenStore},
 };
-use crate::fetch::{Fetcher, is_secure};
+use crate::{clock::now, fetch::is_secure};
 
-/// A server that refuses every token must not keep opening the browser.
-const MAX_LOGINS: usize = 3;
-const LOGIN_WINDOW: Duration = Duration::from_secs(60);
-/// How many different sets of scopes one client steps up to, each of them once.
-const MAX_STEP_UPS: usize = 16;
 /// How many seconds pass before an early refresh that failed is tried again.
 const REFRESH_PAUSE: u64 = 10;
+/// How long a request waits for an early refresh, before it goes on with the old token.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A token source that logs in when its server asks for it, refreshes, and steps up to more scopes.
 /// Nothing happens at a server that asks for nothing.
@@ -66,86 +60,150 @@ const REFRESH_PAUSE: u64 = 10;
 /// # Ok(())
 /// # }
 /// ```
-pub struct OAuth(Arc<Shared>);
-
-struct Shared {
-    config: OAuthConfig,
-    fetcher: Fetcher,
-    current: Mutex<Option<(Arc<Found>, Tokens)>>,
-    /// What the store did not take, with the access token that it still has.
-    unsaved: Mutex<Option<(StoreKey, Option<String>, Credentials)>>,
+pub struct OAuth {
+    setup: Arc<Setup>,
+    /// The tokens that requests use now.
+    current: Arc<Mutex<Option<Current>>>,
     /// Held while a challenge is dealt with.
     history: tokio::sync::Mutex<History>,
-    /// The last DPoP nonce that the issuer has given.
-    issuer_nonce: Mutex<Option<String>>,
-    /// The user's login at their company's identity provider.
-    provider: Option<Arc<Shared>>,
 }
 
-#[derive(Default)]
-struct History {
-    /// The issuer that a given client was first shown to.
-    issuer: Option<String>,
-    logins: Vec<Instant>,
-    step_ups: Vec<Scopes>,
-    failure: Option<(Instant, String)>,
+/// Tokens, and where they can be refreshed.
+struct Current {
+    discovered: Arc<Discovered>,
+    tokens: Tokens,
 }
 
 impl OAuth {
     /// Logs in to the server at `remote`. It fails if a setting is malformed.
     pub fn new(remote: &Remote, config: OAuthConfig) -> Result<Self, Error> {
-        config.validate()?;
-        let ((current, history, unsaved, issuer_nonce), mut fetcher) =
-            (Default::default(), Fetcher::new(remote.clone())?);
-        fetcher.trusts_home = config.allow_http;
-        fetcher.given = config.token_endpoint.as_ref().and_then(|url| url.parse().ok());
-        let provider =
-            config.provider.clone().map(|it| Self::new(remote, *it)).transpose()?.map(|it| it.0);
-        Ok(Self(Arc::new(Shared {
-            config,
-            fetcher,
-            current,
-            history,
-            unsaved,
-            issuer_nonce,
-            provider,
-        })))
+        Ok(Self {
+            setup: Setup::new(remote, config)?,
+            current: Arc::default(),
+            history: Default::default(),
+        })
+    }
+
+    fn access_token(&self) -> Option<String> {
+        self.current.lock().as_ref().map(|current| current.tokens.access_token.clone())
+    }
+
+    /// The current token and its issuer, if it is about to expire. Only one request gets them. The others go on with
+    /// the old token meanwhile, which should still have a little time.
+    fn claim_refresh(&self) -> Option<(Arc<Discovered>, String)> {
+        let mut current = self.current.lock();
+        let Current { discovered, tokens } = current.as_mut()?;
+        if !tokens.is_due() {
+            return None;
+        }
+        tokens.renew_at = Some(now().as_secs() + REFRESH_PAUSE);
+        Some((discovered.clone(), tokens.access_token.clone()))
+    }
+
+    /// Gets a token that meets `challenge`. It also returns `Ok` if it has decided not to, and the request then fails
+    /// with the server's own refusal.
+    async fn renew(&self, challenge: &Challenge, history: &mut History) -> Result<(), BoxError> {
+        let config = &self.setup.config;
+        let discovered = self.discover(challenge, history).await?;
+        // A 403 asks for more scopes than the token has.
+        let step_up = (challenge.status == 403).then(|| discovered.scopes.clone());
+        let reused =
+            self.reuse(discovered.clone(), challenge.token.clone(), step_up.clone()).await?;
+        let Some(mut account) = reused else { return Ok(()) };
+
+        let may_need_a_user = !config.is_unattended() || self.setup.provider.is_some();
+        if challenge.is_background && may_need_a_user {
+            return Ok(());
+        }
+        if step_up.as_ref().is_some_and(|scopes| !history.may_step_up_to(scopes)) {
+            return Ok(());
+        }
+        history.begin_login()?;
+
+        let mut scopes = Scopes::from_iter(config.scopes.clone());
+        if scopes.is_empty() || step_up.is_some() {
+            scopes.extend(discovered.scopes.clone());
+        }
+        scopes.extend(account.scopes().clone());
+        let tokens = account.log_in(scopes).await?;
+        if let Some(scopes) = step_up {
+            history.note_step_up(scopes);
+        }
+        *self.current.lock() = Some(Current { discovered, tokens });
+        Ok(())
+    }
+
+    /// Finds the server's issuer, and makes sure that our credentials may go there. It is found anew for each
+    /// challenge, because a server can move to another.
+    async fn discover(
+        &self,
+        challenge: &Challenge,
+        history: &mut History,
+    ) -> Result<Arc<Discovered>, BoxError> {
+        let Setup { config, fetcher, .. } = &*self.setup;
+        if !is_secure(&fetcher.home) && !config.allow_http {
+            return Err("A token would travel over plain HTTP; use HTTPS, or allow_http".into());
+        }
+        let discovered = discovery::discover(&challenge.header, config, fetcher).await?;
+        config.check_recipient(&discovered.issuer)?;
+        if config.client.is_some() || config.assertion.is_some() {
+            history.check_issuer(&discovered.issuer.id)?;
+        }
+        Ok(Arc::new(discovered))
+    }
+
+    /// Replaces the `refused` token with no login: by one that another process has stored, or else by a refresh,
+    /// unless a `step_up` is needed. If neither works, it returns the account, still locked, for a login.
+    async fn reuse(
+        &self,
+        discovered: Arc<Discovered>,
+        refused: Option<String>,
+        step_up: Option<Scopes>,
+    ) -> Result<Option<Account>, BoxError> {
+        let mut account = Account::open(self.setup.clone(), discovered.clone()).await?;
+        let current = self.current.clone();
+        // This runs on a task, because a refresh that is given up half-way loses a rotating token.
+        let reusing = tokio::spawn(async move {
+            let Some(tokens) =
+                account.tokens_without_login(refused.as_deref(), step_up.as_ref()).await?
+            else {
+                return Ok(Some(account));
+            };
+            *current.lock() = Some(Current { discovered, tokens });
+            Ok(None)
+        });
+        reusing.await?
     }
 }
 
 #[async_trait]
 impl TokenSource for OAuth {
     async fn token(&self) -> Result<Option<String>, BoxError> {
-        let due = self.0.current().as_mut().filter(|(_, tokens)| tokens.is_due()).map(
-            |(found, tokens)| {
-                // Meanwhile other requests use the old one, which should still have a little time.
-                tokens.renew_at = Some(now() + REFRESH_PAUSE);
-                (found.clone(), tokens.access_token.clone())
-            },
-        );
-        if let Some((found, token)) = due
-            && let Ok(_turn) = self.0.history.try_lock()
-            && let Ok(Err(error)) =
-                tokio::time::timeout(Duration::from_secs(5), self.0.reuse(found, Some(token), None))
-                    .await
+        // If the history is locked, a challenge is being dealt with, which brings a new token anyway.
+        if let Some((discovered, token)) = self.claim_refresh()
+            && let Ok(_turn) = self.history.try_lock()
         {
-            tracing::warn!("a token that is about to expire was not refreshed: {error}");
+            let refreshing = self.reuse(discovered, Some(token), None);
+            if let Ok(Err(error)) = timeout(REFRESH_TIMEOUT, refreshing).await {
+                tracing::warn!("a token that is about to expire was not refreshed: {error}");
+            }
         }
-        Ok(self.0.access_token())
+        Ok(self.access_token())
     }
 
     async fn refused(&self, challenge: &Challenge) -> Result<(), BoxError> {
         let arrived = Instant::now();
-        let mut history = self.0.history.lock().await;
-        if self.0.access_token() != challenge.token && challenge.status == 401 {
+        let mut history = self.history.lock().await;
+        let is_replaced_already = challenge.status == 401 && self.access_token() != challenge.token;
+        if is_replaced_already {
             return Ok(());
         }
         // All who waited for an attempt share its failure.
-        if let Some((_, failure)) = history.failure.as_ref().filter(|(ended, _)| *ended > arrived) {
-            return Err(failure.clone().into());
+        if let Some(failure) = history.failure_since(arrived) {
+            return Err(failure.into());
         }
-        let outcome = self.0.renew(challenge, &mut history).await;
-        outcome.inspect_err(|error| history.failure = Some((Instant::now(), error.to_string())))
+        let outcome = self.renew(challenge, &mut history).await;
+        outcome.inspect_err(|error| history.note_failure(error))
     }
 
     fn proof(
@@ -155,134 +213,22 @@ impl TokenSource for OAuth {
         url: &str,
         nonce: Option<&str>,
     ) -> Result<Option<String>, BoxError> {
-        let key = self
-            .0
-            .current()
-            .as_ref()
-            .and_then(|(_, tokens)| tokens.proof_key.clone().filter(|_| tokens.is_bound));
-        Ok(key.map(|key| key.proof(method.as_str(), url, Some(token), nonce)).transpose()?)
+        let key = match &*self.current.lock() {
+            Some(Current { tokens, .. }) if tokens.is_bound => tokens.proof_key.clone(),
+            _ => None,
+        };
+        let Some(key) = key else { return Ok(None) };
+        Ok(Some(key.proof(method.as_str(), url, Some(token), nonce)?))
     }
 
-    // The first may only take a token from the store, and that can be one that needs renewing too.
+    // The first renewal may only take a token from the store, and that token can need renewing too.
     fn renewals(&self) -> usize {
         2
     }
 }
 
-impl Shared {
-    fn current(&self) -> MutexGuard<'_, Option<(Arc<Found>, Tokens)>> {
-        self.current.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn access_token(&self) -> Option<String> {
-        self.current().as_ref().map(|(_, tokens)| tokens.access_token.clone())
-    }
-
-    async fn renew(
-        self: &Arc<Self>,
-        challenge: &Challenge,
-        history: &mut History,
-    ) -> Result<(), BoxError> {
-        let config = &self.config;
-        if !is_secure(&self.fetcher.home) && !config.allow_http {
-            return Err("A token would travel over plain HTTP; use HTTPS, or allow_http".into());
-        }
-        // Each time, because a server can move to another issuer.
-        let found = Arc::new(discovery::discover(&challenge.header, config, &self.fetcher).await?);
-        config.check_recipient(&found.issuer)?;
-        if (config.client.is_some() || config.assertion.is_some())
-            && *history.issuer.get_or_insert(found.issuer.id.clone()) != found.issuer.id
-        {
-            return Err(format!(
-                "The server has moved to the issuer {}, which our client is not from",
-                Quoted(&found.issuer.id)
-            )
-            .into());
-        }
-        let needed = (challenge.status == 403).then(|| found.scopes.clone());
-        let Some(mut account) =
-            self.reuse(found.clone(), challenge.token.clone(), needed.clone()).await?
-        else {
-            return Ok(());
-        };
-        if challenge.is_background && (!config.is_unattended() || self.provider.is_some()) {
-            return Ok(());
-        }
-        history.logins.retain(|began| began.elapsed() < LOGIN_WINDOW);
-        if needed.as_ref().is_some_and(|it| {
-            history.step_ups.contains(it) || history.step_ups.len() == MAX_STEP_UPS
-        }) {
-            return Ok(());
-        }
-        if history.logins.len() == MAX_LOGINS {
-            return Err(format!(
-                "{MAX_LOGINS} logins in a minute gave no token that the server takes"
-            )
-            .into());
-        }
-        history.logins.push(Instant::now());
-
-        let mut scopes = Scopes::from_iter(config.scopes.clone());
-        if scopes.is_empty() || challenge.status == 403 {
-            scopes.extend(found.scopes.clone());
-        }
-        scopes.extend(account.credentials.scopes.clone());
-        let tokens = account.log_in(scopes).await?;
-        if let Some(needed) = needed {
-            history.step_ups.push(needed);
-            history.logins.pop();
-        }
-        *self.current() = Some((found, tokens));
-        Ok(())
-    }
-
-    /// Takes a token that another process has stored, or else refreshes unless more scopes are
-    /// `needed`. If neither works, it returns the account for a login.
-    ///
-    /// It runs on a task, because a refresh that is given up half-way loses a rotating token.
-    async fn reuse(
-        self: &Arc<Self>,
-        found: Arc<Found>,
-        refused: Option<String>,
-        needed: Option<Scopes>,
-    ) -> Result<Option<Account>, BoxError> {
-        let (shared, mut account) =
-            (self.clone(), Account::open(self.clone(), found.clone()).await?);
-        let work = async move {
-            let has_scopes =
-                needed.as_ref().is_none_or(|needed| account.credentials.scopes.is_superset(needed));
-            let tokens = match account.tokens().filter(|_| has_scopes) {
-                Some(newer) if Some(&newer.access_token) != refused.as_ref() && !newer.is_due() => {
-                    Some(newer)
-                }
-                Some(_) if needed.is_none() => account.refresh().await?,
-                _ => None,
-            };
-            let Some(tokens) = tokens else { return Ok(Some(account)) };
-            *shared.current() = Some((found, tokens));
-            Ok(None)
-        };
-        tokio::spawn(work).await?
-    }
-
-    /// Waits for the user. `detail` is added to the error if they take too long.
-    async fn in_time<T>(
-        &self,
-        waiting: impl Future<Output = Result<T, BoxError>>,
-        detail: impl Fn() -> String,
-    ) -> Result<T, BoxError> {
-        let time_limit = self.config.login_timeout;
-        let late = |_| {
-            let message =
-                format!("The login was not finished in {time_limit:?} (login_timeout){}", detail());
-            Error::other(message).with_setting("login_timeout")
-        };
-        tokio::time::timeout(time_limit, waiting).await.map_err(late)?
-    }
-}
-
 impl fmt::Debug for OAuth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("OAuth").field(&self.0.config).finish()
+        f.debug_tuple("OAuth").field(&self.setup.config).finish()
     }
 }

@@ -1,4 +1,6 @@
 //! The loopback address that the browser comes back to.
+//!
+//! Any web page can send requests to it, so only the one with our `state` ends the wait.
 
 use std::{
     collections::BTreeMap,
@@ -32,6 +34,10 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// The parameters of the redirect.
 pub(super) type Answer = BTreeMap<String, String>;
 
+pub(super) fn read_query(query: &str) -> Answer {
+    url::form_urlencoded::parse(query.as_bytes()).into_owned().collect()
+}
+
 /// The browser's request, which is answered once the outcome of the login is known.
 pub(super) struct Page {
     response: oneshot::Sender<Response<String>>,
@@ -39,6 +45,7 @@ pub(super) struct Page {
 }
 
 impl Page {
+    /// Tells the browser how the login has ended, or after a success sends it on to `success_url`.
     pub(super) async fn show(self, has_succeeded: bool, success_url: Option<&str>) {
         let response = match success_url.and_then(|url| HeaderValue::try_from(url).ok()) {
             _ if !has_succeeded => text(
@@ -60,16 +67,23 @@ impl Page {
 fn text(status: StatusCode, text: &str) -> Response<String> {
     let mut response = Response::new(text.to_owned());
     *response.status_mut() = status;
-    let headers = [(CONTENT_TYPE, "text/plain"), (REFERRER_POLICY, "no-referrer")];
-    response
-        .headers_mut()
-        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    // The address has the code in it.
+    response.headers_mut().insert(REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
     response
 }
 
+/// `uri` with the port 0, which stands for any.
+fn with_any_port(uri: &str) -> Option<Url> {
+    let mut url = Url::parse(uri).ok()?;
+    url.set_port(Some(0)).ok()?;
+    Some(url)
+}
+
+/// Listens at a login's redirect URI.
 pub(super) struct Redirect {
     listener: TcpListener,
-    /// As it was given, since issuers compare it letter by letter.
+    /// The URI as it was given, since issuers compare it letter by letter.
     uri: String,
     path: String,
     saw_wrong_state: Arc<AtomicBool>,
@@ -94,11 +108,8 @@ impl Redirect {
 
     /// If `uri` allows any port, that of an `earlier` one is tried first, which spares a registration.
     pub(super) async fn bind_like(uri: &str, earlier: Option<String>) -> Result<Self, BoxError> {
-        let any_port = |earlier: &str| {
-            let mut url = Url::parse(earlier).ok()?;
-            url.set_port(Some(0)).ok().map(|()| url)
-        };
-        if let Some(earlier) = earlier.filter(|earlier| any_port(earlier) == Url::parse(uri).ok())
+        if let Some(earlier) = earlier
+            && with_any_port(&earlier) == Url::parse(uri).ok()
             && let Ok(redirect) = Self::bind(&earlier).await
         {
             return Ok(redirect);
@@ -113,11 +124,10 @@ impl Redirect {
     /// What there is to add to the error of a login that never came back.
     pub(super) fn strays(&self) -> String {
         if self.saw_wrong_state.load(Relaxed) {
-            "; an answer with the wrong state was refused"
+            "; an answer with the wrong state was refused".into()
         } else {
-            ""
+            String::new()
         }
-        .into()
     }
 
     /// Waits for the answer with our `state`. Any page can send others, so those end nothing.
@@ -135,14 +145,14 @@ impl Redirect {
         }
     }
 
+    /// Serves one connection. Returns its request if that is the awaited answer, and refuses any other.
     async fn serve(&self, stream: TcpStream, state: &str) -> Option<(Answer, Page)> {
-        let ((found, mut arrivals), saw_wrong_state) =
-            (mpsc::channel(1), self.saw_wrong_state.clone());
-        let (path, state) = (self.path.clone(), state.to_owned());
+        let (found, mut arrivals) = mpsc::channel(1);
+        let saw_wrong_state = self.saw_wrong_state.clone();
+        let path = self.path.clone();
+        let state = state.to_owned();
         let service = service_fn(move |request: Request<_>| {
-            let query = request.uri().query().unwrap_or_default();
-            let answer: Answer =
-                url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+            let answer = read_query(request.uri().query().unwrap_or_default());
             let (response, decided) = oneshot::channel();
             if request.uri().path() != path {
                 let _ = response.send(text(StatusCode::NOT_FOUND, "Nothing is here."));

@@ -1,27 +1,27 @@
-//! Requests in which the client says who it is, and proves that it has its DPoP key.
+//! Requests to an issuer in which the client says who it is, and proves that it has its DPoP key.
 
-use std::sync::PoisonError;
-
-use mcp_core::{BoxError, exchange::Quoted};
+use mcp_core::{BoxError, Error, exchange::Quoted};
 use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::{
-    account::Account,
-    answers::{self, Issued, Refusal},
-    credentials::{Registration, Scopes},
+    answers::{self, Refusal},
+    credentials::Registration,
+    setup::Setup,
     signing::ProofKey,
 };
-use crate::fetch::basic;
+use crate::{fetch::basic, issuer::Issuer};
 
+/// The parameters of a request, in their order.
 pub(super) type Form = Vec<(&'static str, String)>;
 
-pub(super) fn scope(scopes: &Scopes) -> Option<(&'static str, String)> {
-    (!scopes.is_empty()).then(|| ("scope", Vec::from_iter(scopes.iter().cloned()).join(" ")))
-}
+/// The refusals after which another way of client authentication is worth trying.
+const ABOUT_THE_CLIENT: [&str; 3] = ["invalid_client", "unauthorized_client", "invalid_request"];
+const JWT_ASSERTION: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
+/// A way for a client to say who it is. Those with a text carry the client's secret.
 #[derive(Clone, Copy)]
-enum Way<'a> {
+enum ClientAuth<'a> {
     IdAlone,
     Assertion,
     Post(&'a str),
@@ -30,48 +30,19 @@ enum Way<'a> {
     BasicAndId(&'a str),
 }
 
-impl Account {
-    /// The ways to try, in order. Which one a client has is known only from its registration.
-    fn ways<'a>(&self, client: &'a Registration) -> Vec<Way<'a>> {
-        let method = client.token_endpoint_auth_method.as_deref();
-        let secret = match &client.client_secret {
-            _ if self.shared.config.signs_assertions() => return vec![Way::Assertion],
-            Some(secret) if method != Some("none") => secret,
-            _ => return vec![Way::IdAlone],
-        };
-        let mut ways = vec![Way::Post(secret), Way::Basic(secret), Way::BasicAndId(secret)];
-        // Basic is what an issuer that lists none must have.
-        if self.found.issuer.token_endpoint_auth_methods_supported.is_none() {
-            ways.rotate_left(1);
-        }
-        let has = |name| method.map_or_else(|| self.takes_method(name), |it| it == name);
-        let has_basic = has("client_secret_basic");
-        ways.retain(|way| {
-            if matches!(way, Way::Post(_)) {
-                has("client_secret_post") || !has_basic
-            } else {
-                has_basic
-            }
-        });
-        ways
+/// Sends forms to one issuer.
+pub(super) struct Requester<'a> {
+    pub(super) setup: &'a Setup,
+    pub(super) issuer: &'a Issuer,
+}
+
+impl Requester<'_> {
+    pub(super) fn token_endpoint(&self) -> Result<Url, Error> {
+        self.issuer.endpoint(&self.issuer.token_endpoint, "token_endpoint", &self.setup.fetcher)
     }
 
-    /// Asks the token endpoint for a token for our resource.
-    pub(super) async fn request_tokens(
-        &self,
-        what: &'static str,
-        client: &Registration,
-        mut form: Form,
-    ) -> Result<Issued, BoxError> {
-        form.extend(self.resource().map(|resource| ("resource", resource)));
-        self.submit(what, &self.token_endpoint()?, client, &form, self.proof_key.as_ref()).await
-    }
-
-    pub(super) fn token_endpoint(&self) -> Result<Url, mcp_core::Error> {
-        let issuer = &self.found.issuer;
-        issuer.endpoint(&issuer.token_endpoint, "token_endpoint", &self.shared.fetcher)
-    }
-
+    /// POSTs `form` as `client`, in each way that the issuer may want, until one is not refused for that.
+    /// `what` names the request in errors.
     pub(super) async fn submit<T: DeserializeOwned>(
         &self,
         what: &'static str,
@@ -81,78 +52,122 @@ impl Account {
         key: Option<&ProofKey>,
     ) -> Result<T, BoxError> {
         let mut first_refusal = None;
-        let is = |error: &BoxError, codes| Refusal::of(error).is_some_and(|it| it.is(codes));
         for way in self.ways(client) {
             let mut response = self.post(url, client, way, form.clone(), key).await?;
-            if key.is_some()
-                && answers::read::<T>(what, &response).is_err_and(|it| is(&it, &["use_dpop_nonce"]))
-            {
+            let wants_nonce = answers::read::<T>(what, &response)
+                .is_err_and(|error| Refusal::has_code(&error, &["use_dpop_nonce"]));
+            if wants_nonce && key.is_some() {
                 response = self.post(url, client, way, form.clone(), key).await?;
             }
-            let about_the_client = &["invalid_client", "unauthorized_client", "invalid_request"];
-            let locate = |mut error: BoxError| {
-                if let Some(refusal) = error.downcast_mut::<Refusal>() {
-                    let scopes = form
-                        .iter()
-                        .find(|(name, _)| *name == "scope")
-                        .map_or("", |(_, scopes)| scopes);
-                    let (issuer, client) =
-                        (Quoted(&self.found.issuer.id), Quoted(&client.client_id));
-                    refusal.circumstances =
-                        format!(" (issuer {issuer}, client {client}, scopes {})", Quoted(scopes));
-                }
-                error
+            let mut error = match answers::read(what, &response) {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
             };
-            match answers::read(what, &response).map_err(locate) {
-                Err(error) if response.status() == 401 || is(&error, about_the_client) => {
-                    first_refusal.get_or_insert(error);
-                }
-                outcome => return outcome,
+            if let Some(refusal) = error.downcast_mut::<Refusal>() {
+                refusal.circumstances = self.circumstances(client, form);
             }
+            if response.status() != 401 && !Refusal::has_code(&error, &ABOUT_THE_CLIENT) {
+                return Err(error);
+            }
+            first_refusal.get_or_insert(error);
         }
         Err(first_refusal.unwrap_or("The client has no way to authenticate".into()))
     }
 
+    /// Who has asked whom for what, for the message of a refusal.
+    fn circumstances(&self, client: &Registration, form: &Form) -> String {
+        let scope = form.iter().find(|(name, _)| *name == "scope");
+        let scopes = scope.map_or("", |(_, scopes)| scopes);
+        format!(
+            " (issuer {}, client {}, scopes {})",
+            Quoted(&self.issuer.id),
+            Quoted(&client.client_id),
+            Quoted(scopes)
+        )
+    }
+
+    /// The ways to try, in order. Only a registration of our own says which one a client has.
+    fn ways<'a>(&self, client: &'a Registration) -> Vec<ClientAuth<'a>> {
+        if self.setup.config.signs_assertions() {
+            return vec![ClientAuth::Assertion];
+        }
+        let secret = match &client.client_secret {
+            Some(secret) if client.token_endpoint_auth_method.as_deref() != Some("none") => secret,
+            _ => return vec![ClientAuth::IdAlone],
+        };
+        if !self.may_use(client, "client_secret_basic") {
+            return vec![ClientAuth::Post(secret)];
+        }
+        let mut ways = vec![ClientAuth::Basic(secret), ClientAuth::BasicAndId(secret)];
+        if self.may_use(client, "client_secret_post") {
+            // Basic is what an issuer that lists no methods must have, so there it comes first.
+            match self.issuer.token_endpoint_auth_methods_supported {
+                None => ways.push(ClientAuth::Post(secret)),
+                Some(_) => ways.insert(0, ClientAuth::Post(secret)),
+            }
+        }
+        ways
+    }
+
+    /// Whether `method` is the one that the client has registered, or else one that the issuer takes.
+    fn may_use(&self, client: &Registration, method: &str) -> bool {
+        match &client.token_endpoint_auth_method {
+            Some(registered) => registered == method,
+            None => self.issuer.takes_auth_method(method),
+        }
+    }
+
+    /// Sends `form` once, and notes any DPoP nonce in the answer.
     async fn post(
         &self,
         url: &Url,
         client: &Registration,
-        way: Way<'_>,
+        way: ClientAuth<'_>,
         mut form: Form,
         key: Option<&ProofKey>,
     ) -> Result<http::Response<Vec<u8>>, BoxError> {
-        let (id, mut headers) = (&client.client_id, Vec::new());
+        let id = &client.client_id;
+        let mut headers = Vec::new();
         match way {
-            Way::IdAlone => {}
-            Way::Post(secret) => form.push(("client_secret", secret.into())),
-            Way::Basic(secret) | Way::BasicAndId(secret) => headers.push(basic(id, secret)),
-            Way::Assertion => form.extend([
-                (
-                    "client_assertion_type",
-                    "urn:ietf:params:oauth:client-assertion-type:jwt-bearer".into(),
-                ),
-                ("client_assertion", self.client_assertion(id).await?),
-            ]),
+            ClientAuth::IdAlone => {}
+            ClientAuth::Post(secret) => form.push(("client_secret", secret.into())),
+            ClientAuth::Basic(secret) | ClientAuth::BasicAndId(secret) => {
+                headers.push(basic(id, secret))
+            }
+            ClientAuth::Assertion => {
+                form.push(("client_assertion_type", JWT_ASSERTION.into()));
+                form.push(("client_assertion", self.client_assertion(id).await?));
+            }
         }
-        if !matches!(way, Way::Basic(_)) && !id.is_empty() {
+        if !matches!(way, ClientAuth::Basic(_)) && !id.is_empty() {
             form.push(("client_id", id.clone()));
         }
-        let nonce = || self.shared.issuer_nonce.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(key) = key {
-            headers.push(("dpop", key.proof("POST", url.as_str(), None, nonce().as_deref())?));
+            let nonce = self.setup.issuer_nonce.lock().clone();
+            headers.push(("dpop", key.proof("POST", url.as_str(), None, nonce.as_deref())?));
         }
-        let response = self.shared.fetcher.post(url, &headers, &form).await;
+
+        let response = self.setup.fetcher.post(url, &headers, &form).await;
         let response = response.map_err(|error| format!("Could not reach {error}"))?;
-        if let Some(given) = response.headers().get("dpop-nonce").and_then(|it| it.to_str().ok()) {
-            *nonce() = Some(given.to_owned());
+        if let Some(nonce) = response.headers().get("dpop-nonce")
+            && let Ok(nonce) = nonce.to_str()
+        {
+            *self.setup.issuer_nonce.lock() = Some(nonce.to_owned());
         }
         Ok(response)
     }
 
+    /// The JWT that stands in for a client's secret: one that we sign, or else the workload's.
     async fn client_assertion(&self, client: &str) -> Result<String, BoxError> {
-        match &self.shared.config.signing_key {
-            Some(key) => Ok(key.assertion(client, &self.found.issuer.id)?),
+        match &self.setup.config.signing_key {
+            Some(key) => Ok(key.assertion(client, &self.issuer.id)?),
             None => self.workload_assertion().await,
         }
+    }
+
+    /// The JWT that the platform we run on gives us for this issuer.
+    pub(super) async fn workload_assertion(&self) -> Result<String, BoxError> {
+        let source = self.setup.config.assertion.as_ref().ok_or("There is no assertion")?;
+        Ok(source(self.issuer.id.clone()).await?.trim().to_owned())
     }
 }

@@ -4,12 +4,10 @@ use std::fmt;
 
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use jsonwebtoken::{Algorithm, EncodingKey, Header, jwk::Jwk};
-use mcp_core::{Error, exchange::Quoted};
-use oauth2::CsrfToken;
+use mcp_core::{Error, exchange::Quoted, random};
 use serde::{Deserialize, Serialize};
 
-use super::credentials::now;
-use crate::{fetch::misconfigured, jwt};
+use crate::{clock::now, fetch::misconfigured, jwt};
 
 /// A private key with which a client proves who it is, in place of a secret (`private_key_jwt`).
 ///
@@ -38,29 +36,35 @@ impl SigningKey {
     pub fn from_pem(text: impl AsRef<[u8]>) -> Result<Self, Error> {
         jwt::choose_backend();
         let blocks = pem::parse_many(text).unwrap_or_default();
-        let block = blocks
-            .iter()
-            .find(|it| it.tag().ends_with("PRIVATE KEY"))
-            .map(pem::encode)
-            .unwrap_or_default();
-        let readings = [
-            (Algorithm::RS256, EncodingKey::from_rsa_pem as fn(&[u8]) -> _),
-            (Algorithm::ES256, EncodingKey::from_ec_pem),
-            (Algorithm::ES384, EncodingKey::from_ec_pem),
-            (Algorithm::EdDSA, EncodingKey::from_ed_pem),
-        ];
-        let certificate = blocks.iter().find(|it| it.tag() == "CERTIFICATE");
-        let mut keys = readings.into_iter().filter_map(|(algorithm, read)| {
-            let x5t_s256 = certificate.map(|it| jwt::hash(it.contents()));
-            let header = Header { x5t_s256, ..Header::new(algorithm) };
-            Some(Self { key: read(block.as_bytes()).ok()?, header, audience: None })
-        });
-        keys.find(|key| key.assertion("", "").is_ok()).ok_or_else(|| {
-            misconfigured(
-                format!("Bad signing key: expected a private key in PEM, as `openssl pkcs8 -topk8 -nocrypt` writes it: \
-                 RSA of 2048 bits or more, P-256, P-384 or Ed25519. The text has the blocks {:?}", Vec::from_iter(blocks.iter().map(pem::Pem::tag))),
-            )
-        })
+        let private_key = blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY"));
+        let private_key = private_key.map(pem::encode).unwrap_or_default();
+        let certificate = blocks.iter().find(|block| block.tag() == "CERTIFICATE");
+        let certificate_hash = certificate.map(|block| jwt::hash(block.contents()));
+
+        // Only signing with a key shows which kind it is.
+        for (algorithm, key) in [
+            (Algorithm::RS256, EncodingKey::from_rsa_pem(private_key.as_bytes())),
+            (Algorithm::ES256, EncodingKey::from_ec_pem(private_key.as_bytes())),
+            (Algorithm::ES384, EncodingKey::from_ec_pem(private_key.as_bytes())),
+            (Algorithm::EdDSA, EncodingKey::from_ed_pem(private_key.as_bytes())),
+        ] {
+            let Ok(key) = key else { continue };
+            let header = Header { x5t_s256: certificate_hash.clone(), ..Header::new(algorithm) };
+            let candidate = Self { key, header, audience: None };
+            if candidate.can_sign() {
+                return Ok(candidate);
+            }
+        }
+        let tags: Vec<&str> = blocks.iter().map(pem::Pem::tag).collect();
+        Err(misconfigured(format!(
+            "Bad signing key: expected a private key in PEM, as `openssl pkcs8 -topk8 -nocrypt` writes it: \
+             RSA of 2048 bits or more, P-256, P-384 or Ed25519. The text has the blocks {tags:?}"
+        )))
+    }
+
+    /// Whether the key and its algorithm go together.
+    fn can_sign(&self) -> bool {
+        self.assertion("", "").is_ok()
     }
 
     /// The id under which the issuer knows the key.
@@ -71,15 +75,16 @@ impl SigningKey {
 
     /// Signs with this algorithm, such as `PS256`. An RSA key has `RS256` by default.
     pub fn algorithm(mut self, name: &str) -> Result<Self, Error> {
-        let bad = || {
-            misconfigured(format!(
-                "The signing key cannot be used with {}; RSA has RS256 to PS512, P-256 has ES256, P-384 has ES384, and Ed25519 has EdDSA",
-                Quoted(name)
-            ))
-        };
-        self.header.alg =
-            name.trim().to_uppercase().replace("EDDSA", "EdDSA").parse().map_err(|_| bad())?;
-        self.assertion("", "").map_err(|_| bad()).map(|_| self)
+        if let Ok(algorithm) = name.trim().to_uppercase().replace("EDDSA", "EdDSA").parse() {
+            self.header.alg = algorithm;
+            if self.can_sign() {
+                return Ok(self);
+            }
+        }
+        Err(misconfigured(format!(
+            "The signing key cannot be used with {}; RSA has RS256 to PS512, P-256 has ES256, P-384 has ES384, and Ed25519 has EdDSA",
+            Quoted(name)
+        )))
     }
 
     /// Addresses assertions to this, for an issuer that wants its token endpoint there. By default they
@@ -93,6 +98,7 @@ impl SigningKey {
         self.audience.is_some()
     }
 
+    /// A JWT, good for two minutes, in which `client` tells `issuer` who it is (RFC 7523).
     pub(super) fn assertion(&self, client: &str, issuer: &str) -> Result<String, Error> {
         #[derive(Serialize)]
         struct Claims<'a> {
@@ -104,12 +110,13 @@ impl SigningKey {
             nbf: u64,
             exp: u64,
         }
-        let (aud, iat) = (self.audience.as_deref().unwrap_or(issuer), now());
+        let aud = self.audience.as_deref().unwrap_or(issuer);
+        let iat = now().as_secs();
         let claims = Claims {
             iss: client,
             sub: client,
             aud,
-            jti: unique(),
+            jti: random::hex::<16>()?,
             iat,
             nbf: iat - 30,
             exp: iat + 120,
@@ -124,22 +131,18 @@ impl fmt::Debug for SigningKey {
     }
 }
 
-fn unique() -> String {
-    CsrfToken::new_random().into_secret()
-}
-
 /// The P-256 key for DPoP, as it is stored: PKCS #8 in URL-safe Base64.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct ProofKey(String);
 
 impl ProofKey {
     pub(super) fn random() -> Result<Self, Error> {
-        let pair =
-            EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).and_then(|it| it.to_pkcs8v1());
+        let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING)
+            .and_then(|pair| pair.to_pkcs8v1());
         Ok(Self(jwt::encode(pair.map_err(|_| Error::other("No key could be made for DPoP"))?)))
     }
 
-    /// A proof for one request, which presents `token` unless it asks for one.
+    /// A proof for one request. `token` is the access token that the request presents; a request for a token has none.
     pub(super) fn proof(
         &self,
         method: &str,
@@ -164,10 +167,10 @@ impl ProofKey {
         let header = Header { typ: Some("dpop+jwt".into()), jwk, ..Header::new(Algorithm::ES256) };
         let htu = url.split(['?', '#']).next().unwrap_or(url);
         let claims = Claims {
-            jti: unique(),
+            jti: random::hex::<16>()?,
             htm: method,
             htu,
-            iat: now(),
+            iat: now().as_secs(),
             ath: token.map(jwt::hash),
             nonce,
         };

@@ -1,14 +1,12 @@
-//! Where logins are kept.
+//! Where logins are kept: the trait, and a store in memory.
 
-use std::{
-    any::Any,
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{any::Any, collections::BTreeMap, sync::Arc};
 
 use mcp_core::{BoxError, async_trait};
 
-use super::Credentials;
+use parking_lot::Mutex;
+
+use super::credentials::Credentials;
 
 /// Names one login.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,7 +37,7 @@ pub trait TokenStore: Send + Sync + 'static {
     /// What was last saved.
     async fn load(&self, key: &StoreKey) -> Result<Option<Credentials>, BoxError>;
 
-    /// Replaces that, wholly or not at all.
+    /// Replaces what was saved, wholly or not at all.
     async fn save(&self, key: &StoreKey, credentials: &Credentials) -> Result<(), BoxError>;
 }
 
@@ -79,25 +77,21 @@ impl MemoryTokenStore {
     pub fn new() -> Self {
         Self::default()
     }
-
-    fn slots(&self) -> MutexGuard<'_, BTreeMap<StoreKey, Slot>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 #[async_trait]
 impl TokenStore for MemoryTokenStore {
     async fn lock(&self, key: &StoreKey) -> Result<Box<dyn Any + Send + Sync>, BoxError> {
-        let lock = self.slots().entry(key.clone()).or_default().lock.clone();
+        let lock = self.0.lock().entry(key.clone()).or_default().lock.clone();
         Ok(Box::new(lock.lock_owned().await))
     }
 
     async fn load(&self, key: &StoreKey) -> Result<Option<Credentials>, BoxError> {
-        Ok(self.slots().get(key).and_then(|slot| slot.credentials.clone()))
+        Ok(self.0.lock().get(key).and_then(|slot| slot.credentials.clone()))
     }
 
     async fn save(&self, key: &StoreKey, credentials: &Credentials) -> Result<(), BoxError> {
-        self.slots().entry(key.clone()).or_default().credentials = Some(credentials.clone());
+        self.0.lock().entry(key.clone()).or_default().credentials = Some(credentials.clone());
         Ok(())
     }
 }

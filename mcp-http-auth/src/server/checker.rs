@@ -1,4 +1,7 @@
 //! From a request's key to its token.
+//!
+//! The issuer must vouch for the key, its claims must fit this server, and a bound token must come with its proof.
+//! Why a key is refused goes only to the log.
 
 use std::sync::Arc;
 
@@ -6,13 +9,21 @@ use mcp_core::BoxError;
 use mcp_transport_http::auth::Key;
 
 use super::{
-    Token, dpop::Proofs, keys::Keys, kind, opaque::Opaque, scopes::Scopes, signature::Header,
-    token::Rules,
+    dpop::Proofs,
+    keys::Keys,
+    kind,
+    opaque::Opaque,
+    rules::{Rules, Verdict, Vouched},
+    scopes::Scopes,
+    signature::Header,
+    token::Token,
 };
 use crate::jwt;
 
+/// A resource server at work.
 pub(super) struct Checker {
     pub(super) keys: Arc<Keys>,
+    /// Present if there is a way to ask about tokens that are not JWTs.
     pub(super) opaque: Option<Opaque>,
     pub(super) proofs: Proofs,
     pub(super) rules: Rules,
@@ -21,38 +32,50 @@ pub(super) struct Checker {
 }
 
 impl Checker {
-    /// An error means that the issuer could not be asked, or that a proof is refused.
+    /// The token, or `None` if it is refused. An error means that the issuer could not be asked, or that a proof is
+    /// refused.
     pub(super) async fn check(&self, key: &Key) -> Result<Option<Token>, BoxError> {
-        let header =
-            jwt::part::<Header>(key.expose(), 0).filter(|_| key.expose().matches('.').count() == 2);
-        let claims = match (header, &self.opaque) {
-            (Some(header), _)
-                if header.typ.as_deref().is_some_and(|kind| !kind::may_be_access(kind)) =>
-            {
-                Err("its header says that it is no access token")
-            }
-            (Some(header), _) => self.keys.verify(key.expose(), &header).await?,
-            (None, Some(opaque)) => opaque.verify(key).await?,
-            (None, None) => {
-                Err("it is not a signed JWT, and neither introspection nor opaque_tokens is set")
-            }
+        let verdict = match self.vouched_claims(key).await? {
+            Ok(claims) => self.rules.accept(claims, &self.scopes),
+            Err(reason) => Err(reason),
         };
-        let reason = match claims.and_then(|claims| self.rules.accept(claims, &self.scopes)) {
-            Ok(token) => match (&token.key, key.proof()) {
-                (None, None) if self.requires_dpop => {
-                    "it is a bearer token, and require_dpop is set"
-                }
-                (None, None) => return Ok(Some(token)),
-                (Some(thumbprint), Some(proof)) => {
-                    self.proofs.verify(proof, key.expose(), thumbprint)?;
-                    return Ok(Some(token));
-                }
-                (Some(_), None) => "it is bound to a key, and so is no bearer token",
-                (None, Some(_)) => "it came with a proof, but is bound to no key",
-            },
-            Err(reason) => reason,
+        let verdict = match verdict {
+            Ok(token) => self.check_binding(token, key)?,
+            refused => refused,
         };
-        tracing::debug!("refused a token: {reason}");
-        Ok(None)
+        Ok(verdict.inspect_err(|reason| tracing::debug!("refused a token: {reason}")).ok())
+    }
+
+    /// The claims of `key`, if the issuer has signed it or says that it is good.
+    async fn vouched_claims(&self, key: &Key) -> Result<Verdict<Vouched>, BoxError> {
+        let has_three_parts = key.expose().matches('.').count() == 2;
+        if has_three_parts && let Some(header) = jwt::header::<Header>(key.expose()) {
+            if header.typ.as_deref().is_some_and(|kind| !kind::may_be_access(kind)) {
+                return Ok(Err("its header says that it is no access token"));
+            }
+            return Ok(self.keys.verify(key.expose(), &header).await?);
+        }
+        match &self.opaque {
+            Some(opaque) => opaque.verify(key).await,
+            None => Ok(Err(
+                "it is not a signed JWT, and neither introspection nor opaque_tokens is set",
+            )),
+        }
+    }
+
+    /// Checks that the request has a DPoP proof exactly if `token` is bound to a key, and that the proof holds.
+    fn check_binding(&self, token: Token, key: &Key) -> Result<Verdict<Token>, BoxError> {
+        Ok(match (&token.key, key.proof()) {
+            (None, None) if self.requires_dpop => {
+                Err("it is a bearer token, and require_dpop is set")
+            }
+            (None, None) => Ok(token),
+            (Some(thumbprint), Some(proof)) => {
+                self.proofs.verify(proof, key.expose(), thumbprint)?;
+                Ok(token)
+            }
+            (Some(_), None) => Err("it is bound to a key, and so is no bearer token"),
+            (None, Some(_)) => Err("it came with a proof, but is bound to no key"),
+        })
     }
 }

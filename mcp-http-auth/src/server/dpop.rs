@@ -1,20 +1,17 @@
 //! Proofs that a caller holds the key to which its token is bound (RFC 9449).
+//!
+//! A proof is good for one request, and this process takes it only once.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    sync::{Mutex, PoisonError},
-};
+use std::collections::{BTreeSet, VecDeque};
 
 use aws_lc_rs::hmac;
 use mcp_transport_http::auth::{Proof, ProofRefused};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use url::Url;
 
-use super::{
-    signature::{Header, PublicKey},
-    token::now,
-};
-use crate::jwt;
+use super::signature::{Header, PublicKey};
+use crate::{clock::now, fetch::as_folder, jwt};
 
 /// How many seconds a proof's time may be from ours.
 const WINDOW: f64 = 60.0;
@@ -22,8 +19,10 @@ const WINDOW: f64 = 60.0;
 const NONCE_PERIOD: f64 = 300.0;
 const MAX_REMEMBERED: usize = 100_000;
 
+/// Checks the proofs that come to one resource.
 pub(super) struct Proofs {
     resource: Url,
+    /// Present if proofs must carry a nonce of ours.
     nonce_key: Option<hmac::Key>,
     seen: Mutex<Seen>,
 }
@@ -47,7 +46,8 @@ struct Claims {
 
 impl Proofs {
     pub(super) fn new(resource: Url, nonce_secret: Option<&str>) -> Self {
-        let nonce_key = nonce_secret.map(|it| hmac::Key::new(hmac::HMAC_SHA256, it.as_bytes()));
+        let nonce_key =
+            nonce_secret.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()));
         Self { resource, nonce_key, seen: Mutex::default() }
     }
 
@@ -58,66 +58,82 @@ impl Proofs {
         token: &str,
         thumbprint: &str,
     ) -> Result<(), ProofRefused> {
-        let header = jwt::part::<Header>(&proof.jwt, 0)
-            .filter(|it| it.is_accepted() && it.typ.as_deref() == Some("dpop+jwt"));
-        let header =
-            header.ok_or(ProofRefused::Invalid("there must be one, of the type dpop+jwt"))?;
-        let key = header
-            .jwk
-            .as_ref()
-            .and_then(PublicKey::parse)
-            .filter(|key| key.thumbprint == thumbprint);
-        let claims = key.and_then(|key| key.verify(&proof.jwt, &header));
-        let claims = claims.ok_or(ProofRefused::Invalid("the token's key has not signed it"))?;
-        let claims: Claims =
-            claims.parse().map_err(|_| ProofRefused::Invalid("it lacks a claim"))?;
-        let faults = [
-            (claims.ath != jwt::hash(token), "it is for another token"),
-            (claims.htm != proof.method.as_str(), "it is for another method"),
-            (!self.is_address_of(&claims.htu, &proof.path), "it is for another URL"),
-            ((claims.iat - now()).abs() > WINDOW, "its time is over a minute from ours"),
-        ];
-        if let Some((_, reason)) = faults.into_iter().find(|(is_faulty, _)| *is_faulty) {
-            return Err(ProofRefused::Invalid(reason));
+        let claims = signed_claims(proof, thumbprint)?;
+        if claims.ath != jwt::hash(token) {
+            return Err(ProofRefused::Invalid("it is for another token"));
         }
-        if let Some([current, earlier]) = self.nonces()
-            && claims.nonce.is_none_or(|it| it != current && it != earlier)
-        {
-            return Err(ProofRefused::UseNonce(current));
+        if claims.htm != proof.method.as_str() {
+            return Err(ProofRefused::Invalid("it is for another method"));
         }
-        let is_new = self.remember(jwt::hash([thumbprint, &claims.jti].concat()));
-        is_new.then_some(()).ok_or(ProofRefused::Invalid("it has been used before"))
+        if !self.is_address_of(&claims.htu, &proof.path) {
+            return Err(ProofRefused::Invalid("it is for another URL"));
+        }
+        if (claims.iat - now().as_secs_f64()).abs() > WINDOW {
+            return Err(ProofRefused::Invalid("its time is over a minute from ours"));
+        }
+        self.check_nonce(claims.nonce)?;
+        if !self.remember(jwt::hash([thumbprint, &claims.jti].concat())) {
+            return Err(ProofRefused::Invalid("it has been used before"));
+        }
+        Ok(())
     }
 
-    /// A proxy or a router may have taken the start off the path, or put ours in its place.
+    /// Whether a proof for `address` fits a request that reached us at `path`. A proxy or a router may have taken the
+    /// start off the path, or put a path of ours in place of the resource's.
     fn is_address_of(&self, address: &str, path: &str) -> bool {
-        let folder = |path: &str| format!("{}/", path.trim_end_matches('/'));
-        Url::parse(address).is_ok_and(|url| {
-            let (theirs, ours) = (folder(url.path()), folder(self.resource.path()));
-            let is_within = theirs.starts_with(&ours) && theirs.ends_with(&folder(path));
-            url.origin() == self.resource.origin() && (is_within || theirs == ours && ours != "/")
-        })
+        let Ok(url) = Url::parse(address) else { return false };
+        let claimed = as_folder(url.path());
+        let resource = as_folder(self.resource.path());
+        let is_within_resource =
+            claimed.starts_with(&resource) && claimed.ends_with(&as_folder(path));
+        let is_resource = claimed == resource && resource != "/";
+        url.origin() == self.resource.origin() && (is_within_resource || is_resource)
     }
 
-    fn nonces(&self) -> Option<[String; 2]> {
-        let (key, period) = (self.nonce_key.as_ref()?, (now() / NONCE_PERIOD) as u64);
-        Some(
-            [period, period.saturating_sub(1)]
-                .map(|it| jwt::encode(hmac::sign(key, &it.to_be_bytes()))),
-        )
+    /// A nonce is the signed number of a period, so every replica with the secret knows it, and none stores it.
+    fn check_nonce(&self, given: Option<String>) -> Result<(), ProofRefused> {
+        let Some(key) = &self.nonce_key else { return Ok(()) };
+        let period = (now().as_secs_f64() / NONCE_PERIOD) as u64;
+        let current = nonce(key, period);
+        match given {
+            Some(given) if given == current || given == nonce(key, period.saturating_sub(1)) => {
+                Ok(())
+            }
+            _ => Err(ProofRefused::UseNonce(current)),
+        }
     }
 
-    /// Says whether it is new.
+    /// Notes a proof's id, and says whether it is new. Proofs that are too old to be accepted are forgotten.
     fn remember(&self, id: String) -> bool {
-        let Seen { ids, order } = &mut *self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = now();
+        let Seen { ids, order } = &mut *self.seen.lock();
+        let now = now().as_secs_f64();
         while let Some((_, old)) = order
             .pop_front_if(|(came, _)| now - *came > 2.0 * WINDOW || ids.len() >= MAX_REMEMBERED)
         {
             ids.remove(&old);
         }
         let is_new = ids.insert(id.clone());
-        order.extend(is_new.then_some((now, id)));
+        if is_new {
+            order.push_back((now, id));
+        }
         is_new
     }
+}
+
+fn nonce(key: &hmac::Key, period: u64) -> String {
+    jwt::encode(hmac::sign(key, &period.to_be_bytes()))
+}
+
+/// The claims of `proof`, if the key with this thumbprint has signed it.
+fn signed_claims(proof: &Proof, thumbprint: &str) -> Result<Claims, ProofRefused> {
+    let header = match jwt::header::<Header>(&proof.jwt) {
+        Some(header) if header.is_accepted() && header.typ.as_deref() == Some("dpop+jwt") => header,
+        _ => return Err(ProofRefused::Invalid("there must be one, of the type dpop+jwt")),
+    };
+    let claims = match header.jwk.as_ref().and_then(PublicKey::parse) {
+        Some(key) if key.thumbprint == thumbprint => key.verify(&proof.jwt, &header),
+        _ => None,
+    };
+    let claims = claims.ok_or(ProofRefused::Invalid("the token's key has not signed it"))?;
+    claims.parse().map_err(|_| ProofRefused::Invalid("it lacks a claim"))
 }

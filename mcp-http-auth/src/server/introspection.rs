@@ -11,6 +11,7 @@ use crate::{
     issuer::Issuer,
 };
 
+/// Our client at the issuer's introspection endpoint, which is found when it is first needed.
 pub(super) struct Introspection {
     issuer: String,
     fetcher: Fetcher,
@@ -35,13 +36,14 @@ impl Introspection {
         }
     }
 
+    async fn find_endpoint(&self) -> Result<Url, Error> {
+        let issuer = Issuer::require(&self.issuer, &self.fetcher).await?;
+        issuer.endpoint(&issuer.introspection_endpoint, "introspection_endpoint", &self.fetcher)
+    }
+
     /// The claims of an active token. An error means that the issuer did not say.
     pub(super) async fn ask(&self, token: &Key) -> Result<Option<RawJson>, Error> {
-        let find = async || {
-            let issuer = Issuer::require(&self.issuer, &self.fetcher).await?;
-            issuer.endpoint(&issuer.introspection_endpoint, "introspection_endpoint", &self.fetcher)
-        };
-        let url = self.endpoint.get_or_try_init(find).await?;
+        let url = self.endpoint.get_or_try_init(|| self.find_endpoint()).await?;
         let form =
             [("token", token.expose().to_owned()), ("token_type_hint", "access_token".into())];
         let response = self.fetcher.post(url, &self.login, &form).await?;

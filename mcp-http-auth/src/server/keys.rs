@@ -1,20 +1,27 @@
 //! The issuer's signing keys.
+//!
+//! They are fetched again when a token names an unknown key and when they grow old, but never more often than the
+//! interval allows, since anyone can send such a token.
 
 use std::{
     sync::{
-        Arc, PoisonError, RwLock,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use mcp_core::{Error, RawJson};
+use parking_lot::RwLock;
 use serde::Deserialize;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::{Mutex, OwnedMutexGuard},
+    time::Instant,
+};
 
 use super::{
+    rules::{Verdict, Vouched},
     signature::{Header, PublicKey},
-    token::{Verdict, Vouched},
 };
 use crate::{fetch::Fetcher, issuer::Issuer};
 
@@ -26,46 +33,67 @@ const STALE_AGE: Duration = Duration::from_secs(600);
 const LAST_AGE: Duration = Duration::from_secs(24 * 3600);
 const MAX_KEYS: usize = 64;
 
+/// The keys of one issuer, which are fetched when they are needed.
 pub(super) struct Keys {
     issuer: String,
     fetcher: Fetcher,
+    /// The least time between two fetches.
     interval: Duration,
-    known: RwLock<Option<Arc<Known>>>,
+    known: RwLock<Option<Arc<KeySet>>>,
     /// Whether the latest fetch has failed.
     has_failed: AtomicBool,
-    /// Held while fetching. It has the end of the last attempt, and why that failed.
-    attempt: Arc<Mutex<Option<(Instant, String)>>>,
+    /// Held while fetching.
+    attempt: Arc<Mutex<Option<Attempt>>>,
 }
 
-struct Known {
+/// The last fetch.
+struct Attempt {
+    ended: Instant,
+    /// Why it failed. It is empty after a success.
+    failure: String,
+}
+
+/// The keys that one fetch has brought.
+struct KeySet {
     fetched: Instant,
     keys: Vec<PublicKey>,
 }
 
-impl Known {
+impl KeySet {
     fn verify(&self, token: &str, header: &Header) -> Option<Vouched> {
-        let mut keys = self.keys.iter().filter(|key| header.kid.is_none() || key.id == header.kid);
-        keys.find_map(|key| Some(Vouched::Signed(key.verify(token, header)?, key.issuer.clone())))
+        for key in &self.keys {
+            let may_be_its_key = header.kid.is_none() || key.id == header.kid;
+            if may_be_its_key && let Some(claims) = key.verify(token, header) {
+                return Some(Vouched::Signed { claims, signer: key.issuer.clone() });
+            }
+        }
+        None
     }
 }
 
 impl Keys {
     pub(super) fn new(issuer: &str, fetcher: Fetcher, interval: Duration) -> Arc<Self> {
-        let (known, has_failed, attempt) = Default::default();
-        Arc::new(Self { issuer: issuer.to_owned(), fetcher, interval, known, has_failed, attempt })
+        Arc::new(Self {
+            issuer: issuer.to_owned(),
+            fetcher,
+            interval,
+            known: RwLock::default(),
+            has_failed: AtomicBool::new(false),
+            attempt: Arc::default(),
+        })
     }
 
-    fn known(&self) -> Option<Arc<Known>> {
-        let known = self.known.read().unwrap_or_else(PoisonError::into_inner).clone();
+    fn known(&self) -> Option<Arc<KeySet>> {
+        let known = self.known.read().clone();
         known.filter(|known| known.fetched.elapsed() < LAST_AGE)
     }
 
     /// Whether keys must be fetched before they are used. If that has failed, requests do not each wait for it again.
-    fn are_stale(&self, known: &Known) -> bool {
+    fn are_stale(&self, known: &KeySet) -> bool {
         known.fetched.elapsed() > STALE_AGE && !self.has_failed.load(Relaxed)
     }
 
-    /// An error means that there are no keys at all.
+    /// The claims of `token`, if one of the keys has signed it. An error means that there are no keys at all.
     pub(super) async fn verify(
         self: &Arc<Self>,
         token: &str,
@@ -84,26 +112,23 @@ impl Keys {
             }
             return Ok(Ok(claims));
         }
-        // On a task, or callers who hang up could start any number of attempts.
-        let refetch = tokio::spawn(self.clone().refetch(self.attempt.clone().lock_owned().await));
-        let failure = refetch.await.map_err(Error::other)?;
+        // This runs on a task, or callers who hang up could start any number of attempts.
+        let attempt = self.attempt.clone().lock_owned().await;
+        let failure = tokio::spawn(self.clone().refetch(attempt)).await.map_err(Error::other)?;
         let known = self.known().ok_or_else(|| Error::other(format!("no keys: {failure}")))?;
         Ok(known.verify(token, header).ok_or("no key of the issuer has signed it"))
     }
 
-    async fn refetch(
-        self: Arc<Self>,
-        mut attempt: tokio::sync::OwnedMutexGuard<Option<(Instant, String)>>,
-    ) -> String {
-        if let Some((_, failure)) =
-            attempt.as_ref().filter(|(ended, _)| ended.elapsed() < self.interval)
+    /// Fetches the keys, unless the last attempt was within the interval. Returns the latest attempt's failure.
+    async fn refetch(self: Arc<Self>, mut attempt: OwnedMutexGuard<Option<Attempt>>) -> String {
+        if let Some(last) = &*attempt
+            && last.ended.elapsed() < self.interval
         {
-            return failure.clone();
+            return last.failure.clone();
         }
         let failure = match self.fetch().await {
             Ok(keys) => {
-                let known = Some(Arc::new(Known { fetched: Instant::now(), keys }));
-                *self.known.write().unwrap_or_else(PoisonError::into_inner) = known;
+                *self.known.write() = Some(Arc::new(KeySet { fetched: Instant::now(), keys }));
                 String::new()
             }
             Err(error) => {
@@ -112,7 +137,8 @@ impl Keys {
             }
         };
         self.has_failed.store(!failure.is_empty(), Relaxed);
-        attempt.insert((Instant::now(), failure)).1.clone()
+        *attempt = Some(Attempt { ended: Instant::now(), failure: failure.clone() });
+        failure
     }
 
     async fn fetch(&self) -> Result<Vec<PublicKey>, Error> {

@@ -9,10 +9,10 @@ use mcp_core::RawJson;
 
 /// The members that hold nothing but a token's kind.
 const KINDS: [&str; 5] = ["token_type", "token_use", "token_usage", "tokenName", "typ"];
-/// Those that some issuers use for it, and others for something else.
+/// The members that some issuers use for the kind, and others for something else.
 const MAYBE_KINDS: [&str; 3] = ["type", "kind", "use"];
 
-/// In lower case, and with letters alone, so that `Refresh-Token` and `refresh_token` are one.
+/// `text` in lower case, and with letters alone, so that `Refresh-Token` and `refresh_token` are one.
 fn letters(text: &str) -> String {
     text.chars()
         .filter(char::is_ascii_alphabetic)
@@ -27,6 +27,7 @@ pub(super) fn may_be_access(kind: &str) -> bool {
     kind.contains("access") || ["", "bearer", "dpop", "jwt", "jose", "at", "atjwt"].contains(&kind)
 }
 
+/// Whether this is surely the kind of a refresh token or an ID token.
 fn is_another_kind(kind: &str) -> bool {
     let kind = letters(kind);
     kind.contains("refresh") || ["id", "idtoken"].contains(&kind.as_str())
@@ -34,7 +35,11 @@ fn is_another_kind(kind: &str) -> bool {
 
 /// Whether the claims say that the token is of another kind.
 pub(super) fn is_of_another(claims: &BTreeMap<String, RawJson>) -> bool {
-    let text = |name: &&str| claims.get(*name)?.parse::<String>().ok();
-    KINDS.iter().filter_map(text).any(|kind| !may_be_access(&kind))
-        || MAYBE_KINDS.iter().filter_map(text).any(|kind| is_another_kind(&kind))
+    let mut sure_kinds = KINDS.into_iter().filter_map(|name| text_of(claims, name));
+    let mut maybe_kinds = MAYBE_KINDS.into_iter().filter_map(|name| text_of(claims, name));
+    sure_kinds.any(|kind| !may_be_access(&kind)) || maybe_kinds.any(|kind| is_another_kind(&kind))
+}
+
+fn text_of(claims: &BTreeMap<String, RawJson>, name: &str) -> Option<String> {
+    claims.get(name)?.parse().ok()
 }

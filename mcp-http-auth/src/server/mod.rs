@@ -6,6 +6,7 @@ mod introspection;
 mod keys;
 mod kind;
 mod opaque;
+mod rules;
 mod scopes;
 mod signature;
 mod token;
@@ -26,9 +27,9 @@ use self::{
     introspection::Introspection,
     keys::Keys,
     opaque::{Ask, Opaque},
+    rules::Rules,
     scopes::Scopes,
     signature::ALGORITHMS,
-    token::Rules,
 };
 pub use self::{opaque::OpaqueToken, token::Token};
 use crate::{
@@ -51,7 +52,7 @@ use crate::{
 /// use mcp_transports::{Context, http::HttpConfig, oauth::{ResourceServer, Token}};
 ///
 /// async fn whoami(cx: Context, (): ()) -> String {
-///     cx.caller().and_then(|it| it.data::<Token>()).map_or("nobody", Token::subject).to_owned()
+///     cx.caller().and_then(|caller| caller.data::<Token>()).map_or("nobody", Token::subject).to_owned()
 /// }
 ///
 /// let oauth = ResourceServer::new("https://notes.example/mcp", "https://login.example").scopes(["notes:read"]);
@@ -233,6 +234,49 @@ impl ResourceServer {
     /// The value for [`HttpConfig::auth`](mcp_transport_http::HttpConfig::auth). It fails if a setting
     /// is malformed.
     pub fn build(mut self) -> Result<Auth, Error> {
+        let url = plain_url(&self.resource, "resource")?;
+        self.validate()?;
+        let metadata = self.metadata()?;
+        let checker = Arc::new(self.into_checker(url.clone())?);
+
+        let key_checker = checker.clone();
+        let mut auth = Auth::new(move |key| {
+            let checker = key_checker.clone();
+            async move { Ok(checker.check(&key).await?.map(Token::into_caller)) }
+        });
+        for (setting, offer) in checker.scopes.names() {
+            auth = auth.naming(setting, offer);
+        }
+        let sources = if checker.requires_dpop {
+            vec![Source::dpop()]
+        } else {
+            vec![Source::bearer(), Source::dpop()]
+        };
+        let basic_scopes = checker.scopes.basic.join(" ");
+        Ok(auth
+            .sources(sources)
+            .metadata(well_known(&url, "oauth-protected-resource"), &metadata)
+            .scopes(basic_scopes, move |caller, request| {
+                checker.scopes.lacking(caller.data(), request)
+            }))
+    }
+
+    fn validate(&mut self) -> Result<(), Error> {
+        let issuer = &self.rules.issuer;
+        plain_url(issuer, "issuer")?;
+        if self.nonce_secret.as_ref().is_some_and(|secret| secret.len() < 32) {
+            return Err(misconfigured("The secret for dpop_nonces needs at least 32 characters"));
+        }
+        if template(issuer).is_some() && self.rules.tenants.is_empty() {
+            tracing::warn!(
+                "{issuer} may stand for many tenants; those that may call must be named in tenants"
+            );
+        }
+        self.scopes.validate()
+    }
+
+    /// The document from which clients learn where to log in (RFC 9728).
+    fn metadata(&self) -> Result<RawJson, Error> {
         #[derive(Serialize)]
         struct Metadata<'a> {
             resource: &'a str,
@@ -245,64 +289,52 @@ impl ResourceServer {
             #[serde(skip_serializing_if = "<[_]>::is_empty")]
             dpop_signing_alg_values_supported: &'a [&'a str],
         }
-        let url = plain_url(&self.resource, "resource")?;
-        let issuer = self.rules.issuer.clone();
-        plain_url(&issuer, "issuer")?;
-        if self.nonce_secret.as_ref().is_some_and(|it| it.len() < 32) {
-            return Err(misconfigured("The secret for dpop_nonces needs at least 32 characters"));
-        }
-        if template(&issuer).is_some() && self.rules.tenants.is_empty() {
-            tracing::warn!(
-                "{issuer} may stand for many tenants; those that may call must be named in tenants"
-            );
-        }
-        self.scopes.validate()?;
-        let document = RawJson::new(&Metadata {
+        RawJson::new(&Metadata {
             resource: &self.resource,
-            authorization_servers: [&issuer],
+            authorization_servers: [&self.rules.issuer],
             scopes_supported: &self.scopes.basic,
             bearer_methods_supported: ["header"],
             dpop_bound_access_tokens_required: self.requires_dpop,
             dpop_signing_alg_values_supported: if self.requires_dpop { &ALGORITHMS } else { &[] },
-        })?;
+        })
+    }
 
+    fn into_checker(mut self, resource: Url) -> Result<Checker, Error> {
         jwt::choose_backend();
-        let fetcher = Fetcher::new(Remote::new(&issuer, self.http)?)?;
         // Clients disagree about a last slash, and issuers repeat what they were sent.
         let bare = self.resource.trim_end_matches('/');
         self.rules.audiences.extend([bare.to_owned(), format!("{bare}/")]);
-        let introspect = self.introspection.map(|(id, secret)| -> Ask {
-            let introspection =
-                Arc::new(Introspection::new(&issuer, fetcher.clone(), &id, &secret));
-            Box::new(move |key| {
-                let introspection = introspection.clone();
-                Box::pin(async move { Ok(introspection.ask(&key).await?) })
-            })
-        });
-        let checker = Arc::new(Checker {
-            keys: Keys::new(&issuer, fetcher, self.refetch_interval),
-            opaque: self.opaque.or(introspect).map(Opaque::new),
-            proofs: Proofs::new(url.clone(), self.nonce_secret.as_deref()),
+
+        let issuer = &self.rules.issuer;
+        let fetcher = Fetcher::new(Remote::new(issuer, self.http)?)?;
+        let ask = match (self.opaque, self.introspection) {
+            (Some(own), _) => Some(own),
+            (None, Some((id, secret))) => {
+                Some(asking(Introspection::new(issuer, fetcher.clone(), &id, &secret)))
+            }
+            (None, None) => None,
+        };
+        Ok(Checker {
+            keys: Keys::new(issuer, fetcher, self.refetch_interval),
+            opaque: ask.map(Opaque::new),
+            proofs: Proofs::new(resource, self.nonce_secret.as_deref()),
             rules: self.rules,
             scopes: self.scopes,
             requires_dpop: self.requires_dpop,
-        });
-        let bearer = (!self.requires_dpop).then(Source::bearer);
-        let (basic, scoped) = (checker.scopes.basic.join(" "), checker.clone());
-        let mut auth = Auth::new(move |key| {
-            let checker = checker.clone();
-            async move { Ok(checker.check(&key).await?.map(Token::into_caller)) }
-        });
-        for (setting, offer) in scoped.scopes.names() {
-            auth = auth.naming(setting, offer);
-        }
-        Ok(auth
-            .sources(bearer.into_iter().chain([Source::dpop()]))
-            .metadata(well_known(&url, "oauth-protected-resource"), &document)
-            .scopes(basic, move |caller, request| scoped.scopes.lacking(caller.data(), request)))
+        })
     }
 }
 
+/// Introspection as the way to ask about opaque tokens.
+fn asking(introspection: Introspection) -> Ask {
+    let introspection = Arc::new(introspection);
+    Box::new(move |key| {
+        let introspection = introspection.clone();
+        Box::pin(async move { Ok(introspection.ask(&key).await?) })
+    })
+}
+
+/// Parses the URL of the setting `name`. An error shows it without any password.
 fn plain_url(text: &str, name: &str) -> Result<Url, Error> {
     let url = Url::parse(text).ok().filter(|url| is_secure(url) && !text.contains(['?', '#', '@']));
     url.ok_or_else(|| {

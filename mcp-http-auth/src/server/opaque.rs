@@ -1,18 +1,17 @@
 //! Tokens that only their issuer can read.
+//!
+//! A good answer is kept for a short time, under the token's fingerprint and never under the token itself.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::BoxFuture;
 use mcp_core::{BoxError, RawJson};
 use mcp_transport_http::auth::Key;
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::token::{Verdict, Vouched};
+use super::rules::{Verdict, Vouched};
 
 const KEPT_FOR: Duration = Duration::from_secs(30);
 const MAX_KEPT: usize = 10_000;
@@ -46,10 +45,11 @@ impl OpaqueToken {
     }
 }
 
+/// Asks about opaque tokens, a few at a time.
 pub(super) struct Opaque {
     ask: Ask,
     turns: Semaphore,
-    /// By the token's fingerprint.
+    /// When each token was asked about, and its claims, by the token's fingerprint.
     kept: Mutex<BTreeMap<String, (Instant, RawJson)>>,
 }
 
@@ -58,15 +58,11 @@ impl Opaque {
         Self { ask, turns: Semaphore::new(MAX_AT_ONCE), kept: Mutex::default() }
     }
 
-    fn kept(&self) -> MutexGuard<'_, BTreeMap<String, (Instant, RawJson)>> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// An error means that the issuer did not say.
+    /// The claims of `token`, if it is good. An error means that the issuer did not say.
     pub(super) async fn verify(&self, token: &Key) -> Result<Verdict<Vouched>, BoxError> {
         let name = token.fingerprint();
-        if let Some((_, claims)) =
-            self.kept().get(&name).filter(|(asked, _)| asked.elapsed() < KEPT_FOR)
+        if let Some((asked, claims)) = self.kept.lock().get(&name)
+            && asked.elapsed() < KEPT_FOR
         {
             return Ok(Ok(Vouched::Asked(claims.clone())));
         }
@@ -74,7 +70,7 @@ impl Opaque {
         let Some(claims) = (self.ask)(token.clone()).await? else {
             return Ok(Err("the issuer says that it is no active access token"));
         };
-        let mut kept = self.kept();
+        let mut kept = self.kept.lock();
         if kept.len() >= MAX_KEPT {
             kept.clear();
         }

@@ -1,43 +1,45 @@
 //! Which scopes a request needs.
+//!
+//! A rule for a resource covers every way to reach it: reading, following and completing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mcp_core::uri_template::UriPattern;
 use mcp_core::{
     Error, Method, Offer, OfferKind, Request,
     exchange::Quoted,
     protocol::{CompleteParams, ListenParams, ResourceParams},
+    uri_template::UriPattern,
 };
 
-use super::Token;
+use super::token::Token;
 use crate::fetch::misconfigured;
 
+/// Scopes, by the name of what needs or implies them.
 pub(super) type ByName = BTreeMap<String, Vec<String>>;
 
+/// The settings of a [`ResourceServer`](super::ResourceServer) that concern scopes.
 #[derive(Default)]
 pub(super) struct Scopes {
+    /// What every request needs.
     pub(super) basic: Vec<String>,
     pub(super) by_tool: ByName,
     pub(super) by_prompt: ByName,
     /// By the URI of a resource or the text of a template.
     pub(super) by_resource: ByName,
-    /// The last again, once it is validated.
+    /// `by_resource` with its keys parsed, which [`Scopes::validate`] does.
     by_pattern: Vec<(UriPattern, Vec<String>)>,
     pub(super) implied: ByName,
 }
 
 impl Scopes {
+    /// Parses the rules for resources, and fails if one of them or a scope is malformed.
     pub(super) fn validate(&mut self) -> Result<(), Error> {
         for (text, scopes) in &self.by_resource {
             self.by_pattern.push((UriPattern::new(text)?, scopes.clone()));
         }
         let rules = [&self.by_tool, &self.by_prompt, &self.by_resource];
         let named = rules.into_iter().flat_map(BTreeMap::values).flatten();
-        let is_bad = |scope: &&String| {
-            scope.is_empty()
-                || scope.contains(|it: char| !it.is_ascii_graphic() || it == '"' || it == '\\')
-        };
-        match self.basic.iter().chain(named).find(is_bad) {
+        match self.basic.iter().chain(named).find(|scope| !is_well_formed(scope)) {
             Some(scope) => Err(misconfigured(format!(
                 "Bad scope {}: give each alone, with no space or quote",
                 Quoted(scope)
@@ -48,7 +50,8 @@ impl Scopes {
 
     /// The granted scopes, and all that they imply.
     pub(super) fn expand<'a>(&'a self, granted: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
-        let (mut all, mut unvisited) = (BTreeSet::new(), Vec::from_iter(granted));
+        let mut all = BTreeSet::new();
+        let mut unvisited = Vec::from_iter(granted);
         while let Some(scope) = unvisited.pop() {
             if all.insert(scope.to_owned()) {
                 unvisited.extend(self.implied.get(scope).into_iter().flatten().map(String::as_str));
@@ -57,7 +60,7 @@ impl Scopes {
         all
     }
 
-    /// All that the request needs, if the token lacks any of it.
+    /// All scopes that the request needs, with spaces between, if the token lacks any of them.
     pub(super) fn lacking(
         &self,
         token: Option<&Token>,
@@ -118,6 +121,12 @@ impl Scopes {
         }
         names
     }
+}
+
+/// Whether `scope` is one scope, which can stand in the quotes of a challenge.
+fn is_well_formed(scope: &str) -> bool {
+    !scope.is_empty()
+        && scope.chars().all(|sign| sign.is_ascii_graphic() && sign != '"' && sign != '\\')
 }
 
 fn named<'a>(rules: &'a ByName, name: &str) -> Vec<&'a String> {

@@ -75,7 +75,8 @@ impl OAuthConfig {
         Ok(())
     }
 
+    /// Whether the client says who it is with a JWT, and not with a secret.
     pub(in crate::client) fn signs_assertions(&self) -> bool {
-        self.signing_key.is_some() || self.assertion.is_some() && self.grant != Grant::JwtBearer
+        self.signing_key.is_some() || (self.assertion.is_some() && self.grant != Grant::JwtBearer)
     }
 }

@@ -7,22 +7,24 @@ use mcp_core::BoxError;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    DeviceCode,
-    account::Account,
+use super::Account;
+use crate::client::{
     answers::{Issued, Refusal, Seconds},
-    credentials::{Registration, Scopes, Tokens},
-    requests::scope,
+    config::DeviceCode,
+    credentials::{Registration, Tokens},
+    requests::Form,
+    scopes::{self, Scopes},
 };
 
 pub(super) const GRANT: &str = "urn:ietf:params:oauth:grant-type:device_code";
 
+/// The issuer's answer to the request for a device code.
 #[derive(Deserialize)]
-struct Begun {
+struct DeviceAuthorization {
     device_code: String,
     user_code: String,
-    /// Google has the other name.
     verification_uri: Option<String>,
+    /// Google's name for `verification_uri`.
     verification_url: Option<String>,
     verification_uri_complete: Option<String>,
     #[serde(default)]
@@ -31,44 +33,59 @@ struct Begun {
     interval: Seconds,
 }
 
+impl DeviceAuthorization {
+    /// The page that the user is to open. One that has the code in it spares them the typing.
+    fn page(&self) -> Option<&String> {
+        self.verification_uri_complete
+            .as_ref()
+            .or(self.verification_uri.as_ref())
+            .or(self.verification_url.as_ref())
+    }
+}
+
 impl Account {
+    /// Shows the user a page and a code, and waits until they have logged in there.
     pub(super) async fn device_code(&mut self, scopes: &Scopes) -> Result<Tokens, BoxError> {
-        let (shared, issuer) = (self.shared.clone(), &self.found.issuer);
+        let setup = self.setup.clone();
+        let issuer = &self.discovered.issuer;
         let url = issuer.endpoint(
             &issuer.device_authorization_endpoint,
             "device_authorization_endpoint",
-            &shared.fetcher,
+            &setup.fetcher,
         )?;
         let client = self.client_for(None, scopes).await?;
-        let form =
-            scope(scopes).into_iter().chain(self.resource().map(|it| ("resource", it))).collect();
-        let begun: Begun = self.submit("a device code", &url, &client, &form, None).await?;
+        let mut form = Form::new();
+        form.extend(scopes::parameter(scopes));
+        form.extend(self.resource());
+        let begun: DeviceAuthorization =
+            self.requester().submit("a device code", &url, &client, &form, None).await?;
         if begun.interval.get() > Some(3600) {
             return Err("The issuer asks for over an hour between polls for the device code".into());
         }
-        let pages =
-            [&begun.verification_uri_complete, &begun.verification_uri, &begun.verification_url];
-        let page = pages
-            .into_iter()
-            .flatten()
-            .next()
-            .ok_or("The issuer names no page for the device code")?;
+
+        let page = begun.page().ok_or("The issuer names no page for the device code")?;
         let prompt =
-            DeviceCode { url: shared.fetcher.check(page)?.into(), code: begun.user_code.clone() };
-        let waiting = try_join((shared.config.on_device_code)(prompt), self.poll(&client, &begun));
-        let ((), issued) = shared.in_time(waiting, String::new).await?;
+            DeviceCode { url: setup.fetcher.check(page)?.into(), code: begun.user_code.clone() };
+        let waiting = try_join((setup.config.on_device_code)(prompt), self.poll(&client, &begun));
+        let ((), issued) = setup.in_time(waiting, String::new).await?;
         self.keep(&client, issued, scopes, None).await
     }
 
-    async fn poll(&self, client: &Registration, begun: &Begun) -> Result<Issued, BoxError> {
+    /// Asks for the tokens again and again, until the user has logged in or the code has expired.
+    async fn poll(
+        &self,
+        client: &Registration,
+        begun: &DeviceAuthorization,
+    ) -> Result<Issued, BoxError> {
         let form = vec![("grant_type", GRANT.into()), ("device_code", begun.device_code.clone())];
-        let (began, mut pause) = (Instant::now(), begun.interval.get().unwrap_or(5));
+        let began = Instant::now();
+        let mut pause = begun.interval.get().unwrap_or(5);
         loop {
             let error = match self.request_tokens("the device code", client, form.clone()).await {
                 Ok(issued) => return Ok(issued),
                 Err(error) => error,
             };
-            match Refusal::of(&error).map(|it| &*it.code) {
+            match Refusal::of(&error).map(|refusal| &*refusal.code) {
                 Some("authorization_pending") => {}
                 Some("slow_down") => pause += 5,
                 Some(_) => return Err(error),

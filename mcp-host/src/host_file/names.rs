@@ -1,0 +1,12 @@
+//! Comparing the names in a host's file, which each host spells in its own way.
+
+/// Whether `given` is one of `names`, whatever its case, and with or without `_` and `-`.
+pub(super) fn is_named(given: &str, names: &[&str]) -> bool {
+    let given = given.trim().replace(['_', '-'], "");
+    names.iter().any(|name| name.eq_ignore_ascii_case(&given))
+}
+
+/// Whether a member with this name is the list of servers.
+pub(super) fn is_list(name: &str) -> bool {
+    is_named(name, &["mcpServers", "servers", "mcp.servers"])
+}

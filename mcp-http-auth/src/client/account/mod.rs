@@ -1,0 +1,232 @@
+//! One login while its key in the store is locked: what is stored of it, and storing new tokens.
+//!
+//! Nothing that a login has only tried is stored in place of something that works. The children of this module
+//! are the ways to get tokens.
+
+mod authorization_code;
+mod device;
+mod registration;
+mod renewal;
+mod unattended;
+
+use std::{any::Any, sync::Arc};
+
+use mcp_core::BoxError;
+
+use super::{
+    answers::Issued,
+    config::OAuthConfig,
+    credentials::{Credentials, Registration, Tokens},
+    discovery::Discovered,
+    requests::{Form, Requester},
+    scopes::{self, Scopes},
+    setup::{Setup, Unsaved},
+    signing::ProofKey,
+    store::StoreKey,
+};
+use crate::clock::now;
+
+/// The login of one profile at one server. No other process can use it until this is dropped.
+pub(super) struct Account {
+    setup: Arc<Setup>,
+    discovered: Arc<Discovered>,
+    credentials: Credentials,
+    /// A new client, which replaces the stored one only once it has tokens or a login to finish.
+    registered: Option<Registration>,
+    /// The scopes of a login, which are stored only if it succeeds.
+    asked: Option<Scopes>,
+    /// What the issuer has refused in this login or an earlier one. It too is stored only after a success.
+    refused: Scopes,
+    /// The key that tokens are to be bound to.
+    proof_key: Option<ProofKey>,
+    /// The access token that was in the store.
+    stored_token: Option<String>,
+    key: StoreKey,
+    _lock: Box<dyn Any + Send + Sync>,
+}
+
+/// A key of the store that is locked, and what the store has there.
+struct Locked {
+    key: StoreKey,
+    lock: Box<dyn Any + Send + Sync>,
+    loaded: Option<Credentials>,
+}
+
+impl Locked {
+    async fn at(key: StoreKey, config: &OAuthConfig) -> Result<Self, BoxError> {
+        let lock = config.store.lock(&key).await?;
+        let loaded = config.store.load(&key).await?;
+        Ok(Self { key, lock, loaded })
+    }
+
+    /// Leaves this login as it is, and takes the one whose profile has `suffix` added.
+    async fn move_aside(self, suffix: &str, config: &OAuthConfig) -> Result<Self, BoxError> {
+        let Self { mut key, lock, .. } = self;
+        drop(lock);
+        key.profile += suffix;
+        Self::at(key, config).await
+    }
+
+    /// Locks the login that goes with `config`, starting from `key`.
+    async fn for_settings(key: StoreKey, config: &OAuthConfig) -> Result<Self, BoxError> {
+        let mut locked = Self::at(key, config).await?;
+        // A login for other scopes stays, since another program may still want those.
+        let wanted = Scopes::from_iter(config.scopes.clone());
+        if locked.loaded.as_ref().is_some_and(|login| !login.is_for(&wanted)) {
+            locked = locked.move_aside(&format!(" for {}", scopes::join(&wanted)), config).await?;
+        }
+        // So does the login of another client, whose scopes may not be ours to ask for.
+        let tokens = locked.loaded.as_ref().and_then(|login| login.tokens.as_ref());
+        if let Some((our_client, _)) = &config.client
+            && tokens.is_some_and(|tokens| tokens.client_id != *our_client)
+        {
+            locked = locked.move_aside(&format!(" as {our_client}"), config).await?;
+        }
+        Ok(locked)
+    }
+}
+
+impl Account {
+    /// Waits for the login's lock, and loads it.
+    pub(super) async fn open(
+        setup: Arc<Setup>,
+        discovered: Arc<Discovered>,
+    ) -> Result<Self, BoxError> {
+        let config = &setup.config;
+        let key = StoreKey {
+            issuer: discovered.issuer.id.clone(),
+            resource: config.resource.clone().flatten().unwrap_or(discovered.resource.clone()),
+            profile: config.profile.clone(),
+        };
+        let Locked { key, lock, loaded } = Locked::for_settings(key, config).await?;
+        let mut credentials =
+            loaded.unwrap_or_else(|| Credentials::blank(&key.issuer, &key.resource));
+
+        let stored_token = credentials.tokens.as_ref().map(|tokens| tokens.access_token.clone());
+        if let Some(unsaved) = &*setup.unsaved.lock()
+            && unsaved.key == key
+            && unsaved.stored_token == stored_token
+        {
+            credentials = unsaved.credentials.clone();
+        }
+
+        let mut proof_key = credentials.tokens.as_ref().and_then(|tokens| tokens.proof_key.clone());
+        if proof_key.is_none() && (config.dpop || discovered.needs_dpop) {
+            // Any stored tokens are bound to no key, and so are of no use.
+            credentials.tokens = None;
+            proof_key = Some(ProofKey::random()?);
+        }
+        Ok(Self {
+            refused: credentials.refused.clone(),
+            setup,
+            discovered,
+            credentials,
+            registered: None,
+            asked: None,
+            proof_key,
+            stored_token,
+            key,
+            _lock: lock,
+        })
+    }
+
+    /// The scopes that earlier logins have asked for.
+    pub(super) fn scopes(&self) -> &Scopes {
+        &self.credentials.scopes
+    }
+
+    async fn save(&self) -> Result<(), BoxError> {
+        self.setup.config.store.save(&self.key, &self.credentials).await
+    }
+
+    /// The stored tokens, unless they were issued to another client than ours, or are of the wrong kind.
+    fn tokens(&self) -> Option<Tokens> {
+        let client = self.known_client()?;
+        let tokens = self.credentials.tokens.as_ref()?;
+        let fits = tokens.client_id == client.client_id
+            && tokens.is_id_token == self.setup.config.uses_id_token;
+        fits.then(|| tokens.clone())
+    }
+
+    /// The `resource` parameter, unless it is turned off. With a given token endpoint it is off by default.
+    fn resource(&self) -> Option<(&'static str, String)> {
+        let config = &self.setup.config;
+        let is_sent = match &config.resource {
+            Some(chosen) => chosen.is_some(),
+            None => config.token_endpoint.is_none(),
+        };
+        is_sent.then(|| ("resource", self.key.resource.clone()))
+    }
+
+    fn requester(&self) -> Requester<'_> {
+        Requester { setup: &self.setup, issuer: &self.discovered.issuer }
+    }
+
+    /// Asks the token endpoint for a token for our resource. `what` names the grant in errors.
+    async fn request_tokens(
+        &self,
+        what: &'static str,
+        client: &Registration,
+        mut form: Form,
+    ) -> Result<Issued, BoxError> {
+        form.extend(self.resource());
+        let requester = self.requester();
+        requester
+            .submit(what, &requester.token_endpoint()?, client, &form, self.proof_key.as_ref())
+            .await
+    }
+
+    /// Makes a client that has just been registered the stored one.
+    fn adopt_registration(&mut self) {
+        if let Some(client) = self.registered.take() {
+            self.credentials.client = Some(client);
+        }
+    }
+
+    /// Stores what the issuer has given when it was `asked` for these scopes. Many issuers send a refresh token only
+    /// the first time, so an earlier one stays unless there is a new one.
+    async fn keep(
+        &mut self,
+        client: &Registration,
+        issued: Issued,
+        asked: &Scopes,
+        earlier_refresh_token: Option<String>,
+    ) -> Result<Tokens, BoxError> {
+        let is_id_token = self.setup.config.uses_id_token;
+        let (access_token, lifetime) = issued.token_to_present(is_id_token)?;
+        let tokens = Tokens {
+            client_id: client.client_id.clone(),
+            access_token,
+            granted: issued.granted(asked),
+            is_bound: !is_id_token && issued.is_bound(),
+            refresh_token: issued
+                .refresh_token
+                .filter(|token| !token.is_empty())
+                .or(earlier_refresh_token),
+            renew_at: lifetime.map(renewal_time),
+            proof_key: self.proof_key.clone(),
+            is_id_token,
+        };
+        self.adopt_registration();
+        self.credentials.configured = Some(self.setup.config.scopes.iter().cloned().collect());
+        self.credentials.refused = self.refused.clone();
+        self.credentials.scopes.extend(self.asked.take().unwrap_or_default());
+        self.credentials.tokens = Some(tokens.clone());
+        self.credentials.pending = None;
+        if let Err(error) = self.save().await {
+            tracing::warn!("the new tokens could not be stored: {error}");
+            *self.setup.unsaved.lock() = Some(Unsaved {
+                key: self.key.clone(),
+                stored_token: self.stored_token.clone(),
+                credentials: self.credentials.clone(),
+            });
+        }
+        Ok(tokens)
+    }
+}
+
+/// When a token that lasts for `lifetime` seconds from now is refreshed: a tenth of that early, or at most a minute.
+fn renewal_time(lifetime: u64) -> u64 {
+    let margin = (lifetime / 10).min(60);
+    now().as_secs().saturating_add(lifetime - margin)
+}
