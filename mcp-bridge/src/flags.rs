@@ -260,6 +260,7 @@ pub struct Reach {
 }
 
 impl Reach {
+    /// The settings with which a gateway reaches its servers, for which it has no flags of this kind.
     pub fn defaults(enable_proxy: bool) -> Self {
         Self { enable_proxy, ..Self::parse_from(["mcp-bridge"]) }
     }
@@ -355,25 +356,30 @@ pub struct Machine {
     pub idp_token_file: Option<PathBuf>,
 }
 
-/// Zero is no limit, which is taken to be thirty years.
+/// Reads a number of seconds. Zero is no limit, which is taken to be thirty years.
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let time =
         text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let (time, never) = (time.ok_or("expected a number of seconds")?, Duration::from_secs(1 << 30));
+    let time = time.ok_or("expected a number of seconds")?;
+    let never = Duration::from_secs(1 << 30);
     Ok(if time.is_zero() { never } else { time.min(never) })
 }
 
+/// Whether `word` names the package that this program takes the place of.
+fn is_package(word: &OsString) -> bool {
+    word.to_string_lossy().trim().split('@').next() == Some("mcp-remote")
+}
+
+fn is_npx_flag(word: &OsString) -> bool {
+    ["-y", "--yes", "-q", "--quiet", "-p", "--package", "--"].iter().any(|flag| word == flag)
+}
+
 impl Flags {
-    /// A host's file may still have the arguments that made `npx` run mcp-remote.
+    /// Parses the command line, or exits. A host's file may still have the arguments that made `npx` run mcp-remote.
     pub fn read() -> Self {
         let mut words: Vec<_> = std::env::args_os().collect();
-        let is_package =
-            |word: &OsString| word.to_string_lossy().trim().split('@').next() == Some("mcp-remote");
-        let is_npx_flag = |word: &OsString| {
-            ["-y", "--yes", "-q", "--quiet", "-p", "--package", "--"].iter().any(|it| word == it)
-        };
         let for_npx =
-            words.iter().skip(1).take_while(|it| is_package(it) || is_npx_flag(it)).count();
+            words.iter().skip(1).take_while(|word| is_package(word) || is_npx_flag(word)).count();
         if words.iter().skip(1).take(for_npx).any(is_package) {
             words.drain(1..=for_npx);
         }

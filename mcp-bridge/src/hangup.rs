@@ -25,7 +25,8 @@ pub async fn stop_gently() -> io::Result<()> {
     Ok(())
 }
 
-/// Asking the system takes unsafe code. But a shell cannot trap a signal that it inherits as ignored.
+/// Whether this process ignores the signal. Asking the system would take unsafe code, so a shell is asked: it cannot
+/// trap a signal that it inherits as ignored.
 async fn is_ignored(name: &str) -> bool {
     let script = format!("trap 'exit 1' {name}; kill -s {name} $$");
     let status = Command::new("/bin/sh").args(["-c", &script]).status().await;

@@ -25,7 +25,7 @@ const FOR_THE_PROGRAM: [&str; 11] = [
 
 const SHELLS: [&str; 4] = ["bash", "dash", "sh", "zsh"];
 
-/// Folders, each with what is in it.
+/// The folders that no child may be given, each with what is in it.
 #[derive(Clone, Default)]
 pub struct OwnFiles(Vec<(PathBuf, String)>);
 
@@ -44,48 +44,73 @@ fn resolved(path: &Path) -> PathBuf {
     resolved
 }
 
+/// What stands between a flag and its value, or between the parts of a mount.
+const SEPARATORS: [char; 4] = ['=', ',', ':', ';'];
+const QUOTES: [char; 2] = ['"', '\''];
+
 /// What in a word may be a path, as in `--root=/srv`, `/srv:/data`, `src=/srv,dst=/data` or `file:///srv`.
 fn paths_in(word: &str) -> Vec<String> {
-    let is_between = |it: char| "=,:;".contains(it);
     let mut paths = vec![word];
     if word.contains(char::is_whitespace) {
-        // It may be a script, in which `/` and `.` are signs like any other.
-        let is_quote = |it: char| "\"'".contains(it);
-        let with_spaces = word.split(|it| is_between(it) || is_quote(it)).map(str::trim);
-        let words = word.split(|it: char| is_between(it) || is_quote(it) || it.is_whitespace());
-        let is_a_path =
-            |it: &&str| it.starts_with(['/', '~']) && it.contains(char::is_alphanumeric);
-        paths.extend(with_spaces.chain(words).filter(is_a_path));
+        paths.extend(paths_in_text(word));
     } else {
-        paths.extend(word.split(is_between));
-        paths.extend(word.split_once('=').map(|(_, value)| value));
-        paths.extend(word.get(2..).filter(|_| word.starts_with('-') && !word.starts_with("--")));
-    }
-    let plain = |path: &str| match (path.strip_prefix('~'), std::env::home_dir()) {
-        (Some(rest), Some(home)) => format!("{}{rest}", home.display()),
-        _ if word.contains("file:") => {
-            percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned()
+        paths.extend(word.split(SEPARATORS));
+        if let Some((_flag, value)) = word.split_once('=') {
+            paths.push(value);
         }
-        _ => path.to_owned(),
-    };
-    paths.into_iter().filter(|path| !path.is_empty()).map(plain).collect()
+        let is_short_flag = word.starts_with('-') && !word.starts_with("--");
+        if is_short_flag && let Some(value) = word.get(2..) {
+            paths.push(value);
+        }
+    }
+    paths.retain(|path| !path.is_empty());
+    paths.into_iter().map(|path| as_a_program_reads(path, word.contains("file:"))).collect()
+}
+
+/// The absolute paths in a text with spaces. It may be a script, in which a lone `/` or `.` is a sign like any other.
+fn paths_in_text(text: &str) -> Vec<&str> {
+    let mut paths = Vec::new();
+    for piece in text.split(|sign| SEPARATORS.contains(&sign) || QUOTES.contains(&sign)) {
+        paths.push(piece.trim());
+        paths.extend(piece.split_whitespace());
+    }
+    paths.retain(|path| path.starts_with(['/', '~']) && path.contains(char::is_alphanumeric));
+    paths
+}
+
+/// `path` with `~` as the home folder, and decoded if it is in a `file:` URL.
+fn as_a_program_reads(path: &str, is_in_url: bool) -> String {
+    if let Some(rest) = path.strip_prefix('~')
+        && let Some(home) = std::env::home_dir()
+    {
+        return format!("{}{rest}", home.display());
+    }
+    if is_in_url {
+        percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned()
+    } else {
+        path.to_owned()
+    }
+}
+
+fn is_a_shell(word: &str) -> bool {
+    Path::new(word).file_stem().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
 }
 
 /// The arguments in the scripts of a shell, as in `sh -c 'exec server .'`.
 fn arguments_in_scripts(words: &[String]) -> Vec<String> {
-    let is_a_shell = |word: &String| {
-        Path::new(word).file_stem().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
-    };
     let scripts = words.iter().skip_while(|word| !is_a_shell(word)).skip(1);
-    let commands = scripts.flat_map(|script| script.split([';', '&', '|', '\n']));
-    let commands = commands.filter_map(|command| shell_words::split(command).ok());
-    // `cd` only leads somewhere, and `.` as a command reads a file.
-    let arguments = commands
-        .filter(|words| words.first().is_some_and(|it| it != "cd"))
-        .flat_map(|words| words.into_iter().skip(1));
-    arguments
-        .map(|word| word.replace("${PWD}", ".").replace("$PWD", ".").replace("$(pwd)", "."))
-        .collect()
+    let mut found = Vec::new();
+    for command in scripts.flat_map(|script| script.split([';', '&', '|', '\n'])) {
+        let command = shell_words::split(command).unwrap_or_default();
+        // The program itself is no argument, not even `.`, which reads a file. And `cd` only leads somewhere.
+        let Some((program, arguments)) = command.split_first() else { continue };
+        if program != "cd" {
+            found.extend(arguments.iter().map(|word| {
+                word.replace("${PWD}", ".").replace("$PWD", ".").replace("$(pwd)", ".")
+            }));
+        }
+    }
+    found
 }
 
 impl OwnFiles {
@@ -103,7 +128,8 @@ impl OwnFiles {
             }
         }
         // With no home folder there are none of these.
-        if let Ok(folder) = crate::home("").and_then(|it| Ok(std::path::absolute(it)?))
+        if let Ok(folder) =
+            crate::files::own_folder("").and_then(|folder| Ok(std::path::absolute(folder)?))
             && flags.config.is_some()
         {
             for part in ["tokens", "logins"] {
@@ -113,6 +139,7 @@ impl OwnFiles {
         Ok(own)
     }
 
+    /// Protects the folder of a file. `what` names the file in a message.
     pub fn add_file(&mut self, path: &Path, what: &str) {
         let Ok(path) = std::path::absolute(path) else { return };
         if !path.is_file() {
@@ -153,10 +180,12 @@ impl OwnFiles {
         Ok(())
     }
 
+    /// [`OwnFiles::check_command`], for an entry and also for its variables.
     pub fn check(&self, entry: &ServerEntry) -> Result<(), String> {
         let Some(folder) = entry.folder() else { return Ok(()) };
         for (name, value) in entry.settings() {
-            let is_for_the_program = FOR_THE_PROGRAM.iter().any(|it| it.eq_ignore_ascii_case(name));
+            let is_for_the_program =
+                FOR_THE_PROGRAM.iter().any(|known| known.eq_ignore_ascii_case(name));
             let is_in_a_url = name == "BASE_PATH" && value == "/";
             if !is_for_the_program && !is_in_a_url {
                 self.check_word(value, folder)?;

@@ -9,11 +9,13 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
+    files,
     flags::Reach,
     headers::{self, Headers},
     login,
 };
 
+/// Logs to stderr, at the level that `--debug` and `--silent` say.
 pub fn start_logging(flags: &Reach) {
     let level = match (flags.debug, flags.silent) {
         (true, _) => LevelFilter::DEBUG,
@@ -25,6 +27,7 @@ pub fn start_logging(flags: &Reach) {
     format.finish().with(Targets::new().with_target("mcp", level)).init();
 }
 
+/// The settings of HTTP requests that have these `headers`.
 pub fn http(flags: &Reach, headers: &Headers) -> Result<HttpClientConfig, BoxError> {
     let mut http = HttpClientConfig::new()
         .connect_timeout(flags.connect_timeout)
@@ -32,13 +35,15 @@ pub fn http(flags: &Reach, headers: &Headers) -> Result<HttpClientConfig, BoxErr
         .body_timeout(flags.body_timeout)
         .cookies(!flags.disable_cookies)
         .ipv4_only(flags.ipv4);
-    http = headers.iter().fold(http, |http, (name, value)| http.header(name, value));
+    for (name, value) in headers {
+        http = http.header(name, value);
+    }
     if !flags.enable_proxy {
         http = http.proxy(None);
     }
     if let Some(path) = std::env::var_os("NODE_EXTRA_CA_CERTS").filter(|path| !path.is_empty()) {
         let pem =
-            headers::read(path.as_ref()).map_err(|it| format!("NODE_EXTRA_CA_CERTS: {it}"))?;
+            files::read(path.as_ref()).map_err(|error| format!("NODE_EXTRA_CA_CERTS: {error}"))?;
         if !pem.contains("BEGIN CERTIFICATE") {
             return Err(format!("NODE_EXTRA_CA_CERTS: {path:?} has no certificate in PEM").into());
         }
@@ -47,7 +52,7 @@ pub fn http(flags: &Reach, headers: &Headers) -> Result<HttpClientConfig, BoxErr
     Ok(http)
 }
 
-/// Has tried every setting, so that a bad one stops start-up. Only if it `has_user` can a login open a browser.
+/// How to connect to `entry`. Only if the bridge `has_user` can a login open a browser.
 pub fn for_entry(flags: &Reach, entry: &ServerEntry, has_user: bool) -> Result<Connect, BoxError> {
     let Some(url) = entry.url() else { return Ok(Connect::new()) };
     let mut headers = headers::gather(&flags.header, &flags.header_file)?;
@@ -59,6 +64,7 @@ pub fn for_entry(flags: &Reach, entry: &ServerEntry, has_user: bool) -> Result<C
         let name = entry.name().to_owned();
         oauth = oauth.on_authorize(move |url| std::future::ready(Err(no_user(&name, &url).into())));
     }
+    // This tries every setting, so that a bad one stops start-up.
     OAuth::new(&Remote::new(url, http.clone())?, oauth.clone())?;
     let connect = Connect::new().http(http).strategy(flags.transport);
     // With a key of the user's own, a 401 means that it is wrong.
@@ -76,20 +82,37 @@ fn no_user(server: &str, url: &str) -> String {
     )
 }
 
-pub fn pin(protocol: &str) -> Result<impl Fn(ClientConfig) -> ClientConfig + use<>, BoxError> {
-    let name = protocol.trim().to_lowercase();
-    let version =
-        match name.as_str() {
-            "auto" | "legacy" => None,
-            date => Some(date.parse::<ProtocolVersion>().map_err(|error| {
-                format!("--protocol must be auto, legacy or a revision: {error}")
-            })?),
-        };
-    Ok(move |config: ClientConfig| match version {
-        Some(version) => config.protocol(version),
-        None if name == "legacy" => config.legacy(),
-        None => config,
-    })
+/// What `--protocol` says about the revision to speak with a server.
+#[derive(Clone, Copy)]
+pub enum Revision {
+    /// The newest that the server has.
+    Auto,
+    /// The newest legacy one that it has.
+    Legacy,
+    Exactly(ProtocolVersion),
+}
+
+impl Revision {
+    pub fn parse(flag: &str) -> Result<Self, BoxError> {
+        match flag.trim().to_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "legacy" => Ok(Self::Legacy),
+            date => match date.parse() {
+                Ok(version) => Ok(Self::Exactly(version)),
+                Err(error) => {
+                    Err(format!("--protocol must be auto, legacy or a revision: {error}").into())
+                }
+            },
+        }
+    }
+
+    pub fn apply(self, config: ClientConfig) -> ClientConfig {
+        match self {
+            Self::Auto => config,
+            Self::Legacy => config.legacy(),
+            Self::Exactly(version) => config.protocol(version),
+        }
+    }
 }
 
 /// The error's text, with the flag that may help.

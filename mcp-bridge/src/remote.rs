@@ -3,27 +3,23 @@
 use std::{sync::Arc, time::Duration};
 
 use mcp_transports::{
-    BoxError, Client, Context, EndpointHandle, Error, ErrorKind, Handler, Method, Notification,
-    RawJson, Relay, Reply, Request, ServerEntry, Strategy, async_trait,
+    BoxError, Client, ClientConfig, Connect, ConnectionState, Context, EndpointHandle, Error,
+    ErrorKind, Handler, Method, Notification, OfferKind, RawJson, Relay, Reply, Request,
+    ServerEntry, Strategy, async_trait,
 };
 use url::Url;
 
 use crate::{
-    filter::{Filter, Kind, Rule},
-    flags, gateway, reach, secrets,
+    filter::{Filter, Rule},
+    flags, gateway,
+    reach::{self, Revision},
+    secrets,
     spawn::Spawner,
-    stdio,
+    stdio, urls,
 };
 
-pub fn parse(url: &str) -> Result<Url, BoxError> {
-    let parsed =
-        Url::parse(url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    Ok(parsed.ok_or("The URL must start with http:// or https://, and have a host")?)
-}
-
-pub fn is_loopback(url: &Url) -> bool {
-    url.host_str().is_some_and(mcp_transport_http::guard::is_loopback)
-}
+/// How often `--keep-alive` pings, unless `--ping-interval` says otherwise.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub async fn run(mut flags: flags::Remote) -> Result<(), BoxError> {
     reach::start_logging(&flags.reach);
@@ -31,50 +27,64 @@ pub async fn run(mut flags: flags::Remote) -> Result<(), BoxError> {
     if let Some(path) = flags.config.take() {
         return gateway::on_stdio(&path, flags).await;
     }
-    let url = parse(flags.url.as_deref().unwrap_or_default())?;
-    if url.scheme() == "http" && !is_loopback(&url) && !flags.reach.allow_http {
-        return Err(
-            "Plain HTTP beyond loopback can be read by others; use https://, or give --allow-http"
-                .into(),
-        );
-    }
-    let entry = ServerEntry::new("", url.as_str());
-    secrets::hide_keys_in_log(&entry);
-    let connect = reach::for_entry(&flags.reach, &entry, true)?;
-    let pin = reach::pin(&flags.reach.protocol)?;
-    let spawner = flags
-        .spawn
-        .as_deref()
-        .map(|command| Spawner::new(command, &url).map(Arc::new))
-        .transpose()?;
-    if let Some(spawner) = spawner.clone() {
+    let server = Arc::new(RemoteServer::of(&flags)?);
+    if let Some(spawner) = server.spawner.clone() {
         tokio::spawn(spawner.keep_running());
     }
-    let ping_interval = flags.ping_interval.or(flags.keep_alive.then_some(Duration::from_secs(30)));
-    let relay = Relay::new(move |config| {
-        let mut config = pin(config);
-        if let Some(spawner) = spawner.clone() {
-            config = config.before_connecting(move || spawner.clone().ensure());
-        }
-        let (connect, url) = (connect.clone().client(config), url.clone());
-        async move {
-            let client = connect.to(url.as_str()).await?;
-            tracing::info!(
-                "connected over {} with revision {}",
-                client.server().transport,
-                client.server().protocol_version
-            );
-            ping_interval.map(|interval| tokio::spawn(keep_alive(client.clone(), interval)));
-            Ok(client)
-        }
-    });
+    let relay = Relay::new(move |config| server.clone().connect(config));
     let relay = relay.local().idle_timeout(Duration::MAX);
     let mut ignored = Filter::default();
     if !flags.ignore_tool.is_empty() {
-        ignored.0.insert(Kind::Tool, Rule { only: Vec::new(), never: flags.ignore_tool });
+        ignored.0.insert(OfferKind::Tool, Rule { only: Vec::new(), never: flags.ignore_tool });
     }
     let handler = Bridge { relay: relay.clone(), ignored, strategy: flags.reach.transport };
     stdio::serve(handler, relay.close()).await
+}
+
+/// The server at the URL, and how the flags say to connect to it.
+struct RemoteServer {
+    url: Url,
+    connect: Connect,
+    revision: Revision,
+    spawner: Option<Arc<Spawner>>,
+    ping_interval: Option<Duration>,
+}
+
+impl RemoteServer {
+    fn of(flags: &flags::Remote) -> Result<Self, BoxError> {
+        let url = urls::parse(flags.url.as_deref().unwrap_or_default())?;
+        if url.scheme() == "http" && !urls::is_loopback(&url) && !flags.reach.allow_http {
+            return Err("Plain HTTP beyond loopback can be read by others; use https://, or give --allow-http".into());
+        }
+        let entry = ServerEntry::new("", url.as_str());
+        secrets::hide_keys_in_log(&entry);
+        let connect = reach::for_entry(&flags.reach, &entry, true)?;
+        let revision = Revision::parse(&flags.reach.protocol)?;
+        let spawner = match &flags.spawn {
+            Some(command) => Some(Arc::new(Spawner::new(command, &url)?)),
+            None => None,
+        };
+        let ping_interval = flags.ping_interval.or(flags.keep_alive.then_some(PING_INTERVAL));
+        Ok(Self { url, connect, revision, spawner, ping_interval })
+    }
+
+    async fn connect(self: Arc<Self>, config: ClientConfig) -> Result<Client, Error> {
+        let mut config = self.revision.apply(config);
+        if let Some(spawner) = self.spawner.clone() {
+            config = config.before_connecting(move || spawner.clone().ensure());
+        }
+        let client = self.connect.clone().client(config).to(self.url.as_str()).await?;
+        let server = client.server();
+        tracing::info!(
+            "connected over {} with revision {}",
+            server.transport,
+            server.protocol_version
+        );
+        if let Some(interval) = self.ping_interval {
+            tokio::spawn(keep_alive(client.clone(), interval));
+        }
+        Ok(client)
+    }
 }
 
 /// The relay, less the ignored tools. It is no middleware, so that a modern server's questions and its request
@@ -88,7 +98,7 @@ struct Bridge {
 #[async_trait]
 impl Handler for Bridge {
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        if self.ignored.blocks(&request) == Some(Kind::Tool) {
+        if self.ignored.blocks(&request) == Some(OfferKind::Tool) {
             return Err(Error::invalid_params("This tool is blocked by --ignore-tool"));
         }
         let outcome = self.ignored.pass(request, cx, &self.relay).await;
@@ -104,10 +114,14 @@ impl Handler for Bridge {
     }
 }
 
+/// Pings the server after each `interval`, until the client is closed.
 async fn keep_alive(client: Client, interval: Duration) {
     // The modern revision has no ping, and no session to keep.
     while !client.server().protocol_version.is_modern() {
         tokio::time::sleep(interval).await;
+        if matches!(client.state(), ConnectionState::Closed) {
+            return;
+        }
         let _ = client.request::<RawJson>(Method::PING, ()).await;
     }
 }
@@ -120,4 +134,16 @@ fn explain(error: Error, strategy: Strategy) -> Error {
     let message = reach::with_cure(&error, Some(strategy));
     tracing::error!("{}", message.replace("\nWith", ". With").replace(char::is_control, " "));
     Error::other(message)
+}
+
+#[tokio::test(start_paused = true)]
+async fn pinging_ends_with_its_client() {
+    use mcp_test_support::{LEGACY, sample, script};
+
+    let client = script::connect(sample::server(), script::pinned(LEGACY)).await;
+    let pinging = tokio::spawn(keep_alive(client.clone(), PING_INTERVAL));
+    tokio::time::sleep(3 * PING_INTERVAL).await;
+    assert!(!pinging.is_finished());
+    client.close().await.unwrap();
+    tokio::time::timeout(2 * PING_INTERVAL, pinging).await.unwrap().unwrap();
 }

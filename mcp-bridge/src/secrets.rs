@@ -16,6 +16,7 @@ const PIECE: usize = 64;
 const SECRET_KINDS_OF_KEY: [&str; 9] =
     ["access", "admin", "api", "auth", "encryption", "license", "private", "secret", "signing"];
 
+/// The secrets of one entry.
 #[derive(Clone, Default)]
 pub struct EntrySecrets {
     /// A result that holds one of these is withheld.
@@ -53,41 +54,48 @@ fn may_be_a_key(value: &str) -> bool {
     value.len() >= MIN_LENGTH_OF_A_KEY && value.parse::<bool>().is_err() && !value.contains("${")
 }
 
+/// Whether `value` has a run of at least 16 letters and digits, with some of each.
 fn looks_random(value: &str) -> bool {
-    let mut runs = value.split(|it: char| !it.is_ascii_alphanumeric());
-    let is_mixed = |run: &str| {
-        run.contains(|it: char| it.is_ascii_digit()) && run.contains(char::is_alphabetic)
-    };
-    runs.any(|run| run.len() >= 16 && is_mixed(run))
+    value.split(|sign: char| !sign.is_ascii_alphanumeric()).any(|run| {
+        run.len() >= 16
+            && run.contains(|sign: char| sign.is_ascii_digit())
+            && run.contains(char::is_alphabetic)
+    })
 }
 
 /// Whether `text` ends with a name, such as `PROJECT_KEY`, that may as well be that of an id.
 fn ends_with_a_plain_key(text: &str) -> bool {
-    let letters = text.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "");
+    let letters = text.to_lowercase().replace(|sign: char| !sign.is_alphanumeric(), "");
     let kind = letters.strip_suffix("key");
     kind.is_some_and(|kind| !SECRET_KINDS_OF_KEY.iter().any(|secret| kind.ends_with(secret)))
 }
 
 /// Whether one of the entry's likely secrets has a name that leaves no doubt, as `PASSWORD` does.
 fn is_surely_named(secret: &str, entry: &ServerEntry) -> bool {
-    let mut pairs = entry.settings().iter().chain(entry.variables());
-    let is_named = |(name, value): &(String, String)| {
-        value.trim().ends_with(secret) && Secrets::is_name(name) && !ends_with_a_plain_key(name)
-    };
-    let is_within = |words: &[String]| {
-        let line = words.join(" ");
-        Secrets::found_in(words).iter().any(|found| found == secret)
-            && line.match_indices(secret).any(|(at, _)| !ends_with_a_plain_key(&line[..at]))
-    };
-    pairs.any(|pair| is_named(pair) || is_within(std::slice::from_ref(&pair.1)))
-        || is_within(entry.words())
+    for (name, value) in entry.settings().iter().chain(entry.variables()) {
+        let has_secret_name = Secrets::is_name(name) && !ends_with_a_plain_key(name);
+        if has_secret_name && value.trim().ends_with(secret) {
+            return true;
+        }
+        if is_named_within(secret, std::slice::from_ref(value)) {
+            return true;
+        }
+    }
+    is_named_within(secret, entry.words())
+}
+
+/// Whether `secret` stands in `words` behind such a name, as in `--api-key KEY` or in a URL's login.
+fn is_named_within(secret: &str, words: &[String]) -> bool {
+    let line = words.join(" ");
+    Secrets::found_in(words).iter().any(|found| found == secret)
+        && line.match_indices(secret).any(|(at, _)| !ends_with_a_plain_key(&line[..at]))
 }
 
 /// A password such as `postgres` is also the name of other things, which results must be free to hold.
 fn could_be_a_word(value: &str) -> bool {
     value.len() < MIN_LENGTH
-        || value.len() < 12 && value.chars().all(char::is_alphabetic)
-        || value.len() < 16 && value.parse::<f64>().is_ok()
+        || (value.len() < 12 && value.chars().all(char::is_alphabetic))
+        || (value.len() < 16 && value.parse::<f64>().is_ok())
 }
 
 impl EntrySecrets {
@@ -104,7 +112,7 @@ impl EntrySecrets {
     fn add_guessed(&self, entry: &ServerEntry) {
         for secret in entry.secrets().iter().filter(|secret| may_be_a_key(secret)) {
             let is_a_file = entry.folder().unwrap_or(Path::new("/")).join(secret).exists();
-            if is_a_file || !looks_random(secret) && !is_surely_named(secret, entry) {
+            if is_a_file || (!looks_random(secret) && !is_surely_named(secret, entry)) {
                 continue;
             }
             self.in_errors.add(secret);
@@ -124,11 +132,15 @@ impl EntrySecrets {
                 ));
             }
             for (_, value) in named {
-                let scheme =
-                    value.trim().split_once(' ').filter(|(_, key)| key.len() >= MIN_LENGTH);
-                let bare = scheme.filter(|_| entry.url().is_some()).map(|(_, key)| key.to_owned());
+                // A header's key counts without its scheme too, such as `Bearer`.
+                let bare = match value.trim().split_once(' ') {
+                    Some((_scheme, key)) if entry.url().is_some() && key.len() >= MIN_LENGTH => {
+                        Some(key.to_owned())
+                    }
+                    _ => None,
+                };
                 let spellings =
-                    Secrets::found_in(&[value]).into_iter().filter(|it| !could_be_a_word(it));
+                    Secrets::found_in(&[value]).into_iter().filter(|found| !could_be_a_word(found));
                 for secret in spellings.chain(bare).chain([value.trim().to_owned()]) {
                     self.in_results.add(&secret);
                     LogWriter::secrets().add(&secret);

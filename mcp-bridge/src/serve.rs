@@ -9,13 +9,14 @@ use mcp_transports::{
 };
 
 use crate::{
-    callers::{self, Callers, Person, person},
+    callers::{Callers, Person, person},
     flags, gateway,
     own_files::OwnFiles,
+    stderr,
     upstream::{self, Upstream},
 };
 
-/// These are meant for us. A child that read them would serve HTTP itself, or learn our secrets.
+/// These variables are meant for us. A child that read them would serve HTTP itself, or learn our secrets.
 const OURS: [&str; 9] = [
     "PORT",
     "MCP_PORT",
@@ -41,6 +42,7 @@ pub async fn run(flags: flags::Serve) -> Result<(), BoxError> {
     }
 }
 
+/// Serves the command after `--`, with a relay that starts it for each who needs a child of their own.
 async fn serve_command(flags: &flags::Serve, callers: Option<Callers>) -> Result<(), BoxError> {
     let program = Arc::new(Program::of(flags, callers.as_ref())?);
     let tried = program.clone();
@@ -54,7 +56,9 @@ async fn serve_command(flags: &flags::Serve, callers: Option<Callers>) -> Result
     });
     let checked = upstream.clone();
     let relay = flags.limit(Relay::for_callers(move |config, cx| {
-        let (program, upstream, caller) = (program.clone(), upstream.clone(), cx.caller().cloned());
+        let program = program.clone();
+        let upstream = upstream.clone();
+        let caller = cx.caller().cloned();
         async move {
             let outcome = program.start(config, caller.as_ref()).await;
             upstream.note(outcome.as_ref().map(drop).map_err(Error::clone), caller.as_ref());
@@ -87,7 +91,8 @@ impl Program {
             flags.command.split_first().ok_or("Give the server's command after --")?;
         let mut process = ChildProcess::new(program).args(args);
         process.program_path()?;
-        let gives_own_homes = !flags.shared_home && callers.is_some_and(|it| it.are_several);
+        let gives_own_homes =
+            !flags.shared_home && callers.is_some_and(|callers| callers.are_several);
         let mut own_files = OwnFiles::of(flags)?;
         if gives_own_homes && let Ok(homes) = person::homes() {
             own_files.add_folder(&homes, "everyone's home in MCP_BRIDGE_DIR");
@@ -104,7 +109,7 @@ impl Program {
     }
 
     async fn start(&self, config: ClientConfig, caller: Option<&Caller>) -> Result<Client, Error> {
-        let mut process = self.process.clone().on_stderr(log_stderr("the server", caller));
+        let mut process = self.process.clone().on_stderr(stderr::logger("the server", caller));
         if self.gives_own_homes {
             for name in person::OPERATORS_FOLDERS {
                 process = process.env_remove(name);
@@ -117,23 +122,12 @@ impl Program {
     }
 }
 
-/// A person's child may repeat what they have written, so its lines are logged only on demand, and under their name.
-pub fn log_stderr(server: &str, caller: Option<&Caller>) -> impl Fn(&str) + Clone + use<> {
-    let server = server.to_owned();
-    let caller = caller.map(|caller| callers::name_of(Some(caller)).to_owned());
-    move |line| match &caller {
-        Some(caller) => {
-            tracing::debug!(target: "mcp_bridge::stderr", caller, "{server} says {line:?}")
-        }
-        None => tracing::info!(target: "mcp_bridge::stderr", "{server} says {line:?}"),
-    }
-}
-
 impl flags::Serve {
     pub fn options(&self) -> Options {
         self.mcp.clone().http_by_default()
     }
 
+    /// Gives `relay` the limits that the flags set for children.
     pub fn limit(&self, relay: Relay) -> Relay {
         let relay = relay.max_connections(self.max_children.into());
         match self.idle_timeout {
@@ -142,6 +136,7 @@ impl flags::Serve {
         }
     }
 
+    /// The HTTP server for `handler`, as the flags describe it.
     pub fn serve(&self, handler: impl Handler, mut http: HttpConfig) -> Serve {
         if let Some(resource) = &self.company.resource {
             http = http.public_url(resource);

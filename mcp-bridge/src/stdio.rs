@@ -9,7 +9,7 @@ use mcp_transports::{
 /// After a signal, the time for ending the session and cancelling tasks.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
-/// Awaits `closing` when the host is done.
+/// Serves `handler` until the host closes our input or sends a signal, and then awaits `closing`.
 pub async fn serve(
     handler: impl Handler,
     closing: impl Future<Output = ()>,
@@ -19,7 +19,8 @@ pub async fn serve(
         handler,
         EndpointConfig::new().grace_period(Duration::from_secs(10)),
     )?;
-    let (told_to_stop, session) = (told_to_stop()?, Stdio::new().connect(endpoint).await?);
+    let told_to_stop = told_to_stop()?;
+    let session = Stdio::new().connect(endpoint).await?;
     let outcome = tokio::select! {
         outcome = session.closed() => outcome,
         () = told_to_stop => {
@@ -28,24 +29,28 @@ pub async fn serve(
         }
     };
     closing.await;
-    Ok(outcome
-        .or_else(|error| if error.kind() == ErrorKind::Closed { Ok(()) } else { Err(error) })?)
+    match outcome {
+        Err(error) if error.kind() != ErrorKind::Closed => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Waits for Ctrl-C, or for SIGTERM, which hosts send soon after they have closed our input.
 pub fn told_to_stop() -> std::io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
-    let (mut first, mut second) = {
-        use tokio::signal::unix::{SignalKind, signal};
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
-    };
+    use tokio::signal::unix::{SignalKind, signal};
+    #[cfg(unix)]
+    let mut terminate = signal(SignalKind::terminate())?;
+    #[cfg(unix)]
+    let mut interrupt = signal(SignalKind::interrupt())?;
     #[cfg(windows)]
-    let (mut first, mut second) =
-        (tokio::signal::windows::ctrl_break()?, tokio::signal::windows::ctrl_c()?);
+    let mut terminate = tokio::signal::windows::ctrl_break()?;
+    #[cfg(windows)]
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
     Ok(async move {
         tokio::select! {
-            _ = first.recv() => {}
-            _ = second.recv() => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
         }
     })
 }

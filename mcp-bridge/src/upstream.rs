@@ -1,9 +1,7 @@
 //! Knowing whether a server that the bridge offers can be started or reached.
 
-use std::{
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use parking_lot::Mutex;
+use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use mcp_transports::{Caller, ClientConfig, Error, ProtocolVersion};
@@ -18,6 +16,7 @@ pub const NEEDS_LOGIN: &str = "login";
 
 type Trial = dyn Fn() -> BoxFuture<'static, Result<(), Error>> + Send + Sync;
 
+/// What is known of one server's health, from its callers' starts and from trials.
 pub struct Upstream {
     /// What the log calls it.
     name: String,
@@ -27,6 +26,7 @@ pub struct Upstream {
     turn: Arc<tokio::sync::Mutex<()>>,
 }
 
+/// The latest attempt to start or reach the server.
 #[derive(Clone)]
 struct Start {
     outcome: Result<(), Error>,
@@ -63,20 +63,20 @@ impl Upstream {
     /// Notes how a start for `caller` went.
     pub fn note(&self, outcome: Result<(), Error>, caller: Option<&Caller>) {
         let identity = caller.map(|caller| caller.id().to_owned());
-        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) =
-            Some(Start { outcome, ended: Instant::now(), identity });
+        *self.latest.lock() = Some(Start { outcome, ended: Instant::now(), identity });
     }
 
     /// The error of a start that has just failed, unless that was another person's. Every list is asked of every
     /// server, and one that is broken should not be started for each.
     pub fn fresh_failure(&self, caller: Option<&Caller>) -> Option<Error> {
         let latest = self.latest().filter(Start::stands)?;
-        let is_anothers = latest.identity.is_some_and(|it| Some(&*it) != caller.map(Caller::id));
+        let is_anothers =
+            latest.identity.is_some_and(|identity| Some(&*identity) != caller.map(Caller::id));
         latest.outcome.err().filter(|_| !is_anothers)
     }
 
     fn latest(&self) -> Option<Start> {
-        self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.latest.lock().clone()
     }
 
     /// Whether the latest start worked, if there has been one. If that was long ago, a trial begins.

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::Callers;
 
+/// Who is admitted. By default everyone is.
 #[derive(Clone, Default, PartialEq)]
 pub struct Access {
     /// Names in `--token-file`, or an issuer's subjects. With `groups`, either is enough.
@@ -22,34 +23,51 @@ impl Access {
 
     /// The name of a rule in it that only an issuer's tokens can meet.
     pub fn rule_for_an_issuer(&self) -> Option<&'static str> {
-        let rules = [
-            ("scopes", !self.scopes.is_empty()),
-            ("groups", self.groups.is_some()),
-            ("claims", !self.claims.is_empty()),
-        ];
-        rules.into_iter().find(|(_, is_given)| *is_given).map(|(name, _)| name)
+        if !self.scopes.is_empty() {
+            Some("scopes")
+        } else if self.groups.is_some() {
+            Some("groups")
+        } else if !self.claims.is_empty() {
+            Some("claims")
+        } else {
+            None
+        }
     }
 
-    /// What `Auth::scopes` calls that: the scopes that would help, or an empty text if none would.
+    /// What `caller` lacks, in the form of `Auth::scopes`: `None` if they are admitted, the scopes that would help, or
+    /// an empty text if none would.
     pub fn lacks(&self, caller: &Caller, callers: &Callers) -> Option<String> {
         if self.is_open() {
             return None;
         }
-        let mut names = self.names.iter().flatten();
         let Some(token) = caller.data::<Token>() else {
-            let is_named = names.any(|name| name.to_lowercase() == caller.id());
-            return (!is_named).then(String::new);
+            let is_named =
+                self.names.iter().flatten().any(|name| name.to_lowercase() == caller.id());
+            return if is_named { None } else { Some(String::new()) };
         };
-        // A name in the token file means that robot, and not a user who has chosen the same.
-        let is_named = names.any(|name| name == token.subject() && !callers.has_name(name));
-        let is_in_a_group = |groups: &Vec<String>| has_claim(token, &callers.group_claim, groups);
-        let is_for_anyone = self.names.is_none() && self.groups.is_none();
-        let is_meant = is_for_anyone || is_named || self.groups.as_ref().is_some_and(is_in_a_group);
-        if !is_meant || !self.has_claims(token) {
+        if !self.is_meant_for(token, callers) || !self.has_claims(token) {
             return Some(String::new());
         }
         let has_scopes = self.scopes.iter().all(|scope| token.has_scope(scope));
-        (!has_scopes).then(|| self.scopes.join(" "))
+        if has_scopes { None } else { Some(self.scopes.join(" ")) }
+    }
+
+    /// Whether the user of an issuer's token is named or in one of the groups, if the rules have either.
+    fn is_meant_for(&self, token: &Token, callers: &Callers) -> bool {
+        if self.names.is_none() && self.groups.is_none() {
+            return true;
+        }
+        // A name in the token file means that robot, and not a user who has chosen the same.
+        let is_named = self
+            .names
+            .iter()
+            .flatten()
+            .any(|name| name == token.subject() && !callers.has_name(name));
+        is_named
+            || self
+                .groups
+                .as_ref()
+                .is_some_and(|groups| has_claim(token, &callers.group_claim, groups))
     }
 
     pub(super) fn has_claims(&self, token: &Token) -> bool {
@@ -61,8 +79,8 @@ impl Access {
 fn has_claim(token: &Token, name: &str, wanted: &[String]) -> bool {
     let claims: Value = token.claims().unwrap_or_default();
     // A name may have dots in it, as Auth0's do, or lead into objects, as Keycloak's `realm_access.roles`.
-    let nested = || name.split('.').try_fold(&claims, |object, step| object.get(step));
-    let values = match claims.get(name).or_else(nested) {
+    let nested = name.split('.').try_fold(&claims, |object, step| object.get(step));
+    let values = match claims.get(name).or(nested) {
         Some(Value::Array(values)) => values.as_slice(),
         Some(value) => std::slice::from_ref(value),
         None => &[],

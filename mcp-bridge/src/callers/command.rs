@@ -6,6 +6,7 @@ use std::{
     path::Path,
 };
 
+use mcp_core::random;
 use mcp_transports::{BoxError, http::auth::Key};
 
 use super::token_file::{self, HASH_PREFIX, TokenFile};
@@ -21,7 +22,7 @@ pub fn run(flags: &TokenCommand) -> Result<(), BoxError> {
     outcome.map_err(|error| format!("{}: {error}", path.display()).into())
 }
 
-/// The file is changed in place, so that it keeps its owner and its permissions.
+/// Opens, locks and reads the file. It is changed in place, so that it keeps its owner and its permissions.
 fn open(path: &Path, may_create: bool) -> std::io::Result<(File, Vec<u8>)> {
     let mut options = File::options();
     #[cfg(unix)]
@@ -33,12 +34,13 @@ fn open(path: &Path, may_create: bool) -> std::io::Result<(File, Vec<u8>)> {
     Ok((file, bytes))
 }
 
+/// Appends the hash of a new token for `name`, and prints that token.
 fn add(name: &str, path: &Path) -> Result<(), BoxError> {
     if !token_file::is_name(name) {
         return Err("a name must begin with a letter or a digit, and have no other signs than . - _ @ + and '".into());
     }
     let (mut file, mut bytes) = open(path, true)?;
-    let token = crate::random_hex()?;
+    let token = random::hex::<24>()?;
     let fingerprint = Key::new(&token).fingerprint();
     let is_at_line_start = bytes.is_empty() || bytes.ends_with(b"\n");
     let line_end = if is_at_line_start { "" } else { "\n" };
@@ -58,6 +60,7 @@ fn add(name: &str, path: &Path) -> Result<(), BoxError> {
     Ok(writeln!(std::io::stdout(), "{token}")?)
 }
 
+/// Removes every line of `name`, and leaves all other bytes as they are.
 fn remove(name: &str, path: &Path) -> Result<(), BoxError> {
     let (mut file, mut bytes) = open(path, false)?;
     let mut lines = TokenFile::parse(&bytes).lines;

@@ -11,19 +11,20 @@ use mcp_transports::{
 use super::Access;
 use crate::flags::CompanyLogin;
 
-/// `NAME=VALUE`, given once or more for each name.
+/// The values of a flag that is written `NAME=VALUE`, given once or more for each name.
 fn by_name(flag: &str, pairs: &[String]) -> Result<BTreeMap<String, Vec<String>>, String> {
     let mut values = BTreeMap::<_, Vec<_>>::new();
     for pair in pairs {
-        let pair = pair.split_once('=').map(|(name, value)| (name.trim(), value.trim()));
-        let pair = pair.filter(|(name, value)| !name.is_empty() && !value.is_empty());
-        let (name, value) = pair.ok_or_else(|| format!("Write {flag} as NAME=VALUE"))?;
-        values.entry(name.to_owned()).or_default().push(value.to_owned());
+        let (name, value) = pair.split_once('=').unwrap_or_default();
+        if name.trim().is_empty() || value.trim().is_empty() {
+            return Err(format!("Write {flag} as NAME=VALUE"));
+        }
+        values.entry(name.trim().to_owned()).or_default().push(value.trim().to_owned());
     }
     Ok(values)
 }
 
-/// None if there is no issuer.
+/// The check of the issuer's tokens and of the required claims, or `None` if there is no issuer.
 pub(super) fn auth(flags: &CompanyLogin) -> Result<Option<Auth>, BoxError> {
     let (Some(issuer), Some(resource)) = (&flags.issuer, &flags.resource) else { return Ok(None) };
     let scopes = flags.scope.iter().flat_map(|scopes| scopes.split_whitespace());

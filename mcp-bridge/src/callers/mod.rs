@@ -23,6 +23,7 @@ use crate::flags;
 /// How soon an open stream ends once its token or its rule has gone.
 const RECHECK: Duration = Duration::from_secs(1);
 
+/// All who may call. Clones follow the same token file.
 #[derive(Clone)]
 pub struct Callers {
     pub auth: Auth,
@@ -40,6 +41,7 @@ pub fn name_of(caller: Option<&Caller>) -> &str {
     caller.map_or("anonymous", |caller| caller.data().map_or(caller.id(), Token::subject))
 }
 
+/// The holders of `--token`, or else of `MCP_BRIDGE_TOKEN`, by the fingerprints of their tokens.
 fn fixed_holders(flags: &flags::Serve) -> Result<BTreeMap<String, Caller>, BoxError> {
     let mut tokens = flags.token.clone();
     if tokens.is_empty() {
@@ -59,7 +61,7 @@ fn fixed_holders(flags: &flags::Serve) -> Result<BTreeMap<String, Caller>, BoxEr
 }
 
 impl Callers {
-    /// None if anyone may call.
+    /// Returns `None` if anyone may call. It fails if that is so beyond this machine without `--allow-anonymous`.
     pub fn of(flags: &flags::Serve) -> Result<Option<Self>, BoxError> {
         let fixed = Arc::new(fixed_holders(flags)?);
         let users = issuer::auth(&flags.company)?;
@@ -108,8 +110,10 @@ impl Callers {
     pub fn holders(&self) -> Option<Vec<Caller>> {
         let team = self.team.borrow();
         let members = team.members.values().map(|member| &member.caller);
-        (!team.is_unknown)
-            .then(|| members.chain(&team.in_doubt).chain(self.fixed.values()).cloned().collect())
+        if team.is_unknown {
+            return None;
+        }
+        Some(members.chain(&team.in_doubt).chain(self.fixed.values()).cloned().collect())
     }
 
     /// Waits for an edit to the token file.
@@ -120,6 +124,7 @@ impl Callers {
     }
 }
 
+/// The check of the tokens of `--token` and `--token-file`.
 fn holders(fixed: Arc<BTreeMap<String, Caller>>, team: watch::Receiver<Arc<Team>>) -> Auth {
     Auth::new(move |key| {
         let fingerprint = key.fingerprint();

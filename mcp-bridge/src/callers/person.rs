@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use mcp_transports::{BoxError, Caller, http::auth::Key, oauth::Token};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::files;
+
 /// What may mean something in a path, a URL or a shell.
 const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'@');
 
@@ -22,6 +24,7 @@ const REGISTRY_SETTINGS: [(&str, &str); 3] = [
     ("UV_CONFIG_FILE", ".config/uv/uv.toml"),
 ];
 
+/// A caller as their children and logins know them.
 #[derive(Clone)]
 pub struct Person {
     /// What `${caller}` gives. No two people have the same, and it is one plain segment of a path.
@@ -31,6 +34,7 @@ pub struct Person {
     pub is_from_issuer: bool,
 }
 
+/// `name` as one harmless segment of a path, which also cannot pass for a flag.
 fn plain(name: &str) -> String {
     let encoded = utf8_percent_encode(name, UNSAFE).to_string();
     match encoded.split_at_checked(1) {
@@ -74,10 +78,7 @@ impl Person {
     /// Their home, which is made if it is not there.
     pub fn home(&self) -> Result<PathBuf, BoxError> {
         let home = homes()?.join(&self.folder);
-        let mut builder = std::fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let made = builder.recursive(true).create(home.join(FILES));
+        let made = files::make_private_folder(&home.join(FILES));
         made.map_err(|error| format!("Cannot make {home:?}: {error}; set MCP_BRIDGE_DIR"))?;
         Ok(home)
     }
@@ -85,7 +86,7 @@ impl Person {
 
 /// The folder that has everyone's home.
 pub fn homes() -> Result<PathBuf, BoxError> {
-    Ok(std::path::absolute(crate::home("people")?)?)
+    Ok(std::path::absolute(files::own_folder("people")?)?)
 }
 
 /// The variables that give a child `home` for its own.
@@ -100,7 +101,11 @@ pub fn variables_for(home: &Path) -> Vec<(&'static str, PathBuf)> {
     for (name, file) in REGISTRY_SETTINGS {
         let given = std::env::var_os(name).map(PathBuf::from);
         let path = given.or_else(|| Some(std::env::home_dir()?.join(file)));
-        variables.extend(path.filter(|path| path.is_file()).map(|path| (name, path)));
+        if let Some(path) = path
+            && path.is_file()
+        {
+            variables.push((name, path));
+        }
     }
     variables
 }

@@ -1,4 +1,6 @@
 //! The people of `--token-file`, kept in step with that file.
+//!
+//! Whoever the file no longer clearly names is revoked at once, which ends all that they have open.
 
 use std::{
     collections::BTreeMap,
@@ -12,6 +14,7 @@ use tokio::sync::watch;
 use super::{Person, token_file::TokenFile};
 use crate::edits::Edits;
 
+/// What the token file said when it was last read.
 #[derive(Default)]
 pub struct Team {
     pub members: BTreeMap<String, Member>,
@@ -39,6 +42,7 @@ impl Team {
     }
 }
 
+/// Reads the file, and publishes each new team.
 struct Keeper {
     path: PathBuf,
     are_robots: bool,
@@ -79,9 +83,29 @@ impl Keeper {
         Member { caller: Caller::new(name).with(person).revocable(&revocation), revocation }
     }
 
-    /// `bytes` are absent if the file could not be read.
+    /// Makes the team that of the file with these `bytes`, which are absent if it could not be read.
     fn take(&self, bytes: Option<&[u8]>) {
         let old = self.team.borrow().clone();
+        let mut new = self.read(bytes, &old);
+        new.in_doubt = old.in_doubt.clone();
+        for (name, member) in &old.members {
+            if !new.members.contains_key(name) {
+                tracing::info!("{name:?} has no access any more");
+                member.revocation.revoke();
+                new.in_doubt.push(member.caller.clone());
+            }
+        }
+        // Someone has left for good once a file has no mistakes, or no longer has their name anywhere.
+        let text = String::from_utf8_lossy(bytes.unwrap_or_default()).to_lowercase();
+        new.in_doubt.retain(|caller| {
+            let may_be_meant = new.is_unknown || (new.has_mistakes && text.contains(caller.id()));
+            may_be_meant && !new.members.contains_key(caller.id())
+        });
+        self.team.send_replace(Arc::new(new));
+    }
+
+    /// Those to whom the file clearly gives access. A member of the `old` team stays the same caller.
+    fn read(&self, bytes: Option<&[u8]>, old: &Team) -> Team {
         let mut file = bytes.map(TokenFile::parse).unwrap_or_default();
         let past_holders = old.past_holders.clone();
         let mut new = Team { is_unknown: bytes.is_none(), past_holders, ..Team::default() };
@@ -90,10 +114,10 @@ impl Keeper {
                 tracing::warn!("{}", self.describe(&(line.number, "has no good token")));
                 continue;
             };
-            // As in `old-bob: TOKEN`, which is meant to shut Bob out.
-            if *new.past_holders.entry(fingerprint.clone()).or_insert(line.name.clone())
-                != line.name
-            {
+            // A token does not move to another name, since `old-bob: TOKEN` is meant to shut Bob out.
+            let first_holder =
+                new.past_holders.entry(fingerprint.clone()).or_insert(line.name.clone());
+            if *first_holder != line.name {
                 file.mistakes.push((line.number, "has a token that was given to another name"));
                 continue;
             }
@@ -106,19 +130,6 @@ impl Keeper {
         for mistake in &file.mistakes {
             tracing::error!("{}, and so gives no access", self.describe(mistake));
         }
-
-        let mut gone = old.in_doubt.clone();
-        for (name, member) in
-            old.members.iter().filter(|(name, _)| !new.members.contains_key(*name))
-        {
-            tracing::info!("{name:?} has no access any more");
-            member.revocation.revoke();
-            gone.push(member.caller.clone());
-        }
-        let text = String::from_utf8_lossy(bytes.unwrap_or_default()).to_lowercase();
-        gone.retain(|caller| !new.members.contains_key(caller.id()));
-        gone.retain(|caller| new.is_unknown || new.has_mistakes && text.contains(caller.id()));
-        new.in_doubt = gone;
-        self.team.send_replace(Arc::new(new));
+        new
     }
 }

@@ -50,6 +50,7 @@ const NO_ACCESS: &[&str] = &[
     "unset",
 ];
 
+/// A token file as it was read.
 #[derive(Default)]
 pub struct TokenFile {
     pub lines: Vec<Line>,
@@ -57,7 +58,7 @@ pub struct TokenFile {
     pub mistakes: Vec<(usize, &'static str)>,
 }
 
-/// One that names a person.
+/// A line that names a person.
 pub struct Line {
     pub number: usize,
     /// In lower case.
@@ -68,14 +69,19 @@ pub struct Line {
     pub bytes: Range<usize>,
 }
 
+fn may_be_in_a_name(sign: char) -> bool {
+    sign.is_alphanumeric() || " .-_@+'".contains(sign) || (!sign.is_ascii() && !sign.is_control())
+}
+
+/// Whether a word beside a name is meant to take access away. "No" and "Na" are also names.
+fn is_a_note(word: &str) -> bool {
+    word.len() > 2 && NO_ACCESS.contains(&&*word.to_lowercase())
+}
+
+/// Whether `name` is plainly a person's name, with no mark or note that could mean something else.
 pub fn is_name(name: &str) -> bool {
-    let is_allowed = |it: char| {
-        it.is_alphanumeric() || " .-_@+'".contains(it) || !it.is_ascii() && !it.is_control()
-    };
-    // "No" and "Na" are also names.
-    let is_a_note = |word: &str| word.len() > 2 && NO_ACCESS.contains(&&*word.to_lowercase());
     name.starts_with(char::is_alphanumeric)
-        && name.chars().all(is_allowed)
+        && name.chars().all(may_be_in_a_name)
         && !is_comment(name)
         && !name.split_whitespace().any(is_a_note)
 }
@@ -87,21 +93,28 @@ fn is_comment(line: &str) -> bool {
 
 fn unquoted(text: &str) -> &str {
     let text = text.trim();
-    let within =
-        |(opening, closing): (char, char)| text.strip_prefix(opening)?.strip_suffix(closing);
-    [('"', '"'), ('\'', '\''), ('“', '”')].into_iter().find_map(within).unwrap_or(text).trim()
+    for (opening, closing) in [('"', '"'), ('\'', '\''), ('“', '”')] {
+        if let Some(within) = text.strip_prefix(opening).and_then(|rest| rest.strip_suffix(closing))
+        {
+            return within.trim();
+        }
+    }
+    text
 }
 
 /// The token, without quotes or a comment after it.
 fn token_in(text: &str) -> &str {
-    let is_comment_at = |at: &usize| {
-        let is_apart = *at == 0 || text[..*at].ends_with(char::is_whitespace);
-        is_apart && ["#", "//", "/*"].iter().any(|mark| text[*at..].starts_with(mark))
-    };
-    let comment = text.char_indices().map(|(at, _)| at).find(is_comment_at);
-    unquoted(&text[..comment.unwrap_or(text.len())])
+    for (at, _) in text.char_indices() {
+        let (before, rest) = text.split_at(at);
+        let is_apart = before.is_empty() || before.ends_with(char::is_whitespace);
+        if is_apart && ["#", "//", "/*"].iter().any(|mark| rest.starts_with(mark)) {
+            return unquoted(before);
+        }
+    }
+    unquoted(text)
 }
 
+/// The SHA-256 of a token, or `None` if it has been blanked. An error says what is wrong with it.
 fn fingerprint_of(token: &str) -> Result<Option<String>, &'static str> {
     let lower = token.to_lowercase();
     if let Some(hash) = lower.strip_prefix(HASH_PREFIX).map(str::trim) {
@@ -114,8 +127,8 @@ fn fingerprint_of(token: &str) -> Result<Option<String>, &'static str> {
     if token.contains(char::is_whitespace) {
         return Err("has a space in its token");
     }
-    let word = lower.trim_matches(|it: char| !it.is_alphanumeric());
-    let is_blank = NO_ACCESS.contains(&word) || word.chars().all(|it| it == 'x');
+    let word = lower.trim_matches(|sign: char| !sign.is_alphanumeric());
+    let is_blank = NO_ACCESS.contains(&word) || word.chars().all(|sign| sign == 'x');
     Ok((!is_blank).then(|| Key::new(token).fingerprint()))
 }
 

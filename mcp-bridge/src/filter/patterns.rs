@@ -1,4 +1,6 @@
 //! Patterns in which `*` is any text, and letter case makes no difference.
+//!
+//! A server may read a URI as it is written or as a path, so a rule for URIs is tried against both readings.
 
 use percent_encoding::percent_decode_str;
 
@@ -61,7 +63,7 @@ pub fn must_match_uri(pattern: &str, uri: &str) -> bool {
 
 fn pattern_as_a_path(pattern: &str) -> String {
     let (path, query) = as_a_path(pattern);
-    // One that begins with a star has no scheme.
+    // A pattern that begins with a star has no scheme.
     format!("{}{query}", path.trim_start_matches('/'))
 }
 
@@ -72,7 +74,7 @@ pub fn may_match_template(pattern: &str, template: &str) -> bool {
     };
     let start = pattern.split('*').next().unwrap_or(pattern);
     matches(&format!("{}*", decoded(fixed)), &decoded(start))
-        || pattern.contains('*') && matches(&format!("{start}*"), fixed)
+        || (pattern.contains('*') && matches(&format!("{start}*"), fixed))
 }
 
 #[cfg(test)]

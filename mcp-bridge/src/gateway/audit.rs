@@ -1,18 +1,22 @@
 //! A line in the log for each call, and counts of them for `/metrics`.
+//!
+//! A line names the caller, the server and the tool. It never has arguments or results.
 
+use parking_lot::{Mutex, MutexGuard};
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
-use mcp_transports::{Context, Error, Method, Reply, Request};
+use mcp_transports::{Context, Error, Reply, Request, ResultType};
 use serde::Deserialize;
 
 use crate::callers;
 
+/// A longer name or URI is cut in the log.
 const MAX_NAME: usize = 256;
 
+/// The calls of one server.
 #[derive(Default)]
 pub struct Counts(Mutex<Tally>);
 
@@ -25,9 +29,10 @@ pub struct Tally {
 
 impl Counts {
     pub fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
+    /// Waits until no call is running.
     pub async fn all_ended(&self) {
         while self.tally().running > 0 {
             tokio::time::sleep(Duration::from_millis(50)).await;
@@ -46,22 +51,27 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// Returns `None` for a request that is no such call, as a list is not.
     pub fn begin(
         server: &'a str,
         counts: Option<&'a Counts>,
         request: &Request,
         cx: &Context,
     ) -> Option<Self> {
-        let is_call = matches!(
-            *request.method(),
-            Method::TOOLS_CALL | Method::PROMPTS_GET | Method::RESOURCES_READ
-        );
-        if !is_call || cx.is_trial_read() {
+        if !request.method().can_ask() || cx.is_trial_read() {
             return None;
         }
-        counts.inspect(|counts| counts.tally().running += 1);
-        let (request, cx) = (request.clone(), cx.clone());
-        Some(Self { server, counts, request, cx, began: Instant::now(), outcome: "cancelled" })
+        if let Some(counts) = counts {
+            counts.tally().running += 1;
+        }
+        Some(Self {
+            server,
+            counts,
+            request: request.clone(),
+            cx: cx.clone(),
+            began: Instant::now(),
+            outcome: "cancelled",
+        })
     }
 
     pub fn end(mut self, outcome: &Result<Reply, Error>) {
@@ -71,13 +81,18 @@ impl<'a> Record<'a> {
             result_type: Option<&'a str>,
             is_error: Option<bool>,
         }
-        self.outcome = match outcome.as_ref().map(|it| serde_json::from_str(it.json().as_str())) {
-            Ok(Ok(Marks { is_error: Some(true), .. })) => "tool_error",
-            Ok(Ok(Marks { result_type: Some("task"), .. })) => "task",
-            Ok(_) => "ok",
-            Err(error) if error.code().label() == "other" => "server_error",
-            Err(error) => error.code().label(),
-        };
+        self.outcome =
+            match outcome.as_ref().map(|reply| serde_json::from_str(reply.json().as_str())) {
+                Ok(Ok(Marks { is_error: Some(true), .. })) => "tool_error",
+                Ok(Ok(Marks { result_type, .. }))
+                    if ResultType::from_name(result_type) == ResultType::Task =>
+                {
+                    "task"
+                }
+                Ok(_) => "ok",
+                Err(error) if error.code().label() == "other" => "server_error",
+                Err(error) => error.code().label(),
+            };
     }
 
     pub fn refuse(mut self) {

@@ -10,11 +10,12 @@ use mcp_transports::{
 use super::{Mode, file::Wanted, logins::ServerLogins, personal};
 use crate::{
     callers::{Person, person},
-    reach,
-    serve::log_stderr,
+    reach::{self, Revision},
+    stderr,
     upstream::NEEDS_LOGIN,
 };
 
+/// Makes the connections of one entry.
 pub struct Connector {
     name: String,
     pub wanted: Wanted,
@@ -62,11 +63,12 @@ impl Connector {
             None => self.for_child(&entry, caller, sent),
         };
         let connect = connect.map_err(|error| Error::new(ErrorKind::Config, error.to_string()))?;
-        let config = reach::pin(&self.mode.reach.protocol)?(config);
+        let config = Revision::parse(&self.mode.reach.protocol)?.apply(config);
         let connect = connect.client(config.hide(self.wanted.secrets.in_results.clone()));
         connect.to_entry(&entry).await.map_err(|error| self.with_cure(error))
     }
 
+    /// Tells the operator of a gateway for anonymous callers how they could use a server that wants a login.
     fn with_cure(&self, error: Error) -> Error {
         let is_anonymous = self.mode.is_guarded() && self.mode.callers.is_none();
         if !is_anonymous || self.wanted.options.shares_login || error.status() != Some(401) {
@@ -78,6 +80,7 @@ impl Connector {
         error.reworded(message)
     }
 
+    /// The operator's own login is used only where the entry shares it, or the operator is the only caller.
     fn for_url(&self, entry: &ServerEntry, caller: Option<&Caller>) -> Result<Connect, BoxError> {
         let Mode { reach, serve, .. } = &*self.mode;
         if self.wanted.options.shares_login || !self.mode.is_guarded() {
@@ -90,6 +93,7 @@ impl Connector {
         Ok(Connect::new().http(http))
     }
 
+    /// A person's child gets their home, and its stderr is logged under their name.
     fn for_child(
         &self,
         entry: &ServerEntry,
@@ -108,7 +112,7 @@ impl Connector {
         for (_, key) in personal::sent_headers(&self.wanted.entry, sent)? {
             keys.add(&key);
         }
-        let log = log_stderr(&self.name, caller);
+        let log = stderr::logger(&self.name, caller);
         Ok(Connect::new().child(move |mut child| {
             for (name, value) in &variables {
                 child = child.env(name, value);
@@ -122,6 +126,7 @@ fn takes_headers(entry: &ServerEntry) -> bool {
     !personal::headers_of(entry).is_empty()
 }
 
+/// Whether `entry` gives its program this variable itself.
 fn sets(entry: &ServerEntry, variable: &str) -> bool {
     entry.settings().iter().any(|(name, _)| name.eq_ignore_ascii_case(variable))
 }

@@ -3,23 +3,24 @@
 //! One that matches nothing is misspelt, or its tool has been renamed. Either way what it was meant to deny is open,
 //! so the server is closed until it does match.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
 
-use mcp_transports::{Error, ErrorCode, Reply, Request};
+use mcp_core::lists::{List, PageLimits, Pager};
+use mcp_transports::{Error, ErrorCode, OfferKind, Request};
 
 use super::own_request::OwnRequests;
-use crate::filter::{self, Filter, Kind, LISTS, Page, patterns};
+use crate::filter::{self, Filter, Page, patterns};
 
-const MAX_PAGES: usize = 1000;
+const LIMITS: PageLimits = PageLimits { pages: 1000, bytes: 64 << 20 };
+/// How many approved names are remembered.
 const MAX_NAMES: usize = 100_000;
 
 /// What a server's lists have shown, for one [`Filter`].
 #[derive(Default)]
-pub struct Denials(Mutex<BTreeMap<Kind, Finding>>);
+pub struct Denials(Mutex<BTreeMap<OfferKind, Finding>>);
 
+/// What the lists of one kind have shown.
 #[derive(Default)]
 struct Finding {
     /// The names in the lists in which every pattern has matched. A caller may be shown fewer.
@@ -36,12 +37,9 @@ pub struct Unmatched {
 }
 
 impl Denials {
-    fn findings(&self) -> MutexGuard<'_, BTreeMap<Kind, Finding>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
+    /// Whether a pattern has matched nothing in the latest list of its kind.
     pub fn close_the_server(&self) -> bool {
-        self.findings().values().any(|finding| finding.unmatched.is_some())
+        self.0.lock().values().any(|finding| finding.unmatched.is_some())
     }
 
     /// Lists whatever must be known before `request` can pass, or with no request all that is denied.
@@ -63,28 +61,27 @@ impl Denials {
         Ok(None)
     }
 
-    fn is_settled(&self, kind: Kind, request: &Request) -> bool {
-        let findings = self.findings();
-        let Some(finding) = findings.get(&kind).filter(|it| it.unmatched.is_none()) else {
+    /// Whether earlier lists of this kind are enough to let `request` pass.
+    fn is_settled(&self, kind: OfferKind, request: &Request) -> bool {
+        let findings = self.0.lock();
+        let Some(finding) = findings.get(&kind).filter(|finding| finding.unmatched.is_none())
+        else {
             return false;
         };
         // A name that is new may be that of a denied tool. Resources come and go all the time.
         match filter::subject(request) {
-            Some((about, name)) if about == kind && kind != Kind::Resource => {
+            Some((about, name)) if about == kind && kind != OfferKind::Resource => {
                 finding.approved.contains(&name)
             }
             _ => true,
         }
     }
 
-    fn judge(&self, kind: Kind, denied: &[String], names: Vec<String>) -> Option<Unmatched> {
-        let matches = |pattern: &str, name: &str| match kind {
-            Kind::Resource => patterns::may_match_template(pattern, name),
-            _ => patterns::matches(pattern, name),
-        };
+    /// Notes what a list with these `names` shows about the `denied` patterns.
+    fn judge(&self, kind: OfferKind, denied: &[String], names: Vec<String>) -> Option<Unmatched> {
         let unmatched =
-            denied.iter().find(|pattern| !names.iter().any(|name| matches(pattern, name)));
-        let mut findings = self.findings();
+            denied.iter().find(|pattern| !names.iter().any(|name| matches(kind, pattern, name)));
+        let mut findings = self.0.lock();
         let finding = findings.entry(kind).or_default();
         let Some(pattern) = unmatched else {
             if finding.approved.len() > MAX_NAMES {
@@ -94,35 +91,46 @@ impl Denials {
             finding.unmatched = None;
             return None;
         };
+        // A caller who is only shown fewer than another was has no renamed tool among them.
         let has_nothing_new =
-            kind == Kind::Resource || names.iter().all(|it| finding.approved.contains(it));
+            kind == OfferKind::Resource || names.iter().all(|name| finding.approved.contains(name));
         if !finding.approved.is_empty() && has_nothing_new {
             return None;
         }
         let is_news = finding.unmatched.replace(pattern.clone()).is_none();
         let cause =
-            format!("its rule against {pattern:?} matches no {} that it lists", kind.word());
+            format!("its rule against {pattern:?} matches no {} that it lists", filter::noun(kind));
         Some(Unmatched { cause, is_news })
     }
 }
 
-/// All that the server lists of this kind.
-async fn names(kind: Kind, server: &impl OwnRequests) -> Result<Vec<String>, Error> {
+fn matches(kind: OfferKind, pattern: &str, listed: &str) -> bool {
+    match kind {
+        OfferKind::Resource => patterns::may_match_template(pattern, listed),
+        _ => patterns::matches(pattern, listed),
+    }
+}
+
+/// The names of all that the server lists of this kind.
+async fn names(kind: OfferKind, server: &impl OwnRequests) -> Result<Vec<String>, Error> {
     let mut names = Vec::new();
-    for list in LISTS.iter().filter(|list| list.kind == kind) {
+    for list in List::of_kind(kind) {
+        let mut pager = Pager::new(list.method.clone(), server.is_modern(), LIMITS);
         let mut cursor = None;
-        for _ in 0..MAX_PAGES {
-            let page: Page = match server.list(list, cursor.clone()).await {
+        loop {
+            let reply = match server.list(list, cursor).await {
                 Err(error) if error.code() == ErrorCode::METHOD_NOT_FOUND => break,
-                outcome => Reply::parse(&outcome?)?,
+                outcome => outcome?,
             };
-            let entries = filter::entries(&page, list.member)?;
-            names.extend(entries.iter().filter_map(|entry| kind.name_of(entry)));
-            let next = page.get("nextCursor").and_then(|cursor| cursor.parse::<String>().ok());
-            if next.is_none() || next == cursor || names.len() > MAX_NAMES {
+            let page: Page = reply.parse()?;
+            for entry in filter::entries(&page, list.member)? {
+                names.extend(filter::name_of(kind, &entry));
+            }
+            let next_cursor = page.get("nextCursor").and_then(|cursor| cursor.parse().ok());
+            cursor = pager.next(reply.json().as_str().len(), next_cursor)?;
+            if cursor.is_none() {
                 break;
             }
-            cursor = next;
         }
     }
     Ok(names)

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::edits::Edits;
 
+/// Follows the file, and changes the gateway to match.
 pub struct Editor {
     gateway: Arc<Gateway>,
     path: PathBuf,
@@ -49,19 +50,23 @@ impl Editor {
         let text = String::from_utf8(bytes)
             .map_err(|_| format!("{} is not in UTF-8", self.path.display()))?;
         let file = file::read(&self.path, &text, &self.gateway.mode)?;
-        self.last_lines =
-            file.iter().map(|(name, it)| (name.clone(), it.entry.lines().to_owned())).collect();
+        self.last_lines = file
+            .iter()
+            .map(|(name, wanted)| (name.clone(), wanted.entry.lines().to_owned()))
+            .collect();
         self.last_text = text;
         Ok(file)
     }
 
+    /// Takes each edit. A server that a mistake has closed is stopped if no other edit follows soon.
     async fn follow(mut self) {
         loop {
             let servers = self.gateway.all();
-            let env_files = servers.iter().filter_map(|it| it.connector.wanted.entry.env_file());
+            let env_files =
+                servers.iter().filter_map(|server| server.connector.wanted.entry.env_file());
             self.edits.also_follow(env_files.map(PathBuf::from).collect());
             let waiting: Vec<_> =
-                servers.into_iter().filter(|it| waits_for_a_correction(it)).collect();
+                servers.into_iter().filter(|server| waits_for_a_correction(server)).collect();
 
             let read = tokio::select! {
                 read = self.edits.next() => read,
@@ -84,14 +89,27 @@ impl Editor {
         }
     }
 
-    /// Says whether all of the edit is in force.
+    /// The server with this name, if its entry had no mistake when it was started.
+    fn running(&self, name: &str) -> Option<Arc<Server>> {
+        self.gateway.server(name).filter(|server| server.connector.wanted.mistake.is_none())
+    }
+
+    /// A mistake that this edit has brought. An entry that was broken before does not hold up later edits, unless
+    /// its rules are unclear.
+    fn first_new_mistake(&self, file: &File) -> Option<Mistake> {
+        for (name, wanted) in file {
+            let Some(mistake) = &wanted.mistake else { continue };
+            let was_wrong = self.gateway.server(name).is_some() && self.running(name).is_none();
+            if !was_wrong || matches!(mistake, Mistake::UnclearRule(_)) {
+                return Some(mistake.clone());
+            }
+        }
+        None
+    }
+
+    /// Puts as much of an edit in force as may be, and says whether that is all of it.
     fn take(&self, file: File) -> bool {
-        let mut new_mistakes = file.iter().filter_map(|(name, wanted)| {
-            let was_wrong =
-                self.gateway.server(name).is_some_and(|it| it.connector.wanted.mistake.is_some());
-            wanted.mistake.as_ref().filter(|it| !was_wrong || matches!(it, Mistake::UnclearRule(_)))
-        });
-        let Some(mistake) = new_mistakes.next().cloned() else {
+        let Some(mistake) = self.first_new_mistake(&file) else {
             self.apply(file, false);
             return true;
         };
@@ -101,16 +119,14 @@ impl Editor {
         }
         log_refusal(mistake.cause());
         for (name, wanted) in file.iter().filter(|(_, wanted)| wanted.mistake.is_none()) {
-            if let Some(server) =
-                self.gateway.server(name).filter(|it| it.connector.wanted.mistake.is_none())
-            {
+            if let Some(server) = self.running(name) {
                 self.gateway.set_rules(&server, Rules::of(wanted));
             }
         }
         false
     }
 
-    /// For a `text` that is no file of servers.
+    /// Deals with a `text` that is no file of servers.
     fn refuse(&self, text: &str, cause: &str) {
         if !self.gateway.mode.is_guarded() {
             return log_refusal(cause);
@@ -139,21 +155,22 @@ impl Editor {
         }
     }
 
-    /// Its children are kept for a moment, so that nothing is lost by a slip that is put right at once.
+    /// Lets nobody use `server`. Its children are kept for a moment, so that nothing is lost by a slip that is put right at once.
     fn close(&self, server: &Arc<Server>, cause: &str) {
         tracing::error!("{} is closed: {cause}", server.name);
         self.gateway.set_rules(server, server.rules().closed_by(cause));
     }
 
+    /// Makes the gateway's servers those of `file`. One that is reached as before is not restarted.
     fn apply(&self, file: File, is_first: bool) {
-        for server in self.gateway.all().into_iter().filter(|it| !file.contains_key(&it.name)) {
+        for server in
+            self.gateway.all().into_iter().filter(|server| !file.contains_key(&server.name))
+        {
             tracing::info!("{} is removed", server.name);
             self.gateway.remove(server);
         }
         for (name, wanted) in file {
-            let running =
-                self.gateway.server(&name).filter(|it| it.connector.wanted.mistake.is_none());
-            match (running, &wanted.mistake) {
+            match (self.running(&name), &wanted.mistake) {
                 (Some(server), Some(mistake)) => self.close(&server, mistake.cause()),
                 (Some(server), None) if is_the_same_server(&server.connector.wanted, &wanted) => {
                     self.gateway.set_rules(&server, Rules::of(&wanted));
@@ -170,12 +187,11 @@ impl Editor {
             let change = if self.gateway.server(name).is_some() { "changed" } else { "added" };
             tracing::info!("{name} is {change}");
         }
-        if !name.is_empty() {
-            self.gateway.insert(name, wanted);
-        }
+        self.gateway.insert(name, wanted);
     }
 }
 
+/// Whether `server` is closed by a mistake, and still has its children.
 fn waits_for_a_correction(server: &Server) -> bool {
     server.rules().mistake.is_some() && server.connector.wanted.mistake.is_none()
 }

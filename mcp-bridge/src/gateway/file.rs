@@ -1,4 +1,6 @@
 //! What the gateway makes of a host's file.
+//!
+//! Each entry is read by itself, and keeps its own mistake. What follows from a mistake is decided in `edit`.
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
@@ -8,7 +10,7 @@ use mcp_transports::{BoxError, ServerEntry};
 use super::{
     Mode,
     members::{self, Options},
-    personal,
+    names, personal,
 };
 use crate::{
     callers::Access,
@@ -20,6 +22,7 @@ use crate::{
 /// The servers that are not disabled, by their names here.
 pub type File = BTreeMap<String, Wanted>;
 
+/// One server as the file wants it.
 #[derive(Clone)]
 pub struct Wanted {
     pub entry: ServerEntry,
@@ -32,6 +35,7 @@ pub struct Wanted {
     pub mistake: Option<Mistake>,
 }
 
+/// Why an entry cannot be served.
 #[derive(Clone)]
 pub enum Mistake {
     /// The entry is no server that could be started, as a host would say too.
@@ -49,37 +53,24 @@ impl Mistake {
     }
 }
 
-/// What can stand in a path and before `__`.
-pub fn plain_name(name: &str) -> String {
-    let words = name.split(|it: char| !it.is_ascii_alphanumeric() && it != '-');
-    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
-}
-
+/// Reads the file at `path`, whose contents are `text`. It fails only if that is no file of servers at all.
 pub fn read(path: &Path, text: &str, mode: &Mode) -> Result<File, BoxError> {
-    let mut entries = personal::reader().parse_file(path, text)?;
+    let entries = personal::reader().parse_file(path, text)?;
     let own_files = Arc::new(own_files(&entries, mode)?);
-    entries.retain(|entry| !entry.is_disabled());
+    // A disabled entry keeps its name, so that no other takes over its address and its people's logins.
+    let names = names::of(&entries);
     let mut file = File::new();
-    for entry in entries {
-        secrets::hide_in_log(&entry);
-        let name = plain_name(entry.name());
-        let mut wanted = Wanted::of(&name, entry, mode, own_files.clone());
-        let fault = match file.get(&name) {
-            _ if name.is_empty() => Some("its name needs a letter from a to z, or a digit".into()),
-            Some(other) => {
-                Some(format!("it would be served as {name}, as {} is", Quoted(other.entry.name())))
-            }
-            None => None,
-        };
-        if let Some(fault) = fault {
-            wanted.mistake =
-                Some(Mistake::UnclearRule(format!("{}: {fault}", wanted.entry.place())));
+    for (entry, name) in entries.into_iter().zip(names) {
+        if !entry.is_disabled() {
+            secrets::hide_in_log(&entry);
+            let wanted = Wanted::of(&name, entry, mode, own_files.clone());
+            file.insert(name, wanted);
         }
-        file.insert(name, wanted);
     }
     Ok(file)
 }
 
+/// The files and folders that no child of these `entries` may be given.
 fn own_files(entries: &[ServerEntry], mode: &Mode) -> Result<OwnFiles, BoxError> {
     let Some(flags) = &mode.serve else { return Ok(OwnFiles::default()) };
     let mut own_files = OwnFiles::of(flags)?;
@@ -110,22 +101,25 @@ impl Wanted {
         wanted
     }
 
+    /// Fills in the filter, the access, the options and the secrets.
     fn read_rules(&mut self, name: &str, mode: &Mode) -> Result<(), BoxError> {
         let entry = &self.entry;
-        let placed = |cause: String| format!("{}: {cause}", entry.place());
-        members::check_names(entry, mode.is_guarded()).map_err(placed)?;
+        members::check_names(entry, mode.is_guarded()).map_err(|cause| placed(entry, &cause))?;
         if mode.serve.is_some() {
             for member in members::unknown(entry) {
-                tracing::warn!("{}", placed(format!("{} means nothing here", Quoted(member))));
+                tracing::warn!(
+                    "{}",
+                    placed(entry, &format!("{} means nothing here", Quoted(member)))
+                );
             }
             self.access = members::access(entry)?;
-            check_access(&self.access, mode).map_err(placed)?;
+            check_access(&self.access, mode).map_err(|cause| placed(entry, &cause))?;
         }
         self.filter = members::filter(entry, name)?;
         self.options = members::options(entry)?;
         if entry.error().is_none() {
-            self.secrets =
-                EntrySecrets::of(entry, self.options.secrets.as_deref()).map_err(placed)?;
+            self.secrets = EntrySecrets::of(entry, self.options.secrets.as_deref())
+                .map_err(|cause| placed(entry, &cause))?;
         }
         Ok(())
     }
@@ -136,13 +130,19 @@ impl Wanted {
             return Some(Mistake::BadEntry(error.to_string()));
         }
         if let Err(cause) = personal::check(entry, mode.callers.is_some()) {
-            return Some(Mistake::BadEntry(format!("{}: {cause}", entry.place())));
+            return Some(Mistake::BadEntry(placed(entry, &cause)));
         }
         let cause = self.own_files.check(entry).err()?;
-        Some(Mistake::ExposedFolder(format!("{}: {cause}", entry.place())))
+        Some(Mistake::ExposedFolder(placed(entry, &cause)))
     }
 }
 
+/// `cause`, after the file, line and name of `entry`.
+fn placed(entry: &ServerEntry, cause: &str) -> String {
+    format!("{}: {cause}", entry.place())
+}
+
+/// Fails if a rule needs callers of a kind that this gateway does not have, since nobody could then meet it.
 fn check_access(access: &Access, mode: &Mode) -> Result<(), String> {
     let has_issuer = mode.callers.as_ref().is_some_and(|callers| callers.has_issuer);
     match access.rule_for_an_issuer() {

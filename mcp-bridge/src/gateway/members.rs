@@ -1,23 +1,25 @@
 //! The members of an entry that only the gateway reads.
+//!
+//! Their names count whatever their letter case, and with or without `_` and `-`.
 
-use mcp_core::exchange::Quoted;
-use mcp_transports::{BoxError, Error, ServerEntry};
+use mcp_core::{exchange::Quoted, naming};
+use mcp_transports::{BoxError, Error, OfferKind, ServerEntry};
 
 use super::personal;
 use crate::{
     callers::Access,
-    filter::{Filter, Kind, Rule},
+    filter::{Filter, Rule},
 };
 
 /// For each kind, the names that several hosts have for what is allowed, and for what is denied.
-const FILTERS: [(Kind, &[&str], &[&str]); 3] = [
+const FILTERS: [(OfferKind, &[&str], &[&str]); 3] = [
     (
-        Kind::Tool,
+        OfferKind::Tool,
         &["tools", "allowedTools", "enabledTools", "includeTools"],
         &["disabledTools", "excludeTools"],
     ),
-    (Kind::Prompt, &["prompts"], &["disabledPrompts"]),
-    (Kind::Resource, &["resources"], &["disabledResources"]),
+    (OfferKind::Prompt, &["prompts"], &["disabledPrompts"]),
+    (OfferKind::Resource, &["resources"], &["disabledResources"]),
 ];
 const ACCESS: [&str; 4] = ["tokens", "groups", "claims", "scopes"];
 const OPTIONS: [&str; 3] = ["login", "roots", "secrets"];
@@ -54,6 +56,7 @@ fn is_among<'a>(name: &str, known: impl IntoIterator<Item = &'a &'a str>) -> boo
     known.into_iter().any(|known| plain(known) == plain(name))
 }
 
+/// The names of all members that restrict something.
 fn rules() -> impl Iterator<Item = &'static &'static str> {
     FILTERS.iter().flat_map(|(_, only, never)| only.iter().chain(*never)).chain(&ACCESS)
 }
@@ -64,20 +67,21 @@ fn is_harmless(name: &str) -> bool {
 
 /// The members of the entry that mean nothing here.
 pub fn unknown(entry: &ServerEntry) -> impl Iterator<Item = &str> {
-    let is_known = |name: &str| {
-        is_harmless(name) || rules().chain(&OPTIONS).any(|it| plain(it) == plain(name))
-    };
-    entry.other_members().filter(move |name| !is_known(name))
+    entry
+        .other_members()
+        .filter(|name| !is_harmless(name) && !is_among(name, rules()) && !is_among(name, &OPTIONS))
+}
+
+/// Whether the member `name` is a list, and is named much as a rule is.
+fn is_like_a_rule(entry: &ServerEntry, name: &str) -> bool {
+    let parts = ["tok", "scop", "tool", "group", "prompt", "resource"];
+    entry.lists().any(|list| list == name) && parts.iter().any(|part| plain(name).contains(part))
 }
 
 /// A member that is unknown may be a misspelt rule, which would leave its server open. Unless the gateway
 /// `is_guarded`, its file may also be a host's, and only a list with a name like a rule's is refused.
 pub fn check_names(entry: &ServerEntry, is_guarded: bool) -> Result<(), String> {
-    let is_like_a_rule = |name: &&str| {
-        let parts = ["tok", "scop", "tool", "group", "prompt", "resource"];
-        entry.lists().any(|list| list == *name) && parts.iter().any(|it| plain(name).contains(it))
-    };
-    if let Some(name) = unknown(entry).find(|name| is_guarded || is_like_a_rule(name)) {
+    if let Some(name) = unknown(entry).find(|name| is_guarded || is_like_a_rule(entry, name)) {
         return Err(format!(
             "{} is none of tools, prompts, resources, disabledTools, disabledPrompts, \
              disabledResources, {}, {} and the members of a host's file",
@@ -109,29 +113,34 @@ pub fn check_names(entry: &ServerEntry, is_guarded: bool) -> Result<(), String> 
 fn patterns(
     entry: &ServerEntry,
     members: &[&str],
-    prefix: &str,
+    prefixes: &[String],
 ) -> Result<Vec<Vec<String>>, Error> {
     let mut lists = Vec::new();
     for member in members {
         let Some(patterns) = entry.texts(member)? else { continue };
         lists.push(
-            patterns.iter().map(|it| it.strip_prefix(prefix).unwrap_or(it).to_owned()).collect(),
+            patterns.iter().map(|pattern| without_prefix(pattern, prefixes).to_owned()).collect(),
         );
     }
     Ok(lists)
 }
 
-/// `name` is the one under which the entry is served.
+fn without_prefix<'a>(pattern: &'a str, prefixes: &[String]) -> &'a str {
+    prefixes.iter().find_map(|prefix| pattern.strip_prefix(prefix.as_str())).unwrap_or(pattern)
+}
+
+/// What an entry allows and denies. `name` is the one under which the entry is served.
 pub fn filter(entry: &ServerEntry, name: &str) -> Result<Filter, Error> {
+    let prefix = naming::prefix(name, |_| false);
     let mut filter = Filter::default();
     for (kind, only, never) in FILTERS {
-        let prefix = match kind {
-            Kind::Resource => format!("merged://{name}/"),
-            _ => format!("{name}__"),
+        let prefixes = match kind {
+            OfferKind::Resource => [name, &prefix].map(|part| format!("merged://{part}/")),
+            _ => [name, &prefix].map(|part| naming::join(part, "")),
         };
         let rule = Rule {
-            only: patterns(entry, only, &prefix)?,
-            never: patterns(entry, never, &prefix)?.concat(),
+            only: patterns(entry, only, &prefixes)?,
+            never: patterns(entry, never, &prefixes)?.concat(),
         };
         if rule != Rule::default() {
             filter.0.insert(kind, rule);
@@ -140,13 +149,14 @@ pub fn filter(entry: &ServerEntry, name: &str) -> Result<Filter, Error> {
     Ok(filter)
 }
 
+/// Who may use an entry.
 pub fn access(entry: &ServerEntry) -> Result<Access, Error> {
     let scopes = entry.texts("scopes")?.unwrap_or_default();
     Ok(Access {
         names: entry.texts("tokens")?,
         groups: entry.texts("groups")?,
         claims: entry.named_texts("claims")?,
-        scopes: scopes.iter().flat_map(|it| it.split_whitespace()).map(String::from).collect(),
+        scopes: scopes.iter().flat_map(|text| text.split_whitespace()).map(String::from).collect(),
     })
 }
 
@@ -165,10 +175,10 @@ fn choice(
 
 pub fn options(entry: &ServerEntry) -> Result<Options, BoxError> {
     let shares_login = choice(entry, "login", ["shared", "own"])?;
-    let has_common_key = |(name, value): &(String, String)| {
+    let has_common_key = entry.settings().iter().any(|(name, value)| {
         name.eq_ignore_ascii_case("authorization") && !personal::has_a_header(value)
-    };
-    if shares_login == Some(false) && entry.settings().iter().any(has_common_key) {
+    });
+    if shares_login == Some(false) && has_common_key {
         return Err(format!(
             "{}: its login is each person's own, but its Authorization is everyone's",
             entry.place()

@@ -1,22 +1,25 @@
 //! `--config FILE`: the servers of a host's file as relays under one merge, kept in step with the file.
 
 mod audit;
+mod checked;
 mod connector;
 mod denials;
 mod edit;
-pub mod file;
+mod file;
 mod logins;
 mod members;
+pub mod names;
 mod own_request;
 pub mod personal;
 mod rules;
 mod server;
 mod status;
 
+use parking_lot::RwLock;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
-    sync::{Arc, PoisonError, RwLock, atomic::AtomicBool},
+    sync::{Arc, atomic::AtomicBool},
 };
 
 use futures::future::{join, join_all};
@@ -28,9 +31,12 @@ use self::{
 };
 use crate::{
     callers::{self, Callers},
-    flags, stdio,
+    flags,
+    reach::Revision,
+    stdio,
 };
 
+/// How the gateway was started, which no edit changes.
 pub struct Mode {
     reach: flags::Reach,
     /// Absent on stdio, where the only caller is the person whose file it is.
@@ -47,12 +53,13 @@ impl Mode {
     }
 }
 
+/// The servers that run, by their names. The merge's filter has a clone.
 #[derive(Clone, Default)]
 struct Servers(Arc<RwLock<BTreeMap<String, Arc<Server>>>>);
 
 impl Servers {
     fn get(&self, name: &str) -> Option<Arc<Server>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
+        self.0.read().get(name).cloned()
     }
 
     fn admits(&self, name: &str, cx: &Context) -> bool {
@@ -60,6 +67,7 @@ impl Servers {
     }
 }
 
+/// The running servers, and the two ways to them: the merge, and a route for each.
 struct Gateway {
     mode: Arc<Mode>,
     servers: Servers,
@@ -67,6 +75,7 @@ struct Gateway {
     mounts: Mounts,
     /// Whether any of the latest edit was refused.
     is_outdated: AtomicBool,
+    /// The servers that have been replaced or removed, while their last calls end.
     retiring: TaskTracker,
 }
 
@@ -76,8 +85,8 @@ fn route_of(server: &Server) -> String {
 
 impl Gateway {
     fn start(path: &Path, mode: Mode, flags: &flags::Merging) -> Result<Arc<Self>, BoxError> {
-        // So that a bad one stops start-up.
-        drop(crate::reach::pin(&mode.reach.protocol)?);
+        // A bad --protocol stops start-up.
+        Revision::parse(&mode.reach.protocol)?;
         let servers = Servers::default();
         let known = servers.clone();
         let merged = Merged::new("mcp-bridge", env!("CARGO_PKG_VERSION"))
@@ -96,7 +105,7 @@ impl Gateway {
     }
 
     fn all(&self) -> Vec<Arc<Server>> {
-        self.servers.0.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+        self.servers.0.read().values().cloned().collect()
     }
 
     fn server(&self, name: &str) -> Option<Arc<Server>> {
@@ -107,7 +116,7 @@ impl Gateway {
     fn insert(&self, name: &str, wanted: Wanted) {
         let rules = Rules::of(&wanted);
         let server = Server::new(name, wanted, self.mode.clone());
-        let mut servers = self.servers.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut servers = self.servers.0.write();
         let replaced = servers.insert(name.to_owned(), server.clone());
         drop(servers);
         if let Some(replaced) = replaced {
@@ -124,7 +133,7 @@ impl Gateway {
     }
 
     fn remove(&self, server: Arc<Server>) {
-        self.servers.0.write().unwrap_or_else(PoisonError::into_inner).remove(&server.name);
+        self.servers.0.write().remove(&server.name);
         self.merged.remove(&server.name);
         self.mounts.remove(&route_of(&server));
         self.retiring.spawn(server.retire());
@@ -141,19 +150,20 @@ impl Gateway {
             tracing::info!("{} has new rules", server.name);
             self.try_out(server);
         }
-        // A route's challenge names them.
+        // A route's challenge names the scopes.
         if has_other_scopes {
             self.mount(server);
         }
     }
 
-    /// So that the log tells at once of one that cannot start, or whose rules match nothing.
+    /// Starts a server once, so that the log tells at once if it cannot start or if its rules match nothing.
     fn try_out(&self, server: &Server) {
         if self.mode.serve.is_some() && server.has_trials() {
             server.upstream.try_again();
         }
     }
 
+    /// Gives a server its own route, at which a caller whom its rules do not admit gets 403.
     fn mount(&self, server: &Arc<Server>) {
         if self.mode.serve.is_none() {
             return;
@@ -167,11 +177,11 @@ impl Gateway {
                 Some(lacking)
             })
         });
-        let protect = move |http: HttpConfig| match &auth {
+        let handler = server.handler(server.relay.clone());
+        self.mounts.insert(&route_of(server), handler, move |http: HttpConfig| match &auth {
             Some(auth) => http.auth(auth.clone()),
             None => http,
-        };
-        self.mounts.insert(&route_of(server), server.handler(server.relay.clone()), protect);
+        });
     }
 
     /// The merge, with a line in the log for each call that reaches no server.
@@ -220,12 +230,14 @@ impl Gateway {
     }
 }
 
+/// Serves the file's servers as one, to the host that has started us.
 pub async fn on_stdio(path: &Path, flags: flags::Remote) -> Result<(), BoxError> {
     let mode = Mode { reach: flags.reach, serve: None, callers: None, logins: None };
     let gateway = Gateway::start(path, mode, &flags.merging)?;
     stdio::serve(gateway.handler(), gateway.close()).await
 }
 
+/// Serves the file's servers over HTTP, to `callers` or else to anyone.
 pub async fn on_http(
     path: &Path,
     flags: &flags::Serve,
@@ -244,11 +256,13 @@ pub async fn on_http(
     if let Some(callers) = &callers {
         // A host asks its issuer for these, and is given those that its user may have.
         let scopes: BTreeSet<_> =
-            gateway.all().iter().flat_map(|it| it.rules().access.scopes.clone()).collect();
+            gateway.all().iter().flat_map(|server| server.rules().access.scopes.clone()).collect();
         http =
             http.auth(callers.auth.clone().scopes(Vec::from_iter(scopes).join(" "), |_, _| None));
     }
-    let [described, checked, counted] = [(); 3].map(|()| gateway.clone());
+    let described = gateway.clone();
+    let checked = gateway.clone();
+    let counted = gateway.clone();
     let mut serve = flags
         .serve(gateway.handler(), http)
         .name_in_store(format!("mcp-bridge {}", std::path::absolute(path)?.display()))
@@ -256,7 +270,7 @@ pub async fn on_http(
         .health(move || described.health())
         .health_check(move || std::future::ready(checked.is_healthy()))
         .more_metrics(move || counted.metrics());
-    if let Some((callers, logins)) = callers.zip(logins) {
+    if let (Some(callers), Some(logins)) = (callers, logins) {
         tokio::spawn(gateway.clone().follow_token_file(callers));
         serve = serve
             .fallback(logins.pages.clone())

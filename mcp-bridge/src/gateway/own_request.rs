@@ -1,19 +1,24 @@
 //! The lists that the gateway asks a server for by itself.
 
+use mcp_core::lists::List;
 use mcp_transports::{
-    CallOptions, Client, Context, Error, Handler, RawJson, Reply, Request, async_trait,
+    CallOptions, Client, Context, Error, Handler, OfferKind, Reply, Request, async_trait,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::filter::{Kind, List, Page};
+use crate::filter::Page;
 
+/// A way to ask a server for its lists.
 #[async_trait]
 pub trait OwnRequests: Sync {
-    /// One page.
+    /// Whether its answers are of the modern revision.
+    fn is_modern(&self) -> bool;
+
+    /// One page of a list.
     async fn list(&self, list: &List, cursor: Option<String>) -> Result<Reply, Error>;
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Params {
     #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
     meta: Option<Page>,
@@ -21,15 +26,20 @@ struct Params {
     cursor: Option<String>,
 }
 
-/// For a trial.
+/// A trial asks on a connection of its own.
 #[async_trait]
 impl OwnRequests for Client {
+    fn is_modern(&self) -> bool {
+        self.server().protocol_version.is_modern()
+    }
+
     async fn list(&self, list: &List, cursor: Option<String>) -> Result<Reply, Error> {
         let has = self.server().capabilities;
         let is_declared = match list.kind {
-            Kind::Tool => true,
-            Kind::Prompt => has.prompts.is_some(),
-            Kind::Resource => has.resources.is_some(),
+            OfferKind::Prompt => has.prompts.is_some(),
+            OfferKind::Resource => has.resources.is_some(),
+            // Some servers have tools without declaring them.
+            _ => true,
         };
         // An old server may crash on it.
         if !is_declared {
@@ -40,7 +50,7 @@ impl OwnRequests for Client {
     }
 }
 
-/// In the name of the caller of `request`, since another may be shown other things.
+/// Asks in the name of the caller of `request`, since another may be shown other things.
 pub struct AsCaller<'a> {
     pub relay: &'a dyn Handler,
     pub request: &'a Request,
@@ -49,9 +59,15 @@ pub struct AsCaller<'a> {
 
 #[async_trait]
 impl OwnRequests for AsCaller<'_> {
+    fn is_modern(&self) -> bool {
+        self.cx.protocol_version().is_modern()
+    }
+
     async fn list(&self, list: &List, cursor: Option<String>) -> Result<Reply, Error> {
-        let given = self.request.raw_params().as_ref().map(RawJson::parse::<Params>).transpose()?;
-        let mut meta = given.unwrap_or_default().meta;
+        let mut meta = match self.request.raw_params() {
+            Some(given) => given.parse::<Params>()?.meta,
+            None => None,
+        };
         if let Some(meta) = &mut meta {
             meta.remove("progressToken");
         }

@@ -1,8 +1,9 @@
 //! `${caller}`, `${callerHome}` and `${header:NAME}`: the values of an entry that differ from caller to caller.
 
-use std::path::PathBuf;
+use std::{convert::Infallible, path::PathBuf};
 
 use http::HeaderMap;
+use mcp_host::placeholders;
 use mcp_transports::{BoxError, Error, HostFile, ServerEntry};
 
 use crate::callers::{Person, person};
@@ -10,9 +11,8 @@ use crate::callers::{Person, person};
 const NAME: &str = "${caller}";
 /// Stands for the last segment of `${callerHome}`, so that the rest is read as any other path.
 const FOLDER: &str = "${callerFolder}";
-const HEADER: &str = "${header:";
 
-/// With these a caller proves who they are to the gateway, which no server may learn.
+/// With these headers a caller proves who they are to the gateway, which no server may learn.
 const OUR_HEADERS: [&str; 5] =
     ["authorization", "cookie", "dpop", "mcp-session-id", "proxy-authorization"];
 
@@ -33,11 +33,15 @@ pub fn reader() -> HostFile {
     })
 }
 
-/// The text before the first `${header:NAME}`, that name, and the text after it.
-fn split_at_header(text: &str) -> Option<(&str, &str, &str)> {
-    let start = text.to_ascii_lowercase().find(HEADER)?;
-    let (name, after) = text[start + HEADER.len()..].split_once('}')?;
-    Some((&text[..start], name.trim(), after))
+/// The header that a placeholder names, if it is `header:NAME`.
+fn header_in(placeholder: &str) -> Option<&str> {
+    let (kind, name) = placeholder.split_once(':')?;
+    kind.eq_ignore_ascii_case("header").then_some(name.trim())
+}
+
+/// The name in each `${header:NAME}` of `text`.
+fn headers_in(text: &str) -> impl Iterator<Item = &str> {
+    placeholders::names(text).into_iter().filter_map(header_in)
 }
 
 /// Whether `entry` means nothing without a real caller, whose name may be that of a folder or an account.
@@ -46,18 +50,14 @@ pub fn needs_a_caller(entry: &ServerEntry) -> bool {
 }
 
 pub fn has_a_header(text: &str) -> bool {
-    split_at_header(text).is_some()
+    headers_in(text).next().is_some()
 }
 
 /// The headers that each caller must send.
 pub fn headers_of(entry: &ServerEntry) -> Vec<String> {
     let mut names = Vec::new();
     for (_, value) in entry.settings() {
-        let mut rest = value.as_str();
-        while let Some((_, name, after)) = split_at_header(rest) {
-            names.push(name.to_owned());
-            rest = after;
-        }
+        names.extend(headers_in(value).map(String::from));
     }
     names
 }
@@ -104,6 +104,7 @@ pub fn sent_headers(
     Ok(found)
 }
 
+/// `entry` with a person's name and home filled in.
 pub fn with_person(entry: &ServerEntry, person: &Person) -> ServerEntry {
     entry.map_values(|text| text.replace(NAME, &person.name).replace(FOLDER, &person.folder))
 }
@@ -118,16 +119,16 @@ pub fn filled(
         person.home()?;
     }
     let headers = sent_headers(entry, sent)?;
-    // Last, so that nothing in a header's value is filled in.
-    Ok(with_person(entry, person).map_values(|mut rest| {
-        let mut text = String::new();
-        while let Some((before, name, after)) = split_at_header(rest) {
-            text += before;
-            text.extend(
-                headers.iter().find(|(sent, _)| sent == name).map(|(_, value)| value.as_str()),
-            );
-            rest = after;
-        }
-        text + rest
-    }))
+    // The headers come last, so that nothing in their values is filled in.
+    Ok(with_person(entry, person).map_values(|text| with_headers(text, &headers)))
+}
+
+/// `text` with the value from `headers` in place of each `${header:NAME}`.
+fn with_headers(text: &str, headers: &[(String, String)]) -> String {
+    let Ok(filled) = placeholders::fill::<Infallible>(text, |placeholder| {
+        let Some(name) = header_in(placeholder) else { return Ok(None) };
+        let sent = headers.iter().find(|(sent, _)| sent == name);
+        Ok(Some(sent.map(|(_, value)| value.clone()).unwrap_or_default()))
+    });
+    filled
 }

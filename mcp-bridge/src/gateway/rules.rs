@@ -11,6 +11,7 @@ use crate::{
     filter::Filter,
 };
 
+/// The rules of one entry, with what its server's lists have shown about them.
 pub struct Rules {
     pub filter: Filter,
     pub access: Access,
@@ -21,7 +22,8 @@ pub struct Rules {
 
 impl Rules {
     pub fn of(wanted: &Wanted) -> Self {
-        let closing = wanted.mistake.as_ref().filter(|it| !matches!(it, Mistake::BadEntry(_)));
+        let closing =
+            wanted.mistake.as_ref().filter(|mistake| !matches!(mistake, Mistake::BadEntry(_)));
         Self {
             filter: wanted.filter.clone(),
             access: wanted.access.clone(),
@@ -30,6 +32,7 @@ impl Rules {
         }
     }
 
+    /// The same rules, for a server that nobody may use because of `mistake`.
     pub fn closed_by(&self, mistake: &str) -> Self {
         Self {
             filter: self.filter.clone(),
@@ -47,7 +50,7 @@ impl Rules {
         self.mistake.is_some() || self.denials.close_the_server()
     }
 
-    /// With no `callers`, the one caller is on stdio, or else no server is restricted.
+    /// Whether `caller` may use the server. With no `callers`, the one caller is on stdio, or else no server is restricted.
     pub fn admit(&self, caller: Option<&Caller>, callers: Option<&Callers>) -> bool {
         match (caller, callers) {
             (Some(caller), Some(callers)) => self.access.lacks(caller, callers).is_none(),

@@ -1,4 +1,6 @@
 //! One server of the file, as it runs.
+//!
+//! Every request is checked against the rules of the moment, and ends when an edit takes the server from its caller.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,19 +13,22 @@ use tokio::sync::watch;
 use super::{
     Mode,
     audit::{Counts, Record},
+    checked::{Checked, closed, log_closing},
     connector::Connector,
-    denials::Unmatched,
     file::Wanted,
     logins::StandIn,
-    own_request::AsCaller,
     personal,
     rules::Rules,
 };
-use crate::upstream::{self, NEEDS_LOGIN, Upstream};
+use crate::{
+    filter,
+    upstream::{self, NEEDS_LOGIN, Upstream},
+};
 
 /// How long the calls of a server that is replaced or closed may go on.
 pub const LAST_CALLS: Duration = Duration::from_secs(10);
 
+/// A relay to one entry's server, with its rules and its health.
 pub struct Server {
     pub name: String,
     pub connector: Arc<Connector>,
@@ -32,12 +37,6 @@ pub struct Server {
     pub relay: Relay,
     rules: watch::Sender<Arc<Rules>>,
     mode: Arc<Mode>,
-}
-
-fn log_closing(server: &str, unmatched: &Unmatched) {
-    if unmatched.is_news {
-        tracing::error!("{server} is closed: {}", unmatched.cause);
-    }
 }
 
 /// Connects for no caller, and looks at what the rules deny.
@@ -56,6 +55,7 @@ async fn trial(name: String, connector: Arc<Connector>, rules: Arc<Rules>) -> Re
     Ok(())
 }
 
+/// The relay whose connections `connector` makes. It tells `upstream` how each start goes.
 fn relay(connector: Arc<Connector>, upstream: Arc<Upstream>, is_served: bool) -> Relay {
     Relay::for_callers(move |config, cx| {
         let connector = connector.clone();
@@ -92,7 +92,9 @@ impl Server {
         let rules = watch::Sender::new(Arc::new(Rules::of(&wanted)));
         let connector = Arc::new(Connector::new(name, wanted, mode.clone()));
         let upstream = Upstream::new(name, {
-            let (name, connector, rules) = (name.to_owned(), connector.clone(), rules.subscribe());
+            let name = name.to_owned();
+            let connector = connector.clone();
+            let rules = rules.subscribe();
             move || trial(name.clone(), connector.clone(), rules.borrow().clone())
         });
 
@@ -100,7 +102,7 @@ impl Server {
         let mut relay =
             span.in_scope(|| relay(connector.clone(), upstream.clone(), mode.serve.is_some()));
         let Wanted { entry, options, .. } = &connector.wanted;
-        // A child may take them for leave to use this machine's files, which is not for its callers to give.
+        // A child may take roots for leave to use this machine's files, which is not for its callers to give.
         let are_harmless = mode.serve.is_none() || entry.url().is_some();
         relay = if options.takes_roots.unwrap_or(are_harmless) {
             relay.pass_roots()
@@ -147,7 +149,7 @@ impl Server {
             // One who lacks only a scope can come back with another token.
             let rules = self.rules();
             logins.forget(|caller| {
-                rules.access.lacks(caller, callers).is_some_and(|it| it.is_empty())
+                rules.access.lacks(caller, callers).is_some_and(|scopes| scopes.is_empty())
             });
         }
         true
@@ -159,13 +161,14 @@ impl Server {
         self.rules().mistake.is_none() && (mistake.is_some() || !personal::needs_a_caller(entry))
     }
 
-    /// `relay` is this server's own, or a clone.
+    /// The handler that callers reach. `relay` is this server's own, or a clone.
     pub fn handler(self: &Arc<Self>, relay: Relay) -> impl Handler + use<> {
         let server = self.clone();
         let calls = relay.around(move |request, cx, relay| server.clone().call(request, cx, relay));
         WithNotifications { server: self.clone(), calls }
     }
 
+    /// The middleware in front of the relay: it checks a request, logs it, and masks secrets in its error.
     async fn call(
         self: Arc<Self>,
         request: Request,
@@ -198,21 +201,22 @@ impl Server {
         outcome
     }
 
+    /// Refuses a request that the rules forbid, without asking the server.
     fn check(&self, rules: &Rules, request: &Request, cx: &Context) -> Result<(), Error> {
         if !rules.admit(cx.caller(), self.mode.callers.as_ref()) {
             return Err(not_admitted());
         }
         if let Some(mistake) = &rules.mistake {
-            return Err(self.closed(mistake));
+            return Err(closed(&self.mode, mistake));
         }
         if cx.is_trial_read() && rules.are_closed() {
-            return Err(self.closed("a rule matches nothing"));
+            return Err(closed(&self.mode, "a rule matches nothing"));
         }
         let is_ours = self.connector.logins.is_some() && StandIn::is_call_of_its_tool(request);
         if let Some(kind) = rules.filter.blocks(request).filter(|_| !is_ours) {
             return Err(Error::invalid_params(format!(
                 "This {} is unknown, or is not offered here",
-                kind.word()
+                filter::noun(kind)
             )));
         }
         // A legacy session's listener has no headers, and uses the connection that the session has.
@@ -230,7 +234,7 @@ impl Server {
         cx: &Context,
         relay: &dyn Handler,
     ) -> Result<Reply, Error> {
-        let checked = Checked { server: self, rules, relay };
+        let checked = Checked { server: &self.name, mode: &self.mode, rules, relay };
         match self.connector.logins.as_ref().filter(|_| !cx.is_trial_read()) {
             Some(logins) => {
                 let stand_in = StandIn { login: logins.of(cx.caller())?, server: &checked, cx };
@@ -252,7 +256,7 @@ impl Server {
                 Some(mistake)
                     if tokio::time::timeout(LAST_CALLS, edits.changed()).await.is_err() =>
                 {
-                    return self.closed(mistake);
+                    return closed(&self.mode, mistake);
                 }
                 Some(_) => {}
                 None => drop(edits.changed().await),
@@ -260,23 +264,14 @@ impl Server {
         }
     }
 
-    fn closed(&self, cause: &str) -> Error {
-        match self.mode.serve {
-            Some(_) => Error::other(
-                "This server is closed until its entry is put right; the operator's log has the cause",
-            ),
-            None => Error::other(format!("This server is closed: {cause}")),
-        }
-    }
-
-    /// Once nothing leads to it any more.
+    /// Gives its running calls a little time, and closes it. Nothing may lead to it any more.
     pub async fn retire(self: Arc<Self>) {
         let _ = tokio::time::timeout(LAST_CALLS, self.counts.all_ended()).await;
         self.relay.close().await;
     }
 }
 
-/// Middleware sees only requests, and a notification can start a child too.
+/// Applies the rules to notifications. Middleware sees only requests, and a notification can start a child too.
 struct WithNotifications<H> {
     server: Arc<Server>,
     calls: H,
@@ -301,26 +296,4 @@ impl<H: Handler> Handler for WithNotifications<H> {
 
 fn not_admitted() -> Error {
     Error::invalid_params("You may not use this server")
-}
-
-/// The relay, behind the rules for what is offered.
-pub struct Checked<'a> {
-    server: &'a Server,
-    rules: &'a Rules,
-    pub relay: &'a dyn Handler,
-}
-
-impl Checked<'_> {
-    pub async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        let Rules { filter, denials, .. } = self.rules;
-        let reveals_nothing = matches!(*request.method(), Method::DISCOVER | Method::LISTEN);
-        if !reveals_nothing && !cx.is_trial_read() {
-            let as_caller = AsCaller { relay: self.relay, request: &request, cx: &cx };
-            if let Some(unmatched) = denials.check(filter, Some(&request), &as_caller).await? {
-                log_closing(&self.server.name, &unmatched);
-                return Err(self.server.closed(&unmatched.cause));
-            }
-        }
-        filter.pass(request, cx, self.relay).await
-    }
 }

@@ -1,8 +1,8 @@
-//! One call of a tool.
+//! `mcp-bridge call`: one call of a tool. It ends with a failure if the tool reports one.
 
+use parking_lot::Mutex;
 use std::{
     process::ExitCode,
-    sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -11,17 +11,19 @@ use mcp_transports::{
     protocol::{CallToolResult, Content, JsonObject, LogLevel, Progress},
 };
 
-use super::{during, form, print, say, with_client};
-use crate::{flags, headers};
+use super::{
+    during, form,
+    terminal::{print, say},
+    with_client,
+};
+use crate::{files, flags};
 
 /// The least time between two lines of progress.
 const PAUSE: Duration = Duration::from_millis(100);
 
+/// The arguments as they were typed, once they are known to be a JSON object.
 fn arguments(given: Option<&str>) -> Result<RawJson, BoxError> {
-    let given = given.map_or("", str::trim);
-    let text = given
-        .strip_prefix('@')
-        .map_or(Ok(given.to_owned()), |path| headers::read(path.as_ref()))?;
+    let text = files::text_or_file(given.map_or("", str::trim))?;
     let text = if text.trim().is_empty() { "{}" } else { &text };
     serde_json::from_str::<JsonObject>(text).map_err(|error| {
         format!(r#"The arguments must be a JSON object, such as '{{"text": "hello"}}': {error}"#)
@@ -29,25 +31,27 @@ fn arguments(given: Option<&str>) -> Result<RawJson, BoxError> {
     Ok(serde_json::from_str(text)?)
 }
 
+/// The callback that shows progress: always the last step, and of the others not too many.
 fn show_progress() -> impl Fn(Progress) {
     let shown = Mutex::new(None::<Instant>);
     move |Progress { progress, total, message, .. }| {
-        let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shown = shown.lock();
         if total == Some(progress) || shown.is_none_or(|time| time.elapsed() >= PAUSE) {
             *shown = Some(Instant::now());
             let total = total.map(|total| format!(" of {total}")).unwrap_or_default();
-            say(&format!(
-                "progress: {progress}{total}{}",
-                message.map(|it| format!(", {it}")).unwrap_or_default()
-            ));
+            let message = message.map(|message| format!(", {message}")).unwrap_or_default();
+            say(&format!("progress: {progress}{total}{message}"));
         }
     }
 }
 
+/// Prints the text of a result, or its structured output if it has no text.
 fn print_text(result: &CallToolResult) {
     let text = result.text();
-    let structured = result.structured_content.as_ref().filter(|_| text.is_empty());
-    print(structured.map_or(&text, RawJson::as_str));
+    match &result.structured_content {
+        Some(structured) if text.is_empty() => print(structured.as_str()),
+        _ => print(&text),
+    }
     let others = result.content.iter().filter(|block| !matches!(block, Content::Text(_))).count();
     if others > 0 {
         say(&format!(
@@ -59,7 +63,7 @@ fn print_text(result: &CallToolResult) {
 pub async fn call(flags: &flags::Call) -> Result<ExitCode, BoxError> {
     let arguments = arguments(flags.arguments.as_deref())?;
     let config = form::answering(ClientConfig::new())
-        .on_log(LogLevel::Info, |it| say(&format!("log: {}", it.data)));
+        .on_log(LogLevel::Info, |message| say(&format!("log: {}", message.data)));
     with_client(&flags.look, config, async |client| {
         let call = client.call_tool(flags.tool.trim(), arguments).on_progress(show_progress());
         let result = call.await.map_err(during("calling the tool"))?;

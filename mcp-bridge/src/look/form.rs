@@ -1,7 +1,6 @@
 //! A server's questions, on the terminal. Without one, the answers are the lines of stdin.
 
 use std::{
-    collections::BTreeMap,
     io::{IsTerminal, Write},
     sync::Arc,
     time::Duration,
@@ -11,165 +10,89 @@ use mcp_transports::{
     BoxError, ClientConfig, LogWriter, RawJson,
     protocol::{ElicitAction, ElicitParams, ElicitResult, JsonObject},
 };
-use serde::Deserialize;
-use serde_json::Value;
 use tokio::sync::{Mutex, mpsc};
 
-use super::{harmless, say};
+use super::{
+    fields::{self, Field, yes_or_no},
+    terminal::{harmless, say},
+};
 
 /// How long a pipe is waited for, which may be one that nobody will write to.
 const PIPE_WAIT: Duration = Duration::from_secs(2);
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Schema {
-    properties: BTreeMap<String, RawJson>,
-    required: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Field {
-    /// A name, or a list of them.
-    r#type: Value,
-    title: Option<String>,
-    description: Option<String>,
-    default: Option<Value>,
-    r#const: Option<Value>,
-    r#enum: Vec<Value>,
-    #[serde(alias = "anyOf")]
-    one_of: Vec<Field>,
-    items: Option<Box<Field>>,
-}
-
-impl Schema {
-    pub fn of(schema: Option<&RawJson>) -> Self {
-        schema.and_then(|schema| schema.parse().ok()).unwrap_or_default()
-    }
-
-    /// Each with whether it is required, and those that are first.
-    pub fn fields(&self) -> impl Iterator<Item = (&str, Field, bool)> {
-        let is_required = |name: &String| self.required.contains(name);
-        let (first, rest): (Vec<_>, Vec<_>) =
-            self.properties.iter().partition(|(name, _)| is_required(name));
-        first
-            .into_iter()
-            .chain(rest)
-            .map(move |(name, it)| (&**name, it.parse().unwrap_or_default(), is_required(name)))
-    }
-}
-
-fn shown(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
-}
-
-impl Field {
-    pub fn kind(&self) -> Option<String> {
-        let names =
-            self.r#type.as_array().map_or(std::slice::from_ref(&self.r#type), Vec::as_slice);
-        names.iter().filter_map(Value::as_str).find(|name| *name != "null").map(String::from)
-    }
-
-    /// Each with its title, if it has one.
-    fn choices(&self) -> Vec<(&Value, Option<&str>)> {
-        let of = self.items.as_deref().unwrap_or(self);
-        let titled =
-            of.one_of.iter().filter_map(|it| Some((it.r#const.as_ref()?, it.title.as_deref())));
-        of.r#enum.iter().map(|value| (value, None)).chain(titled).collect()
-    }
-
-    fn hint(&self) -> String {
-        let titled = |(value, title): (&Value, Option<&str>)| {
-            shown(value) + &title.map(|title| format!(" [{title}]")).unwrap_or_default()
-        };
-        let choices: Vec<_> = self.choices().into_iter().map(titled).collect();
-        match self.kind().as_deref() {
-            Some("array") => format!("any of {}, with commas", choices.join(", ")),
-            _ if !choices.is_empty() => choices.join(" or "),
-            Some("boolean") => "y or n".into(),
-            Some("integer") => "a whole number".into(),
-            Some("number") => "a number".into(),
-            _ => "text".into(),
-        }
-    }
-
-    fn read(&self, typed: &str) -> Option<Value> {
-        let choices = self.choices();
-        let choose = |typed: &str| {
-            let find = |is: fn(&str, &str) -> bool| {
-                choices.iter().find(|(it, _)| is(&shown(it), typed.trim()))
-            };
-            find(str::eq).or_else(|| find(str::eq_ignore_ascii_case)).map(|(it, _)| (*it).clone())
-        };
-        match self.kind().as_deref() {
-            Some("array") => typed.split(',').map(choose).collect(),
-            _ if !choices.is_empty() => choose(typed),
-            Some("boolean") => yes_or_no(typed).map(Value::from),
-            Some("integer") => typed.parse::<i64>().ok().map(Value::from),
-            Some("number") => typed.parse::<serde_json::Number>().ok().map(Value::from),
-            _ => Some(typed.into()),
-        }
-    }
-}
-
-fn yes_or_no(typed: &str) -> Option<bool> {
-    match &*typed.to_lowercase() {
-        "y" | "yes" | "true" => Some(true),
-        "n" | "no" | "false" => Some(false),
-        _ => None,
-    }
-}
-
-/// Stdin, which a thread reads, since a read cannot be given up.
+/// Stdin, which a thread reads from the first question on, since a read cannot be given up.
 #[derive(Default)]
 struct Keyboard(Option<mpsc::Receiver<String>>);
 
+/// Starts the thread that reads stdin.
+fn read_lines() -> mpsc::Receiver<String> {
+    let (sender, lines) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        for line in std::io::stdin().lines().map_while(Result::ok) {
+            if sender.blocking_send(line).is_err() {
+                break;
+            }
+        }
+    });
+    lines
+}
+
+/// What a person is shown when they are asked for `field`.
+fn prompt_for(field: &Field) -> String {
+    let schema = &field.schema;
+    let about = match schema.description.as_ref().or(schema.title.as_ref()) {
+        Some(text) => format!(", {text}"),
+        None => String::new(),
+    };
+    let if_empty = match &schema.default {
+        Some(default) => format!("; {} by default", fields::shown(default)),
+        None if field.is_required => String::new(),
+        None => "; may be empty".into(),
+    };
+    format!("  {}{about} ({}{if_empty})", field.name, schema.hint())
+}
+
 impl Keyboard {
-    /// None at the end of the input.
+    /// The next line, or `None` at the end of the input.
     async fn ask(&mut self, prompt: &str) -> Option<String> {
         let is_terminal = std::io::stdin().is_terminal();
         let _ = write!(LogWriter, "{}: {}", harmless(prompt), if is_terminal { "" } else { "\n" });
-        let lines = self.0.get_or_insert_with(|| {
-            let (sender, lines) = mpsc::channel(1);
-            std::thread::spawn(move || {
-                std::io::stdin()
-                    .lines()
-                    .map_while(Result::ok)
-                    .try_for_each(|it| sender.blocking_send(it))
-            });
-            lines
-        });
+        let lines = self.0.get_or_insert_with(read_lines);
         let wait = if is_terminal { Duration::MAX } else { PIPE_WAIT };
-        Some(tokio::time::timeout(wait, lines.recv()).await.ok()??.trim().to_owned())
+        let line = tokio::time::timeout(wait, lines.recv()).await.ok()??;
+        Some(line.trim().to_owned())
     }
 
-    async fn fill_in(&mut self, schema: &Schema) -> Option<JsonObject> {
+    /// Asks for each field. Returns `None` if the person declines, as they do by ending the input.
+    async fn fill_in(&mut self, fields: &[Field]) -> Option<JsonObject> {
         let mut content = JsonObject::new();
-        let fields: Vec<_> = schema.fields().collect();
         if fields.is_empty() {
-            return yes_or_no(&self.ask("  Go on? (y or n)").await?)?.then_some(content);
+            let agrees = yes_or_no(&self.ask("  Go on? (y or n)").await?)?;
+            return agrees.then_some(content);
         }
-        for (name, field, is_required) in fields {
-            let about =
-                field.description.as_ref().or(field.title.as_ref()).map(|it| format!(", {it}"));
-            let if_empty = match &field.default {
-                Some(default) => format!("; {} by default", shown(default)),
-                None if is_required => String::new(),
-                None => "; may be empty".into(),
-            };
-            let prompt =
-                format!("  {name}{} ({}{if_empty})", about.unwrap_or_default(), field.hint());
-            loop {
-                let typed = self.ask(&prompt).await?;
-                match Some(&typed).filter(|it| !it.is_empty()).and_then(|it| field.read(it)) {
-                    Some(value) => break drop(content.insert(name.into(), value)),
-                    None if typed.is_empty() && !if_empty.is_empty() => break,
-                    None if typed.is_empty() => say("  It needs an answer."),
-                    None => say(&format!("  That is not {}.", field.hint())),
-                }
-            }
+        for field in fields {
+            self.ask_for(field, &mut content).await?;
         }
         Some(content)
+    }
+
+    /// Asks for `field` until it has a good value in `content`, or may be left empty and is.
+    async fn ask_for(&mut self, field: &Field, content: &mut JsonObject) -> Option<()> {
+        let may_be_empty = !field.is_required || field.schema.default.is_some();
+        loop {
+            let typed = self.ask(&prompt_for(field)).await?;
+            if typed.is_empty() {
+                if may_be_empty {
+                    return Some(());
+                }
+                say("  It needs an answer.");
+            } else if let Some(value) = field.schema.read(&typed) {
+                content.insert(field.name.clone(), value);
+                return Some(());
+            } else {
+                say(&format!("  That is not {}.", field.schema.hint()));
+            }
+        }
     }
 }
 
@@ -179,7 +102,7 @@ async fn form(
 ) -> Result<ElicitResult, BoxError> {
     let mut keyboard = keyboard.lock().await;
     say(&format!("The server asks: {} (Ctrl-D declines)", asked.message));
-    Ok(match keyboard.fill_in(&Schema::of(asked.requested_schema.as_ref())).await {
+    Ok(match keyboard.fill_in(&fields::of(asked.requested_schema.as_ref())).await {
         Some(content) => ElicitResult::new(ElicitAction::Accept).content(RawJson::new(&content)?),
         None => {
             say("Declined.");
@@ -198,10 +121,12 @@ async fn link(
         asked.message,
         asked.url.unwrap_or_default()
     ));
-    let agrees = keyboard.ask("  Will you open it? (y or n)").await.and_then(|it| yes_or_no(&it));
+    let agrees =
+        keyboard.ask("  Will you open it? (y or n)").await.and_then(|typed| yes_or_no(&typed));
     Ok(if agrees == Some(true) { ElicitAction::Accept } else { ElicitAction::Decline })
 }
 
+/// Has a client put the server's forms and links to the person, one at a time.
 pub fn answering(config: ClientConfig) -> ClientConfig {
     let keyboard = Arc::<Mutex<Keyboard>>::default();
     let for_links = keyboard.clone();

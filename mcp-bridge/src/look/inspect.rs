@@ -1,6 +1,9 @@
-//! What a server is and offers.
+//! `mcp-bridge inspect`: what a server is and offers, as text or as JSON.
 
-use std::{fmt::Write, process::ExitCode};
+use std::{
+    fmt::{self, Write},
+    process::ExitCode,
+};
 
 use mcp_transports::{
     BoxError, Client, ClientConfig, Error, ErrorCode, ErrorKind, ProtocolVersion, RawJson,
@@ -8,7 +11,11 @@ use mcp_transports::{
 };
 use serde::Serialize;
 
-use super::{Failure, during, form::Schema, harmless, print, with_client};
+use super::{
+    Failure, during, fields,
+    terminal::{harmless, print},
+    with_client,
+};
 use crate::flags::Look;
 
 #[derive(Serialize)]
@@ -31,9 +38,12 @@ async fn listed<T>(
     step: &'static str,
     list: impl Future<Output = Result<Vec<T>, Error>>,
 ) -> Result<Vec<T>, Failure> {
-    match if is_declared { list.await } else { Ok(Vec::new()) } {
+    if !is_declared {
+        return Ok(Vec::new());
+    }
+    match list.await {
         Err(error)
-            if (error.kind(), error.code()) == (ErrorKind::Peer, ErrorCode::METHOD_NOT_FOUND) =>
+            if error.kind() == ErrorKind::Peer && error.code() == ErrorCode::METHOD_NOT_FOUND =>
         {
             Ok(Vec::new())
         }
@@ -45,8 +55,8 @@ async fn report(client: &Client) -> Result<Report, Failure> {
     let server = client.server();
     let has = &server.capabilities;
     let has_resources = has.resources.is_some();
-    // One that declares nothing at all most likely has tools.
-    let has_tools = has.tools.is_some() || has.prompts.is_none() && !has_resources;
+    // A server that declares nothing at all most likely has tools.
+    let has_tools = has.tools.is_some() || (has.prompts.is_none() && !has_resources);
     Ok(Report {
         tools: listed(has_tools, "listing tools", client.list_tools()).await?,
         prompts: listed(has.prompts.is_some(), "listing prompts", client.list_prompts()).await?,
@@ -65,67 +75,69 @@ async fn report(client: &Client) -> Result<Report, Failure> {
     })
 }
 
-/// Such as `(text: string, times?: integer)`.
-fn signature(arguments: impl Iterator<Item = (String, bool, Option<String>)>) -> String {
-    let show = |(name, is_required, kind): (String, bool, Option<String>)| {
-        let kind = kind.map(|kind| format!(": {kind}")).unwrap_or_default();
-        format!("{name}{}{kind}", if is_required { "" } else { "?" })
-    };
-    format!("({})", arguments.map(show).collect::<Vec<_>>().join(", "))
+/// One argument in a signature, such as `times?: integer`.
+fn argument(name: &str, is_required: bool, kind: Option<&str>) -> String {
+    let mark = if is_required { "" } else { "?" };
+    match kind {
+        Some(kind) => format!("{name}{mark}: {kind}"),
+        None => format!("{name}{mark}"),
+    }
+}
+
+/// Such as `echo(text: string, times?: integer)`.
+fn tool_signature(tool: &Tool) -> String {
+    let mut arguments = Vec::new();
+    for field in fields::of(RawJson::new(&tool.input_schema).ok().as_ref()) {
+        arguments.push(argument(&field.name, field.is_required, field.schema.kind()));
+    }
+    format!("{}({})", tool.name, arguments.join(", "))
+}
+
+fn prompt_signature(prompt: &Prompt) -> String {
+    let mut arguments = Vec::new();
+    for given in prompt.arguments.iter().flatten() {
+        arguments.push(argument(&given.name, given.required == Some(true), None));
+    }
+    format!("{}({})", prompt.name, arguments.join(", "))
+}
+
+/// Adds an entry of a list to `text`, with the first line of its description.
+fn write_entry(text: &mut String, name: &str, description: Option<&str>) -> fmt::Result {
+    writeln!(text, "  {name}")?;
+    if let Some(first_line) = description.and_then(|description| description.trim().lines().next())
+    {
+        writeln!(text, "      {first_line}")?;
+    }
+    Ok(())
 }
 
 impl Report {
     fn text(&self) -> Result<String, BoxError> {
-        let name = self.server_info.as_ref().map(|it| format!("{} {}", it.name, it.version));
-        let mut text = format!(
-            "{}, over {} with revision {}\nCapabilities: {}\n",
-            name.as_deref().unwrap_or("A server with no name"),
-            self.transport,
-            self.protocol_version,
-            serde_json::to_string(&self.capabilities)?,
-        );
+        let name = match &self.server_info {
+            Some(info) => format!("{} {}", info.name, info.version),
+            None => "A server with no name".into(),
+        };
+        let mut text =
+            format!("{name}, over {} with revision {}\n", self.transport, self.protocol_version);
+        writeln!(text, "Capabilities: {}", serde_json::to_string(&self.capabilities)?)?;
         if let Some(advice) = &self.instructions {
-            write!(text, "\nInstructions:\n  {}\n", advice.trim().replace('\n', "\n  "))?;
+            writeln!(text, "\nInstructions:\n  {}", advice.trim().replace('\n', "\n  "))?;
         }
-        let tool = |it: &Tool| {
-            let schema = Schema::of(RawJson::new(&it.input_schema).ok().as_ref());
-            let fields = schema
-                .fields()
-                .map(|(name, field, is_required)| (name.into(), is_required, field.kind()));
-            (it.name.clone() + &signature(fields), it.description.clone())
-        };
-        let prompt = |it: &Prompt| {
-            let arguments = it
-                .arguments
-                .iter()
-                .flatten()
-                .map(|it| (it.name.clone(), it.required == Some(true), None));
-            (it.name.clone() + &signature(arguments), it.description.clone())
-        };
-        let sections: [(_, Vec<_>); 4] = [
-            ("Tools", self.tools.iter().map(tool).collect()),
-            ("Prompts", self.prompts.iter().map(prompt).collect()),
-            (
-                "Resources",
-                self.resources.iter().map(|it| (it.uri.clone(), it.description.clone())).collect(),
-            ),
-            (
-                "Resource templates",
-                self.resource_templates
-                    .iter()
-                    .map(|it| (it.uri_template.clone(), it.description.clone()))
-                    .collect(),
-            ),
-        ];
-        for (title, entries) in sections {
-            write!(text, "\n{title}: {}\n", entries.len())?;
-            for (name, description) in entries {
-                writeln!(text, "  {name}")?;
-                if let Some(first) = description.as_deref().and_then(|it| it.trim().lines().next())
-                {
-                    writeln!(text, "      {first}")?;
-                }
-            }
+        writeln!(text, "\nTools: {}", self.tools.len())?;
+        for tool in &self.tools {
+            write_entry(&mut text, &tool_signature(tool), tool.description.as_deref())?;
+        }
+        writeln!(text, "\nPrompts: {}", self.prompts.len())?;
+        for prompt in &self.prompts {
+            write_entry(&mut text, &prompt_signature(prompt), prompt.description.as_deref())?;
+        }
+        writeln!(text, "\nResources: {}", self.resources.len())?;
+        for resource in &self.resources {
+            write_entry(&mut text, &resource.uri, resource.description.as_deref())?;
+        }
+        writeln!(text, "\nResource templates: {}", self.resource_templates.len())?;
+        for template in &self.resource_templates {
+            write_entry(&mut text, &template.uri_template, template.description.as_deref())?;
         }
         Ok(harmless(text.trim_end()))
     }
@@ -139,7 +151,12 @@ pub async fn inspect(flags: &Look) -> Result<ExitCode, BoxError> {
         } else {
             report.text()
         };
-        print(&text.map_err(|error| Failure("writing the report", error.to_string()))?);
+        print(
+            &text.map_err(|error| Failure {
+                step: "writing the report",
+                cause: error.to_string(),
+            })?,
+        );
         Ok(true)
     })
     .await

@@ -1,111 +1,135 @@
-//! `mcp-bridge inspect` and `mcp-bridge call`.
+//! `mcp-bridge inspect` and `mcp-bridge call`: one connection to a server, for a person at a terminal.
+//!
+//! Stdout has only the report or the result. A failure names its step on stderr, with the end of a child's stderr.
 
 mod call;
+mod fields;
 mod form;
 mod inspect;
+mod terminal;
 
-use std::{
-    collections::VecDeque,
-    io::{IsTerminal, Write},
-    process::ExitCode,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::VecDeque, process::ExitCode, sync::Arc};
 
-use mcp_transports::{BoxError, Client, ClientConfig, Error, LogWriter, ServerEntry, Strategy};
+use mcp_transports::{BoxError, Client, ClientConfig, Connect, Error, ServerEntry, Strategy};
+use parking_lot::Mutex;
 
+use self::terminal::say;
 pub use self::{call::call, inspect::inspect};
 use crate::{
     callers::Person,
     flags::Look,
-    gateway::{file::plain_name, personal},
-    reach, secrets,
+    gateway::{names, personal},
+    headers,
+    reach::{self, Revision},
+    secrets,
     stdio::told_to_stop,
 };
 
-/// Of a child's stderr, for when something fails.
+/// How many lines of a child's stderr are kept, for when something fails.
 const MAX_LINES: usize = 40;
 
-/// What was being done, and what went wrong.
-struct Failure(&'static str, String);
-
-fn during(step: &'static str) -> impl Fn(Error) -> Failure {
-    during_with(step, None)
+/// What went wrong, and while doing what.
+struct Failure {
+    step: &'static str,
+    cause: String,
 }
 
-fn during_with(step: &'static str, strategy: Option<Strategy>) -> impl Fn(Error) -> Failure {
-    move |error| {
-        Failure(
-            step,
-            reach::with_cure(&error, strategy).replace("raise startup_timeout", "raise --timeout"),
-        )
+impl Failure {
+    /// `strategy` is that of `--transport`, if the step was to connect.
+    fn new(step: &'static str, error: &Error, strategy: Option<Strategy>) -> Self {
+        let cause =
+            reach::with_cure(error, strategy).replace("raise startup_timeout", "raise --timeout");
+        Self { step, cause }
     }
 }
 
-/// A server's text must not be able to steer the terminal.
-fn harmless(text: &str) -> String {
-    text.replace("\r\n", "\n")
-        .replace(|it: char| it.is_control() && !"\n\t".contains(it), "\u{fffd}")
+/// For `map_err`: makes an error the failure of `step`.
+fn during(step: &'static str) -> impl Fn(Error) -> Failure {
+    move |error| Failure::new(step, &error, None)
 }
 
-fn say(text: &str) {
-    let _ = writeln!(LogWriter, "{}", harmless(text));
+/// The last lines of a child's stderr.
+#[derive(Clone, Default)]
+struct LastLines(Arc<Mutex<VecDeque<String>>>);
+
+impl LastLines {
+    fn add(&self, line: &str) {
+        let mut lines = self.0.lock();
+        lines.push_back(line.to_owned());
+        if lines.len() > MAX_LINES {
+            lines.pop_front();
+        }
+    }
+
+    fn show(&self) {
+        let lines = self.0.lock();
+        if !lines.is_empty() {
+            say("The server's stderr ends with:");
+        }
+        for line in lines.iter() {
+            say(&format!("  {line}"));
+        }
+    }
 }
 
-/// To stdout, as it is unless that is a terminal. A reader such as `head` may have gone.
-fn print(text: &str) {
-    let (mut stdout, _) = (std::io::stdout(), LogWriter.flush());
-    let _ = writeln!(stdout, "{}", if stdout.is_terminal() { harmless(text) } else { text.into() });
-}
-
+/// The server that the command line names: a URL, a command, or with `--config` an entry of that file.
 fn entry(flags: &Look) -> Result<ServerEntry, BoxError> {
     let Some(path) = &flags.config else { return Ok(ServerEntry::new("", &flags.target)) };
     let entries = personal::reader().read(path)?;
-    let names: Vec<_> = entries.iter().map(ServerEntry::name).collect();
-    let unknown = format!("{} has no server {:?}, but {names:?}", path.display(), flags.target);
-    let find =
-        |form: fn(&str) -> String| entries.iter().find(|it| form(it.name()) == flags.target.trim());
-    let entry = find(str::to_owned).or_else(|| find(plain_name)).ok_or(unknown)?;
+    let Some(entry) = names::find(&entries, flags.target.trim()) else {
+        let known: Vec<_> = entries.iter().map(ServerEntry::name).collect();
+        return Err(
+            format!("{} has no server {:?}, but {known:?}", path.display(), flags.target).into()
+        );
+    };
+    // The headers of the command line stand for those that a gateway's caller would send.
     let mut sent = http::HeaderMap::new();
-    for (name, value) in crate::headers::gather(&flags.reach.header, &flags.reach.header_file)? {
+    for (name, value) in headers::gather(&flags.reach.header, &flags.reach.header_file)? {
         sent.insert(http::HeaderName::try_from(name)?, value.try_into()?);
     }
     Ok(personal::filled(entry, &Person::of(None), Some(&sent))?)
 }
 
-/// Connects and does `work`, which says whether it has succeeded.
+/// How to connect to `entry`. With `--debug` each message and each line of a child's stderr is shown at once.
+/// Otherwise those lines go to `stderr`.
+fn settings(
+    flags: &Look,
+    entry: &ServerEntry,
+    config: ClientConfig,
+    stderr: LastLines,
+) -> Result<Connect, BoxError> {
+    let is_live = flags.reach.debug;
+    let mut config = Revision::parse(&flags.reach.protocol)?
+        .apply(config)
+        .timeout(flags.timeout)
+        .startup_timeout(flags.timeout);
+    if is_live {
+        config = config.wire_log(say);
+    }
+    let connect = reach::for_entry(&flags.reach, entry, true)?.client(config);
+    Ok(connect.child(move |child| {
+        let stderr = stderr.clone();
+        child.on_stderr(move |line| if is_live { say(line) } else { stderr.add(line) })
+    }))
+}
+
+/// Connects and does `work`, which says whether it has succeeded. The client is closed however that ends.
 async fn with_client(
     flags: &Look,
     config: ClientConfig,
     work: impl AsyncFnOnce(&Client) -> Result<bool, Failure>,
 ) -> Result<ExitCode, BoxError> {
     reach::start_logging(&flags.reach);
-    let (entry, stderr, is_live) =
-        (entry(flags)?, Arc::new(Mutex::new(VecDeque::new())), flags.reach.debug);
+    let entry = entry(flags)?;
     secrets::hide_keys_in_log(&entry);
-    let mut config = reach::pin(&flags.reach.protocol)?(config)
-        .timeout(flags.timeout)
-        .startup_timeout(flags.timeout);
-    if is_live {
-        config = config.wire_log(say);
-    }
-    let lines = stderr.clone();
-    let keep = move |line: &str| {
-        let mut lines = lines.lock().unwrap_or_else(PoisonError::into_inner);
-        lines.push_back(line.to_owned());
-        if lines.len() > MAX_LINES {
-            lines.pop_front();
-        }
-        is_live.then(|| say(line));
-    };
-    let connect = reach::for_entry(&flags.reach, &entry, true)?.client(config);
-    let connect = connect.child(move |child| child.on_stderr(keep.clone()));
+    let stderr = LastLines::default();
+    let connect = settings(flags, &entry, config, stderr.clone())?;
 
     let mut connected = None;
     let working = async {
-        let client = connect
-            .to_entry(&entry)
-            .await
-            .map_err(during_with("connecting", Some(flags.reach.transport)))?;
+        let connecting = connect.to_entry(&entry).await;
+        let client = connecting
+            .map_err(|error| Failure::new("connecting", &error, Some(flags.reach.transport)))?;
         work(connected.insert(client)).await
     };
     let outcome = tokio::select! {
@@ -115,18 +139,14 @@ async fn with_client(
     if let Some(client) = connected {
         let _ = client.close().await;
     }
-    let Some(outcome) = outcome else {
-        say("Interrupted. Any call or task in progress is cancelled.");
-        return Ok(ExitCode::FAILURE);
-    };
-    if let Err(Failure(step, cause)) = &outcome {
-        say(&format!("Error while {step}: {cause}"));
+    match outcome {
+        Some(Ok(true)) => return Ok(ExitCode::SUCCESS),
+        Some(Ok(false)) => stderr.show(),
+        Some(Err(Failure { step, cause })) => {
+            say(&format!("Error while {step}: {cause}"));
+            stderr.show();
+        }
+        None => say("Interrupted. Any call or task in progress is cancelled."),
     }
-    let (has_worked, lines) =
-        (matches!(outcome, Ok(true)), stderr.lock().unwrap_or_else(PoisonError::into_inner));
-    if !has_worked && !is_live && !lines.is_empty() {
-        say("The server's stderr ends with:");
-        lines.iter().for_each(|line| say(&format!("  {line}")));
-    }
-    Ok(if has_worked { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(ExitCode::FAILURE)
 }

@@ -1,28 +1,35 @@
 //! A login from its link to its code. Until that code is given, its tokens are only in memory, and unused.
 
-use std::{
-    any::Any,
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use parking_lot::Mutex;
+use std::{any::Any, collections::BTreeMap, sync::Arc, time::Duration};
 
+use mcp_core::random;
 use mcp_transports::{
-    BoxError, Error, async_trait,
-    http::client::{Challenge, TokenSource},
-    oauth::{Credentials, OAuth, StoreKey, TokenStore},
+    BoxError, async_trait,
+    http::client::{Challenge, Remote, TokenSource},
+    oauth::{Credentials, OAuth, OAuthConfig, StoreKey, TokenStore},
 };
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    login::Login,
-    pages::{Browser, CALLBACK, Page, Pages, START},
-};
+use super::pages::{Browser, CALLBACK, Page, Pages, START};
 
 const LIFETIME: Duration = Duration::from_secs(600);
+/// How many codes may be tried against one attempt.
 const MAX_TRIES: u8 = 5;
 
+/// Whose login is attempted, and where.
+pub struct Subject<'a> {
+    /// The names of the person and the server, for the last page.
+    pub person: &'a str,
+    pub server: &'a str,
+    pub remote: &'a Remote,
+    pub config: &'a OAuthConfig,
+    /// The person's store.
+    pub store: Arc<dyn TokenStore>,
+}
+
+/// One link that has been given to a person, and what has come of it.
 pub struct Attempt {
     pub link: String,
     /// Eight digits.
@@ -34,12 +41,14 @@ pub struct Attempt {
     _task: AbortOnDropHandle<()>,
 }
 
+/// How an attempt stands once it has begun.
 pub enum Begun {
     AtTheIssuer(Attempt),
     /// A refresh was enough, so the tokens are those of the account that was there before.
     NeedsNoBrowser(Attempt),
 }
 
+/// How far the browser has come.
 #[derive(Clone, PartialEq)]
 enum Stage {
     Starting,
@@ -55,12 +64,6 @@ struct Draft {
     held: Mutex<BTreeMap<StoreKey, Credentials>>,
 }
 
-impl Draft {
-    fn held(&self) -> MutexGuard<'_, BTreeMap<StoreKey, Credentials>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 #[async_trait]
 impl TokenStore for Draft {
     async fn lock(&self, _: &StoreKey) -> Result<Box<dyn Any + Send + Sync>, BoxError> {
@@ -68,7 +71,7 @@ impl TokenStore for Draft {
     }
 
     async fn load(&self, key: &StoreKey) -> Result<Option<Credentials>, BoxError> {
-        let held = self.held().get(key).cloned();
+        let held = self.held.lock().get(key).cloned();
         match held {
             Some(credentials) => Ok(Some(credentials)),
             None => self.store.load(key).await,
@@ -76,7 +79,7 @@ impl TokenStore for Draft {
     }
 
     async fn save(&self, key: &StoreKey, credentials: &Credentials) -> Result<(), BoxError> {
-        self.held().insert(key.clone(), credentials.clone());
+        self.held.lock().insert(key.clone(), credentials.clone());
         Ok(())
     }
 }
@@ -86,24 +89,25 @@ struct Trip {
     id: String,
     pages: Pages,
     stage: watch::Sender<Stage>,
-    /// The one that has come back, and waits for its page.
+    /// The browser that has come back, and waits for its page.
     browser: Mutex<Option<Browser>>,
 }
 
 impl Trip {
     fn show(&self, page: Page) {
-        if let Some(browser) = self.browser.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        if let Some(browser) = self.browser.lock().take() {
             let _ = browser.send(page);
         }
     }
 
+    /// Has the link lead to the issuer's page at `url`, and returns the query with which the browser comes back.
     async fn visit(self: Arc<Self>, url: String) -> Result<String, BoxError> {
         let returning = self.pages.expect(&self.id, &url);
         // An issuer that has refused a part of the request is asked once more without it.
         self.show(Page::Redirect(url));
         self.stage.send_replace(Stage::AtTheIssuer);
         let (query, browser) = returning.await?;
-        *self.browser.lock().unwrap_or_else(PoisonError::into_inner) = Some(browser);
+        *self.browser.lock() = Some(browser);
         Ok(query)
     }
 
@@ -122,6 +126,7 @@ impl Trip {
         Ok(())
     }
 
+    /// Logs in, and shows the browser how that has ended.
     async fn run(self: Arc<Self>, oauth: OAuth, challenge: Challenge, last_page: String) {
         match self.log_in(oauth, challenge).await {
             Ok(()) if !self.has_begun() => _ = self.stage.send_replace(Stage::NeedsNoBrowser),
@@ -142,38 +147,40 @@ impl Trip {
 
 impl Attempt {
     /// `gateway` is the address at which the person's browser reaches us.
-    pub async fn begin(login: &Login, challenge: Challenge, gateway: &str) -> Result<Begun, Error> {
-        let id = crate::random_hex()?;
-        let code = format!("{:08}", getrandom::u64().map_err(Error::other)? % 100_000_000);
+    pub async fn begin(
+        subject: Subject<'_>,
+        challenge: Challenge,
+        pages: Pages,
+        gateway: &str,
+    ) -> Result<Begun, BoxError> {
+        let id = random::hex::<24>()?;
+        let code = format!("{:08}", u64::from_ne_bytes(random::bytes()?) % 100_000_000);
         let (stage_sender, mut stage) = watch::channel(Stage::Starting);
         let link = format!("{gateway}{START}{id}");
-        let pages = login.all.pages.clone();
         let trip = Arc::new(Trip { id, pages, stage: stage_sender, browser: Mutex::default() });
-        let draft = Arc::new(Draft { store: login.store.clone(), held: Mutex::default() });
+        let draft = Arc::new(Draft { store: subject.store, held: Mutex::default() });
 
         let visited = trip.clone();
-        let config = login.config.clone().store(draft.clone()).login_timeout(LIFETIME);
+        let config = subject.config.clone().store(draft.clone()).login_timeout(LIFETIME);
         let config = config
             .own_redirect(&format!("{gateway}{CALLBACK}"), move |url| visited.clone().visit(url));
-        let oauth =
-            OAuth::new(&login.remote, config).map_err(|error| login.failure(&error.into()))?;
+        let oauth = OAuth::new(subject.remote, config)?;
         let last_page = format!(
             "To finish, give your own MCP host this code:\n\n    {}-{}\n\n\
              It lets {:?} use your account at {} through the gateway.\n\
              If that is not you, or someone else has sent you here, close this page and tell the code to nobody.\n",
             &code[..4],
             &code[4..],
-            login.person(),
-            login.server,
+            subject.person,
+            subject.server,
         );
         let task = AbortOnDropHandle::new(tokio::spawn(trip.run(oauth, challenge, last_page)));
 
-        let reached =
-            stage.wait_for(|stage| *stage != Stage::Starting).await.map_err(Error::other)?.clone();
+        let reached = stage.wait_for(|stage| *stage != Stage::Starting).await?.clone();
         let attempt =
             Self { link, code, tries: 0, began: Instant::now(), draft, stage, _task: task };
         match reached {
-            Stage::Failed(cause) => Err(login.failure(&cause.into())),
+            Stage::Failed(cause) => Err(cause.into()),
             Stage::NeedsNoBrowser => Ok(Begun::NeedsNoBrowser(attempt)),
             _ => Ok(Begun::AtTheIssuer(attempt)),
         }
@@ -199,7 +206,7 @@ impl Attempt {
 
     /// Writes its tokens to the person's store.
     pub async fn commit(&self) -> Result<(), BoxError> {
-        let held = self.draft.held().clone();
+        let held = self.draft.held.lock().clone();
         for (key, credentials) in held {
             let _lock = self.draft.store.lock(&key).await?;
             self.draft.store.save(&key, &credentials).await?;

@@ -1,9 +1,9 @@
 //! One person's login at one server.
+//!
+//! Its stored tokens change only by a refresh, or when the person has confirmed an attempt with its code.
 
-use std::{
-    any::Any,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use parking_lot::Mutex;
+use std::{any::Any, sync::Arc};
 
 use mcp_transports::{
     BoxError, Caller, Context, Error, async_trait,
@@ -14,21 +14,21 @@ use tokio::sync::watch;
 
 use super::{
     Logins,
-    attempt::{Attempt, Begun},
+    attempt::{Attempt, Begun, Subject},
 };
 use crate::{callers, upstream::NEEDS_LOGIN};
 
 /// How many codes of one person can be good at once.
 const MAX_ATTEMPTS: usize = 3;
 
-/// As a token source it uses and refreshes what is stored, and never waits for the person.
+/// A person's stored tokens and open attempts. As a token source it uses and refreshes what is stored, and never waits for the person.
 pub struct Login {
     pub server: String,
     pub caller: Option<Caller>,
-    pub(super) remote: Remote,
-    pub(super) config: OAuthConfig,
-    pub(super) store: Arc<dyn TokenStore>,
-    pub(super) all: Arc<Logins>,
+    remote: Remote,
+    config: OAuthConfig,
+    store: Arc<dyn TokenStore>,
+    all: Arc<Logins>,
     /// It has the tokens that are in use, and is replaced when the person logs out.
     oauth: Mutex<Arc<OAuth>>,
     /// What the server has asked for that only the person can get.
@@ -101,7 +101,7 @@ impl Login {
     }
 
     fn oauth(&self) -> Arc<OAuth> {
-        self.oauth.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.oauth.lock().clone()
     }
 
     /// Deletes what is stored, so that the server asks for a login again.
@@ -110,19 +110,15 @@ impl Login {
             super::delete(&self.all.folder_of(caller, &self.server));
         }
         let fresh = Arc::new(OAuth::new(&self.remote, self.config.clone())?);
-        *self.oauth.lock().unwrap_or_else(PoisonError::into_inner) = fresh;
-        *self.challenge() = None;
+        *self.oauth.lock() = fresh;
+        *self.challenge.lock() = None;
         self.changes.send_replace(());
         Ok(())
     }
 
-    fn challenge(&self) -> MutexGuard<'_, Option<Challenge>> {
-        self.challenge.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Whether the server has asked for more than is stored.
     pub fn is_needed(&self) -> bool {
-        self.challenge().is_some()
+        self.challenge.lock().is_some()
     }
 
     /// The page at which the person logs in, unless it turns out that they need not.
@@ -132,8 +128,17 @@ impl Login {
         if let Some(waiting) = attempts.iter().find(|attempt| attempt.is_at_the_issuer()) {
             return Ok(Some(waiting.link.clone()));
         }
-        let Some(challenge) = self.challenge().clone() else { return Ok(None) };
-        match Attempt::begin(self, challenge, &self.all.address_for(cx)?).await? {
+        let Some(challenge) = self.challenge.lock().clone() else { return Ok(None) };
+        let gateway = self.all.address_for(cx)?;
+        let subject = Subject {
+            person: self.person(),
+            server: &self.server,
+            remote: &self.remote,
+            config: &self.config,
+            store: self.store.clone(),
+        };
+        let begun = Attempt::begin(subject, challenge, self.all.pages.clone(), &gateway).await;
+        match begun.map_err(|error| self.failure(&error))? {
             Begun::NeedsNoBrowser(attempt) => self.keep(&attempt).await.map(|()| None),
             Begun::AtTheIssuer(attempt) => {
                 if attempts.len() == MAX_ATTEMPTS {
@@ -161,13 +166,13 @@ impl Login {
 
     async fn keep(&self, attempt: &Attempt) -> Result<(), Error> {
         attempt.commit().await.map_err(|error| self.failure(&error))?;
-        *self.challenge() = None;
+        *self.challenge.lock() = None;
         self.changes.send_replace(());
         Ok(())
     }
 
-    /// What the person is told. The cause may name the operator's addresses and files.
-    pub(super) fn failure(&self, cause: &BoxError) -> Error {
+    /// Logs `cause`, and returns what the person is told instead. The cause may name the operator's addresses and files.
+    fn failure(&self, cause: &BoxError) -> Error {
         tracing::error!(
             caller = self.person(),
             "a login to {} has failed: {:?}",
@@ -189,13 +194,13 @@ impl TokenSource for Login {
         unattended.is_background = true;
         self.oauth().refused(&unattended).await?;
         if self.oauth().token().await? != challenge.token {
-            *self.challenge() = None;
+            *self.challenge.lock() = None;
             return Ok(());
         }
         if challenge.is_background {
             return Ok(());
         }
-        *self.challenge() = Some(challenge.clone());
+        *self.challenge.lock() = Some(challenge.clone());
         Err(Error::other("its caller has yet to log in").with_setting(NEEDS_LOGIN).into())
     }
 

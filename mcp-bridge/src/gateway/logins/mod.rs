@@ -9,12 +9,13 @@ mod login;
 mod pages;
 mod stand_in;
 
+use parking_lot::Mutex;
 use std::{
     collections::BTreeMap,
     io,
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
 };
 
 use http::{header::HOST, uri::Authority};
@@ -32,7 +33,7 @@ use crate::{callers::Person, flags, reach};
 /// How many people's logins at one server are in memory. The others are read from their files again.
 const MAX_IN_MEMORY: usize = 10_000;
 
-/// What all servers have in common.
+/// What the logins at all servers have in common: their folder, and the pages for browsers.
 pub struct Logins {
     pub pages: Pages,
     /// Holds `tokens/PERSON/SERVER` and `issuer/PERSON/SERVER`.
@@ -65,7 +66,7 @@ impl Logins {
         let options = flags.options();
         Ok(Arc::new(Self {
             pages: Pages::default(),
-            folder: crate::home("logins")?.join(&gateway[..16]),
+            folder: crate::files::own_folder("logins")?.join(&gateway[..16]),
             reach: flags::Reach::defaults(flags.enable_proxy),
             public_url: options.public_url().or(flags.company.resource.clone()),
             is_exposed: options.exposure()?.is_some(),
@@ -87,10 +88,11 @@ impl Logins {
             let bare = url.strip_suffix("/mcp").or(url.strip_suffix("/sse")).filter(|_| has_a_path);
             return Ok(bare.unwrap_or(url).to_owned());
         }
+        // A caller chooses the Host header, so a link may have it only if it stays on this machine.
         let host = cx.headers().and_then(|headers| headers.get(HOST)?.to_str().ok());
         let host = host
             .and_then(|host| host.parse::<Authority>().ok())
-            .filter(|it| is_loopback(it.host()));
+            .filter(|authority| is_loopback(authority.host()));
         let own = self.address.get().filter(|_| !self.is_exposed).map(SocketAddr::to_string);
         let Some(authority) = host.map(|host| host.to_string()).or(own) else {
             let message = "This server needs your login, for which the gateway's operator must set --public-url";
@@ -109,7 +111,7 @@ impl Logins {
     /// Deletes the logins of all who had a token and are not among `holders`, and those that a holder may not use.
     pub fn keep_only(&self, holders: &[Caller], may_use: impl Fn(&Caller, &str) -> bool) {
         let holders: BTreeMap<_, _> =
-            holders.iter().map(|it| (Person::of(Some(it)).folder, it)).collect();
+            holders.iter().map(|holder| (Person::of(Some(holder)).folder, holder)).collect();
         for (person, folder) in folders_in(&self.folder.join("tokens")) {
             let Some(holder) = holders.get(&person) else {
                 delete(&folder);
@@ -135,14 +137,10 @@ impl ServerLogins {
         Self { name: name.to_owned(), entry: entry.clone(), all, by_identity: Mutex::default() }
     }
 
-    fn known(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Login>>> {
-        self.by_identity.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// That of no caller is for a trial, and never has tokens.
+    /// The login of `caller`. That of no caller is for a trial, and never has tokens.
     pub fn of(&self, caller: Option<&Caller>) -> Result<Arc<Login>, Error> {
         let Some(caller) = caller else { return self.new_login(None) };
-        let mut known = self.known();
+        let mut known = self.by_identity.lock();
         if let Some(login) = known.get(caller.id()).filter(|login| !login.is_revoked()) {
             return Ok(login.clone());
         }
@@ -163,17 +161,17 @@ impl ServerLogins {
     }
 
     pub fn drop_revoked(&self) {
-        self.known().retain(|_, login| !login.is_revoked());
+        self.by_identity.lock().retain(|_, login| !login.is_revoked());
     }
 
     /// Deletes the logins of these callers. It is for the users of an issuer, who are known only once they have called.
     pub fn forget(&self, has_lost_access: impl Fn(&Caller) -> bool) {
-        self.known().retain(|_, login| {
-            let lost = login.caller.as_ref().filter(|caller| has_lost_access(caller));
-            if let Some(caller) = lost {
+        self.by_identity.lock().retain(|_, login| match &login.caller {
+            Some(caller) if has_lost_access(caller) => {
                 delete(&self.all.folder_of(caller, &self.name));
+                false
             }
-            lost.is_none()
+            _ => true,
         });
     }
 }

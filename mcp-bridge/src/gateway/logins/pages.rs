@@ -1,9 +1,10 @@
 //! The two pages that a person's browser visits: one leads to the issuer, and the issuer leads to the other.
 
+use parking_lot::{Mutex, MutexGuard};
 use std::{
     collections::BTreeMap,
     convert::Infallible,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -14,6 +15,7 @@ use tokio::sync::oneshot;
 pub const START: &str = "/login/";
 pub const CALLBACK: &str = "/login/callback";
 
+/// What a browser is shown.
 pub enum Page {
     Redirect(String),
     Done(String),
@@ -21,13 +23,14 @@ pub enum Page {
     Unknown,
 }
 
-/// One that waits for its page.
+/// A browser that waits for its page.
 pub type Browser = oneshot::Sender<Page>;
 
 /// The logins that wait for a browser, by their ids.
 #[derive(Clone, Default)]
 pub struct Pages(Arc<Mutex<BTreeMap<String, Expected>>>);
 
+/// A login whose browser is at the issuer, or has yet to go there.
 struct Expected {
     /// The issuer's page.
     url: String,
@@ -42,8 +45,9 @@ fn state_in(query: &str) -> Option<String> {
 }
 
 impl Pages {
+    /// The logins that still wait.
     fn expected(&self) -> MutexGuard<'_, BTreeMap<String, Expected>> {
-        let mut expected = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut expected = self.0.lock();
         expected.retain(|_, login| !login.back.is_closed());
         expected
     }
@@ -59,8 +63,10 @@ impl Pages {
     /// Only the first browser to come back is answered, since whoever has begun a login knows its state too.
     async fn come_back(&self, query: &str) -> Option<Page> {
         let state = state_in(query)?;
-        let (_, login) =
-            self.expected().extract_if(.., |_, it| it.state.as_ref() == Some(&state)).next()?;
+        let (_, login) = self
+            .expected()
+            .extract_if(.., |_, login| login.state.as_ref() == Some(&state))
+            .next()?;
         let (browser, page) = oneshot::channel();
         login.back.send((query.to_owned(), browser)).ok()?;
         page.await.ok()

@@ -2,26 +2,31 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use mcp_core::{
+    listeners::tag,
+    lists::{self, List},
+};
 use mcp_transports::{
     Context, Error, Method, Notification, RawJson, Reply, Request,
     ask::{Form, Link},
-    protocol::{CallToolResult, Content, JsonObject, ListenParams, SubscriptionFilter, Tool},
+    protocol::{CallToolResult, Content, ListenParams, SubscriptionFilter, Tool},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::login::Login;
 use crate::{
-    filter::{self, LISTS, List, Page},
+    filter::{self, Page},
     gateway::{
+        checked::Checked,
         own_request::{AsCaller, OwnRequests},
-        server::Checked,
     },
     upstream::NEEDS_LOGIN,
 };
 
 const TOOL: &str = "gateway_log_in";
 
+/// Answers one request of a person at a server where each person logs in for themselves.
 pub struct StandIn<'a> {
     pub login: Arc<Login>,
     pub server: &'a Checked<'a>,
@@ -60,6 +65,7 @@ impl StandIn<'_> {
         *request.method() == Method::TOOLS_CALL && request.name().is_some_and(|name| name == TOOL)
     }
 
+    /// Passes `request` on, and stands in for the server if that wants a login first.
     pub async fn answer(&self, request: Request) -> Result<Reply, Error> {
         if Self::is_call_of_its_tool(&request) {
             return self.run_its_tool(&request).await;
@@ -87,9 +93,7 @@ impl StandIn<'_> {
                 "{} refuses this to the user's account. For another account, call its tool {TOOL} with log_out",
                 self.login.server
             ))),
-            Method::TOOLS_CALL | Method::PROMPTS_GET | Method::RESOURCES_READ => {
-                self.log_in_for(&request).await
-            }
+            _ if request.method().can_ask() => self.log_in_for(&request).await,
             _ => Err(Error::other(format!(
                 "Log in to {} first, with its tool {TOOL}",
                 self.login.server
@@ -101,7 +105,7 @@ impl StandIn<'_> {
         self.server.call(request.clone(), self.cx.clone()).await
     }
 
-    /// It has all that the server may turn out to have, since a host asks only once.
+    /// The answer to `server/discover` before a login. It has all that the server may turn out to have, since a host asks only once.
     fn description(&self) -> Result<Reply, Error> {
         let changing = json!({"listChanged": true});
         Reply::new(&json!({
@@ -118,6 +122,7 @@ impl StandIn<'_> {
         }))
     }
 
+    /// Adds the tool for logging in to the last page of the list.
     fn with_its_tool(&self, reply: Reply, list: &List) -> Result<Reply, Error> {
         let mut page: Page = reply.parse()?;
         if page.get("nextCursor").is_some_and(|cursor| cursor.parse::<String>().is_ok()) {
@@ -140,6 +145,7 @@ impl StandIn<'_> {
         Reply::new(&page)
     }
 
+    /// Logs out, confirms a code, or begins a login, as the arguments say.
     async fn run_its_tool(&self, request: &Request) -> Result<Reply, Error> {
         let arguments: BTreeMap<String, Value> = serde_json::from_str(request.arguments()?)?;
         if arguments.get("log_out").is_some_and(|given| given == true || given == "true") {
@@ -148,7 +154,7 @@ impl StandIn<'_> {
         }
         // A model may take it for a number.
         let code = arguments.get("code").map(Value::to_string);
-        let progress = match code.filter(|code| code.contains(|it: char| it.is_ascii_digit())) {
+        let progress = match code.filter(|code| code.contains(|sign: char| sign.is_ascii_digit())) {
             Some(code) => match self.confirm(&code).await? {
                 Progress::Waiting(reason) => return Reply::new(&CallToolResult::error(reason)),
                 done => done,
@@ -156,7 +162,7 @@ impl StandIn<'_> {
             None => {
                 let as_caller = AsCaller { relay: self.server.relay, request, cx: self.cx };
                 if !self.login.is_needed() {
-                    let listed = as_caller.list(&LISTS[0], None).await;
+                    let listed = as_caller.list(&lists::TOOLS, None).await;
                     if !needs_login(&listed) {
                         listed?;
                     }
@@ -225,7 +231,7 @@ impl StandIn<'_> {
                 if !is_shut_out(&outcome) {
                     return outcome;
                 }
-                let agreed = ListenParams::new(wanted.clone()).meta(self.tag());
+                let agreed = ListenParams::new(wanted.clone()).meta(tag(self.cx)?);
                 self.cx.notify(Notification::new(Method::LISTEN_ACKNOWLEDGED, &agreed)?).await?;
                 changes.changed().await.map_err(Error::other)?;
             }
@@ -247,18 +253,10 @@ impl StandIn<'_> {
         while changes.changed().await.is_ok() {
             for (method, _) in lists.iter().filter(|(_, is_wanted)| *is_wanted == Some(true)) {
                 self.cx
-                    .notify(Notification::new(method.clone(), &json!({"_meta": self.tag()}))?)
+                    .notify(Notification::new(method.clone(), &json!({"_meta": tag(self.cx)?}))?)
                     .await?;
             }
         }
         Ok(())
-    }
-
-    /// What marks a notification as this listener's.
-    fn tag(&self) -> JsonObject {
-        JsonObject::from_iter([(
-            "io.modelcontextprotocol/subscriptionId".into(),
-            json!(self.cx.request_id()),
-        )])
     }
 }

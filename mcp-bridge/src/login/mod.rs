@@ -1,4 +1,8 @@
 //! From the OAuth flags to the settings of a login.
+//!
+//! Several flags hold secrets, so no error repeats their values.
+
+mod machine;
 
 use std::io::Write;
 
@@ -11,11 +15,12 @@ use mcp_transports::{
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
+    files,
     flags::Reach,
     headers::{self, Headers},
-    machine,
 };
 
+/// A client that was registered by hand, as `--static-oauth-client-info` gives it.
 #[derive(Deserialize)]
 struct ClientInfo {
     client_id: String,
@@ -25,12 +30,9 @@ struct ClientInfo {
     redirect_uris: Vec<String>,
 }
 
-/// JSON, or `@FILE`. The parser's own message is left out, since it can repeat a secret.
+/// Reads the value of `flag`, which is a JSON object or `@FILE`, and fills in its variables. The parser's own message is left out, since it can repeat a secret.
 fn json<T: DeserializeOwned>(flag: &str, given: &str) -> Result<T, BoxError> {
-    let text = given
-        .trim()
-        .strip_prefix('@')
-        .map_or(Ok(given.to_owned()), |path| headers::read(path.as_ref()))?;
+    let text = files::text_or_file(given)?;
     let mut members: JsonObject = serde_json::from_str(&text).map_err(|error| {
         format!(
             "{flag} is no JSON object, from column {} of line {}; write a file as @FILE",
@@ -48,36 +50,44 @@ fn json<T: DeserializeOwned>(flag: &str, given: &str) -> Result<T, BoxError> {
 }
 
 /// What every login of ours has, wherever it is.
-pub fn basis(reach: &Reach) -> Result<OAuthConfig, BoxError> {
+fn basis(reach: &Reach) -> Result<OAuthConfig, BoxError> {
     let flags = &reach.login;
     if !flags.callback_path.starts_with('/') {
         return Err("--callback-path must start with /".into());
     }
     let port = reach.callback_port.unwrap_or(0);
-    let config = OAuthConfig::new()
-        .store(FileStore::new(crate::home("tokens")?))
+    let mut config = OAuthConfig::new()
+        .store(FileStore::new(crate::files::own_folder("tokens")?))
         .allow_http(reach.allow_http)
         .assume_pkce(true)
         .login_timeout(flags.auth_timeout)
         .redirect_uri(&format!("http://{}:{port}{}", flags.host.trim(), flags.callback_path))
         .grant(if flags.device_code { Grant::DeviceCode } else { Grant::AuthorizationCode })
-        // Whatever --silent says, since the login cannot go on without it.
+        // The code is shown whatever --silent says, since the login cannot go on without it.
         .on_device_code(|prompt| async move {
-            let (url, code) = (prompt.url, prompt.code);
-            Ok(writeln!(LogWriter, "To log in, open {url} and enter the code {code:?}")?)
+            Ok(writeln!(
+                LogWriter,
+                "To log in, open {} and enter the code {:?}",
+                prompt.url, prompt.code
+            )?)
         });
-    Ok(flags.auth_success_url.iter().fold(config, |config, url| config.success_url(url)))
+    if let Some(url) = &flags.auth_success_url {
+        config = config.success_url(url);
+    }
+    Ok(config)
 }
 
-pub fn with_parameters(config: OAuthConfig, reach: &Reach) -> Result<OAuthConfig, BoxError> {
-    reach.login.authorize_param.iter().try_fold(config, |config, pair| {
+/// Adds each `--authorize-param`.
+fn with_parameters(mut config: OAuthConfig, reach: &Reach) -> Result<OAuthConfig, BoxError> {
+    for pair in &reach.login.authorize_param {
         let (name, value) = pair.split_once('=').ok_or("Write --authorize-param as key=value")?;
-        Ok(config.parameter(name.trim(), value))
-    })
+        config = config.parameter(name.trim(), value);
+    }
+    Ok(config)
 }
 
 /// Sets the client that `flag` gives, along with the members for a registration.
-pub fn with_client(
+fn with_client(
     mut config: OAuthConfig,
     reach: &Reach,
     flag: &str,
@@ -85,11 +95,13 @@ pub fn with_client(
     mut metadata: JsonObject,
 ) -> Result<OAuthConfig, BoxError> {
     let info: ClientInfo = json(flag, given)?;
-    metadata.extend(
-        info.token_endpoint_auth_method.map(|it| ("token_endpoint_auth_method".into(), it.into())),
-    );
+    if let Some(method) = info.token_endpoint_auth_method {
+        metadata.insert("token_endpoint_auth_method".into(), method.into());
+    }
     let registered = info.redirect_uris.iter().find(|uri| uri.starts_with("http://"));
-    if let Some(uri) = registered.filter(|_| reach.callback_port.is_none()) {
+    if let Some(uri) = registered
+        && reach.callback_port.is_none()
+    {
         config = config.redirect_uri(uri);
     }
     Ok(config.client(info.client_id, info.client_secret.as_deref()).client_metadata(metadata))
@@ -97,7 +109,8 @@ pub fn with_client(
 
 /// Keeps apart the logins that differ in whom they are for. These names are stored, and must not change.
 fn profile(reach: &Reach, headers: &Headers) -> Result<String, BoxError> {
-    let (flags, machine) = (&reach.login, &reach.machine);
+    let flags = &reach.login;
+    let machine = &reach.machine;
     let mut differences = String::new();
     if !headers.is_empty() || !flags.authorize_param.is_empty() || flags.client_credentials {
         differences =
@@ -115,26 +128,29 @@ fn profile(reach: &Reach, headers: &Headers) -> Result<String, BoxError> {
     Ok(if differences.is_empty() { differences } else { Key::new(&differences).fingerprint() })
 }
 
+/// The settings of a login at a server that is sent these `headers`.
 pub fn config(reach: &Reach, headers: &Headers) -> Result<OAuthConfig, BoxError> {
     let flags = &reach.login;
     let mut config = basis(reach)?
         .profile(profile(reach, headers)?)
         .use_id_token(flags.use_id_token)
         .dpop(flags.dpop);
-    config = flags.issuer.iter().fold(config, |config, url| config.issuer(url));
+    if let Some(url) = &flags.issuer {
+        config = config.issuer(url);
+    }
     config = machine::configure(config, reach)?;
     if flags.resource.is_some() || flags.disable_resource_parameter {
         config = config.resource(flags.resource.as_deref().map(str::trim));
     }
     config = with_parameters(config, reach)?;
-    config = flags
-        .client_metadata_url
-        .iter()
-        .fold(config, |config, url| config.client_metadata_url(url));
+    if let Some(url) = &flags.client_metadata_url {
+        config = config.client_metadata_url(url);
+    }
 
-    let given = flags.static_oauth_client_metadata.as_deref();
-    let mut metadata: JsonObject =
-        given.map(|it| json("--static-oauth-client-metadata", it)).transpose()?.unwrap_or_default();
+    let mut metadata = match &flags.static_oauth_client_metadata {
+        Some(given) => json("--static-oauth-client-metadata", given)?,
+        None => JsonObject::new(),
+    };
     metadata.entry("client_name").or_insert("mcp-bridge".into());
     if let Some(scope) = metadata.get("scope").and_then(|scope| scope.as_str()) {
         config = config.scopes(scope.split_whitespace());
