@@ -147,7 +147,7 @@ async fn run(flags: Flags) -> Result<(), BoxError> {
     }
     let yes = flags.yes;
     let config = ClientConfig::new()
-        .on_form_with_call(move |form, call| async move { fill_in(form, call, yes) });
+        .on_form(move |form| async move { fill_in(form, CallInfo::current(), yes) });
     let hub = Hub::start(entries, move |_| Connect::new().client(config.clone()));
     let showing = hub.events().for_each(async |event| {
         if let HubEvent::State { server, state } = event {

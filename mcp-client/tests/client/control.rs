@@ -9,7 +9,7 @@ use mcp_core::{
     protocol::{CreateMessageParams, CreateMessageResult, ElicitAction, ElicitResult, Root},
 };
 use mcp_test_support::{sample::Text, *};
-use mcp_transports::{ClientConfig, Server};
+use mcp_transports::{CallInfo, ClientConfig, Server};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep},
@@ -121,6 +121,11 @@ async fn meta_and_trace_context_reach_the_tool_in_its_last_round() {
 #[derive(Clone)]
 struct Chat(&'static str);
 
+fn current_tool_and_chat() -> String {
+    let call = CallInfo::current().unwrap();
+    format!("{}:{}", call.name().unwrap(), call.extension::<Chat>().unwrap().0)
+}
+
 #[tokio::test]
 async fn each_kind_of_question_comes_with_its_call() {
     let server = Server::new("s", "1").tool("all", "", async |cx: Context, ()| {
@@ -128,15 +133,15 @@ async fn each_kind_of_question_comes_with_its_call() {
         let sampled = cx.ask("sample", CreateMessageParams::new(vec![], 1u32)).await?.model;
         Ok::<_, Error>(format!("{form} {sampled} {}", cx.ask("roots", Roots).await?[0].uri))
     });
-    let whose = |call: Option<mcp_transports::CallInfo>| {
-        let call = call.unwrap();
-        format!("{}:{}", call.name().unwrap(), call.extension::<Chat>().unwrap().0)
-    };
     let config = ClientConfig::new()
-        .on_form_with_call(move |_, call| async move { Ok(typed(&whose(call))) })
-        .on_roots_with_call(move |call| async move { Ok(vec![Root::new(whose(call))]) })
-        .on_sampling_with_call(move |_, call| async move {
-            let result = json!({"role": "assistant", "content": saying("")["content"][0], "model": whose(call)});
+        .on_form(async |_| {
+            // The call is still known after the future has waited.
+            tokio::task::yield_now().await;
+            Ok(typed(&current_tool_and_chat()))
+        })
+        .on_roots(async || Ok(vec![Root::new(current_tool_and_chat())]))
+        .on_sampling(async |_| {
+            let result = json!({"role": "assistant", "content": saying("")["content"][0], "model": current_tool_and_chat()});
             Ok(serde_json::from_str::<CreateMessageResult>(&result.to_string())?)
         });
     for way in WAYS {
@@ -157,10 +162,28 @@ async fn each_kind_of_question_comes_with_its_call() {
 }
 
 #[tokio::test]
+async fn the_call_is_current_in_a_callback_and_in_its_future_and_nowhere_else() {
+    for way in WAYS {
+        let config = ClientConfig::new().on_form(|_| {
+            let in_closure = current_tool_and_chat();
+            async move {
+                let in_spawned_task = tokio::spawn(async { CallInfo::current() }).await?;
+                assert!(in_spawned_task.is_none());
+                Ok(typed(&format!("{in_closure} {}", current_tool_and_chat())))
+            }
+        });
+        let client = client_of(sample::server(), way, config).await;
+        let result = client.call_tool("ask", json!({"text": "?"})).extension(Chat("a")).await;
+        assert_eq!(result.unwrap().text(), "ask:a ask:a", "{way:?}");
+        assert!(CallInfo::current().is_none());
+    }
+}
+
+#[tokio::test]
 async fn a_legacy_question_is_not_put_down_to_a_call_by_a_guess() {
     let (sender, mut asked) = mpsc::unbounded_channel();
-    let config = ClientConfig::new().on_form_with_call(move |_, call| {
-        sender.send(call.map(|call| call.name().unwrap().into_owned())).unwrap();
+    let config = ClientConfig::new().on_form(move |_| {
+        sender.send(CallInfo::current().map(|call| call.name().unwrap().into_owned())).unwrap();
         pending()
     });
     let (_script, client, mut wire) = Script::legacy(config).await;
@@ -215,8 +238,8 @@ async fn a_change_of_roots_is_declared_and_told_to_a_legacy_server_only() {
 #[tokio::test(start_paused = true)]
 async fn a_cancelled_calls_form_is_closed_and_its_late_one_is_not_anothers() {
     let (sender, mut asked) = mpsc::unbounded_channel();
-    let config = ClientConfig::new().on_form_with_call(move |_, call| {
-        sender.send(call.is_some()).unwrap();
+    let config = ClientConfig::new().on_form(move |_| {
+        sender.send(CallInfo::current().is_some()).unwrap();
         pending()
     });
     let (_script, client, mut wire) = Script::legacy(config).await;

@@ -6,7 +6,7 @@ use mcp_core::{Endpoint, EndpointConfig, ErrorKind, memory::InMemory};
 use mcp_test_support::*;
 use mcp_transports::ClientConfig;
 
-use crate::{Client, Script, expect, pinned, welcome};
+use crate::{Client, Script, connect, expect, pinned, welcome};
 
 #[tokio::test]
 async fn the_newest_revision_that_the_server_has_is_found() {
@@ -94,5 +94,23 @@ async fn a_pin_that_the_server_cannot_meet_says_what_to_change() {
         let transport = InMemory::new(Endpoint::with_config(sample::server(), config).unwrap());
         let error = Client::connect_with(vec![Box::new(transport)], pinned(pin)).await.unwrap_err();
         assert!(error.to_string().contains(cure), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn the_settings_for_the_revision_combine_in_any_order() {
+    let older = "2025-03-26".parse().unwrap();
+    let modern = MODERN.parse().unwrap();
+    let legacy = LEGACY.parse().unwrap();
+    for (config, expected) in [
+        (ClientConfig::new().legacy().prefer(older), older),
+        (ClientConfig::new().prefer(older).legacy(), older),
+        (ClientConfig::new().legacy().prefer(modern), legacy),
+        (ClientConfig::new().prefer(modern).legacy(), legacy),
+        (ClientConfig::new().protocol(modern).legacy().prefer(older), modern),
+        (ClientConfig::new().legacy().prefer(older).protocol(modern), modern),
+    ] {
+        let client = connect(sample::server(), config).await;
+        assert_eq!(client.protocol_version(), expected);
     }
 }

@@ -1,20 +1,22 @@
-//! A client's settings.
+//! A client's settings. They are fixed once the client is made, and all its parts read the same copy.
+
+mod callbacks;
+mod revision;
 
 use std::{fmt, sync::Arc, time::Duration};
-
-use super::{
-    callbacks::{Answer, Callback, Logger, OnNotification, boxed},
-    state::OnState,
-};
 
 use mcp_core::{
     BoxError, Handler, ProtocolVersion,
     exchange::WireLog,
-    protocol::{
-        ClientCapabilities, CreateMessageParams, CreateMessageResult, ElicitAction, ElicitParams,
-        ElicitResult, Implementation, LogLevel, Root,
-    },
+    protocol::{ClientCapabilities, Implementation},
     secrets::Secrets,
+};
+
+use self::callbacks::{OnLog, OnNotification};
+pub(crate) use self::revision::RevisionChoice;
+use crate::{
+    questions::{self, Callback, QuestionCallbacks},
+    state::OnState,
 };
 
 /// The settings of a [`Client`](crate::Client). Its capabilities follow from the callbacks that are
@@ -35,32 +37,29 @@ use mcp_core::{
 #[derive(Clone)]
 #[must_use]
 pub struct ClientConfig {
-    pub(super) info: Implementation,
-    pub(super) protocol: Option<ProtocolVersion>,
-    pub(super) timeout: Duration,
-    pub(super) max_timeout: Duration,
-    pub(super) startup_timeout: Duration,
-    pub(super) probe_timeout: Duration,
-    pub(super) max_rounds: u32,
-    pub(super) capabilities: ClientCapabilities,
-    pub(super) form: Answer<ElicitParams, ElicitResult>,
-    pub(super) link: Answer<ElicitParams, ElicitAction>,
-    pub(super) sample: Answer<CreateMessageParams, CreateMessageResult>,
-    pub(super) roots: Answer<(), Vec<Root>>,
-    pub(super) log: Option<(LogLevel, Logger)>,
-    pub(super) on_notification: Option<OnNotification>,
-    pub(super) on_state: Option<OnState>,
-    pub(super) wire_log: Option<WireLog>,
-    pub(super) secrets: Option<Secrets>,
-    pub(super) prepare: Callback<(), ()>,
-    pub(super) skips_probe: bool,
-    pub(super) preferred: Option<ProtocolVersion>,
-    pub(super) reconnects: bool,
-    pub(super) max_restarts: u32,
-    pub(super) caches: bool,
-    pub(super) tasks: bool,
-    pub(super) checks_output: bool,
-    pub(super) handler: Option<Arc<dyn Handler>>,
+    pub(crate) info: Implementation,
+    pub(crate) revision: RevisionChoice,
+    pub(crate) timeout: Duration,
+    pub(crate) max_timeout: Duration,
+    pub(crate) startup_timeout: Duration,
+    pub(crate) probe_timeout: Duration,
+    pub(crate) max_rounds: u32,
+    /// What the user has declared, together with what the `callbacks` imply.
+    pub(crate) capabilities: ClientCapabilities,
+    pub(crate) callbacks: QuestionCallbacks,
+    pub(crate) on_log: Option<OnLog>,
+    pub(crate) on_notification: Option<OnNotification>,
+    pub(crate) on_state: Option<OnState>,
+    pub(crate) wire_log: Option<WireLog>,
+    pub(crate) secrets: Option<Secrets>,
+    pub(crate) before_connecting: Option<Callback<(), ()>>,
+    pub(crate) reconnects: bool,
+    pub(crate) max_restarts: u32,
+    pub(crate) caches: bool,
+    pub(crate) takes_tasks: bool,
+    pub(crate) checks_output: bool,
+    /// Takes the server's requests in place of the `callbacks`, and gets its notifications too.
+    pub(crate) handler: Option<Arc<dyn Handler>>,
 }
 
 impl ClientConfig {
@@ -68,29 +67,24 @@ impl ClientConfig {
     pub fn new() -> Self {
         Self {
             info: Implementation::new("mcp-transports", env!("CARGO_PKG_VERSION")),
-            protocol: None,
+            revision: RevisionChoice::Any { preferred: None },
             timeout: Duration::from_secs(60),
             max_timeout: Duration::from_secs(3600),
             startup_timeout: Duration::from_secs(120),
             probe_timeout: Duration::from_secs(2),
             max_rounds: 16,
             capabilities: ClientCapabilities::new(),
-            form: None,
-            link: None,
-            sample: None,
-            roots: None,
-            log: None,
+            callbacks: QuestionCallbacks::default(),
+            on_log: None,
             on_notification: None,
             on_state: None,
             wire_log: None,
             secrets: None,
-            prepare: None,
-            skips_probe: false,
-            preferred: None,
+            before_connecting: None,
             reconnects: true,
             max_restarts: 5,
             caches: true,
-            tasks: true,
+            takes_tasks: true,
             checks_output: true,
             handler: None,
         }
@@ -104,13 +98,13 @@ impl ClientConfig {
 
     /// Speaks this revision and no other. By default it is the newest that the server has.
     pub fn protocol(mut self, version: ProtocolVersion) -> Self {
-        self.protocol = Some(version);
+        self.revision = RevisionChoice::Pinned(version);
         self
     }
 
     /// Sends no probe, and speaks whichever legacy revision the server offers.
     pub fn legacy(mut self) -> Self {
-        self.skips_probe = true;
+        self.revision = self.revision.only_legacy();
         self
     }
 
@@ -121,7 +115,7 @@ impl ClientConfig {
     /// legacy server is spared the probe, which some take seconds to ignore or to crash on. A server that has since gained a
     /// newer revision is still spoken to in this one, so forget it now and then.
     pub fn prefer(mut self, version: ProtocolVersion) -> Self {
-        self.preferred = Some(version);
+        self.revision = self.revision.preferring(version);
         self
     }
 
@@ -136,7 +130,7 @@ impl ClientConfig {
     /// 10 seconds: 5 times by default, at once and then after half a second, doubling each time.
     ///
     /// The client then gives up, and calls fail at once with the end of the child's stderr. After 30 seconds
-    /// one may start it once more. A server at a URL is never given up.
+    /// a call may start the child once more. A server at a URL is never given up.
     pub fn max_restarts(mut self, restarts: u32) -> Self {
         self.max_restarts = restarts;
         self
@@ -163,7 +157,7 @@ impl ClientConfig {
 
     /// Keeps these values out of what the server sends, as for the keys that a gateway has given it. A call whose
     /// result holds one fails, since a changed result would pass for the real one. In errors, logs and progress
-    /// they become `[hidden]`. A second call of this adds its values to the first's.
+    /// the values become `[hidden]`. Calling this again adds more values to those that are hidden already.
     pub fn hide(mut self, secrets: Secrets) -> Self {
         self.secrets = Some(match self.secrets {
             Some(earlier) => earlier.and(&secrets),
@@ -175,7 +169,7 @@ impl ClientConfig {
     /// Whether a server that has the tasks extension may make a task of a tool's call, as it may by default.
     /// A task outlasts a lost connection, but sends no logs.
     pub fn tasks(mut self, takes_tasks: bool) -> Self {
-        self.tasks = takes_tasks;
+        self.takes_tasks = takes_tasks;
         self
     }
 
@@ -206,7 +200,7 @@ impl ClientConfig {
     where
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.prepare = boxed(move |()| callback());
+        self.before_connecting = Some(questions::boxed(move |()| callback()));
         self
     }
 
@@ -260,7 +254,7 @@ impl fmt::Debug for ClientConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ClientConfig")
             .field("info", &self.info)
-            .field("protocol", &self.protocol)
+            .field("protocol", &self.revision.pinned())
             .finish_non_exhaustive()
     }
 }

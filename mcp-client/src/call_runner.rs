@@ -1,0 +1,130 @@
+//! Taking a call to its final result: from the cache, from the server, or from the task that it has become.
+//!
+//! A tool is listed again whenever a call shows that the client's copy of its schemas may be stale. What a plain
+//! call does not need is boxed, so that the future of every call stays small.
+
+use std::sync::Arc;
+
+use mcp_core::{
+    Change, Error, ErrorCode, Method, RawJson, Request, exchange::Quoted, schema::waiting,
+};
+
+use crate::{
+    cache::Cache,
+    cache_policy::{CachePolicy, Fetch, Lookup},
+    call_settings::{CallSettings, TaskRole},
+    connection::StopOnDrop,
+    lists::Lists,
+    sender::{Outcome, Sender},
+    tasks::Tasks,
+    tool_schemas::ToolSchemas,
+};
+
+/// All that a [`Call`](crate::Call) needs in order to run.
+pub(crate) struct CallRunner {
+    pub(crate) sender: Arc<Sender>,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) cache_policy: Arc<CachePolicy>,
+    pub(crate) lists: Arc<Lists>,
+    pub(crate) tasks: Arc<Tasks>,
+    pub(crate) tool_schemas: Arc<ToolSchemas>,
+    /// A call can be made after the last clone of the client is gone.
+    pub(crate) _keep_running: Arc<StopOnDrop>,
+}
+
+impl CallRunner {
+    /// The final result of a call: the one that is kept, or the server's, or that of its task.
+    pub(crate) async fn result(
+        &self,
+        request: &Request,
+        settings: &CallSettings,
+    ) -> Result<RawJson, Error> {
+        if settings.task_role == TaskRole::Waiter
+            && let Some(id) = request.task_id()
+        {
+            return Box::pin(self.tasks.wait(waiting::unseen(&id), request, settings)).await;
+        }
+        let fetch = match &settings.cache_key {
+            Some(key) => match Box::pin(self.cache_policy.look_up(key.clone())).await {
+                Lookup::Kept(pages) => return Ok(pages[0].clone()),
+                Lookup::Missing(fetch) => Some(fetch),
+            },
+            None => None,
+        };
+        let result = match self.send(request, settings).await? {
+            Outcome::Direct(reply) => {
+                if let Some(fetch) = fetch {
+                    Box::pin(self.keep(fetch, reply.json())).await;
+                }
+                reply.json().clone()
+            }
+            // Other answers might lead to another result, so this one is not kept.
+            Outcome::AfterQuestions(reply) => reply.json().clone(),
+            Outcome::Task(reply) => {
+                Box::pin(self.tasks.wait(waiting::read(reply.json())?, request, settings)).await?
+            }
+        };
+        if settings.checks_output {
+            self.check_output(request, &result).await?;
+        }
+        Ok(result)
+    }
+
+    /// Offers the cache a result that has only one page.
+    async fn keep(&self, mut fetch: Fetch, result: &RawJson) {
+        fetch.add(result);
+        self.cache_policy.keep(fetch).await;
+    }
+
+    /// Sends a request past the cache, and does not wait for a task. A tool's call that lacked a header is sent once
+    /// more, after the tools have been listed.
+    pub(crate) async fn send(
+        &self,
+        request: &Request,
+        settings: &CallSettings,
+    ) -> Result<Outcome, Error> {
+        let error = match self.sender.call(request, settings).await {
+            Err(error) if *request.method() == Method::TOOLS_CALL => error,
+            outcome => return outcome,
+        };
+        // The tool may have changed or gone since it was listed.
+        if matches!(error.code(), ErrorCode::HEADER_MISMATCH | ErrorCode::INVALID_PARAMS) {
+            self.cache.forget(&Change::Tools);
+        }
+        // Such a call was refused before it ran, for want of a header that the tool's schema asks for.
+        if error.code() == ErrorCode::HEADER_MISMATCH && error.status() == Some(400) {
+            return Box::pin(self.list_tools_and_send(request, settings)).await;
+        }
+        Err(error)
+    }
+
+    async fn list_tools_and_send(
+        &self,
+        request: &Request,
+        settings: &CallSettings,
+    ) -> Result<Outcome, Error> {
+        self.lists.tools().await?;
+        self.sender.call(request, settings).await
+    }
+
+    /// Fails if `result` breaks the output schema of the tool that `request` has called.
+    pub(crate) async fn check_output(
+        &self,
+        request: &Request,
+        result: &RawJson,
+    ) -> Result<(), Error> {
+        let tool = request.name().unwrap_or_default();
+        if self.tool_schemas.output_violation(&tool, result).is_none() {
+            return Ok(());
+        }
+        // The tool may have changed since it was listed. If that cannot be found out, the old schema holds.
+        self.cache.forget(&Change::Tools);
+        let _ = Box::pin(self.lists.tools()).await;
+        let Some(reason) = self.tool_schemas.output_violation(&tool, result) else { return Ok(()) };
+        let message = format!(
+            "The tool {} has run, but its output breaks its schema (check_output): {reason}",
+            Quoted(&tool)
+        );
+        Err(Error::other(message).with_data(result).with_setting("check_output"))
+    }
+}

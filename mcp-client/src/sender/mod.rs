@@ -1,0 +1,197 @@
+//! Sending one request until it has a reply that asks nothing.
+//!
+//! There are three steps, each around the next: [`Sender::call`] answers rounds of questions, `deliver` sends a round
+//! again where that is safe, and `send_once` sends it on one connection and keeps its time. What a plain call does not
+//! need is boxed, so that the future of every call stays small.
+
+mod clock;
+mod resend;
+
+use std::{sync::Arc, time::Duration};
+
+use mcp_core::{
+    Error, Method, Reply, Request, ResultType,
+    exchange::Quoted,
+    protocol::InputRequiredResult,
+    retry::patiently,
+    schema::{answers, waiting::has_tasks},
+    wire::Subject,
+};
+
+use self::{clock::RequestClock, resend::Resends};
+use crate::{
+    call_settings::{CallSettings, TaskRole},
+    config::ClientConfig,
+    connection::{Connection, ConnectionManager, without_timeout},
+    in_progress::{InProgress, OwnStream},
+    meta::ClientMeta,
+    rounds::Rounds,
+    tool_schemas::ToolSchemas,
+};
+
+/// Sends requests over whichever connection is current.
+pub(crate) struct Sender {
+    config: Arc<ClientConfig>,
+    connections: Arc<ConnectionManager>,
+    in_progress: Arc<InProgress>,
+    tool_schemas: Arc<ToolSchemas>,
+}
+
+/// The first reply to a request that asks nothing.
+pub(crate) enum Outcome {
+    /// The result, for which the server has asked no question.
+    Direct(Reply),
+    /// The result, which may depend on the answers to the server's questions.
+    AfterQuestions(Reply),
+    /// A task, which will have the result later.
+    Task(Reply),
+}
+
+impl Outcome {
+    pub(crate) fn into_reply(self) -> Reply {
+        match self {
+            Self::Direct(reply) | Self::AfterQuestions(reply) | Self::Task(reply) => reply,
+        }
+    }
+}
+
+impl Sender {
+    pub(crate) fn new(
+        config: Arc<ClientConfig>,
+        connections: Arc<ConnectionManager>,
+        in_progress: Arc<InProgress>,
+        tool_schemas: Arc<ToolSchemas>,
+    ) -> Self {
+        Self { config, connections, in_progress, tool_schemas }
+    }
+
+    /// Sends `request`, and again with the answers for as long as a modern server has questions.
+    pub(crate) async fn call(
+        &self,
+        request: &Request,
+        settings: &CallSettings,
+    ) -> Result<Outcome, Error> {
+        let reply = self.deliver(request, settings).await?;
+        match self.result_type(&reply, settings)? {
+            ResultType::InputRequired => {
+                Box::pin(self.answer_rounds(request, settings, reply)).await
+            }
+            ResultType::Task => Ok(Outcome::Task(reply)),
+            _ => Ok(Outcome::Direct(reply)),
+        }
+    }
+
+    /// Sends `request` with the default settings, and returns its result.
+    pub(crate) async fn request(&self, request: &Request) -> Result<Reply, Error> {
+        Ok(self.call(request, &CallSettings::default()).await?.into_reply())
+    }
+
+    /// Goes on with a call whose `reply` has questions.
+    async fn answer_rounds(
+        &self,
+        request: &Request,
+        settings: &CallSettings,
+        mut reply: Reply,
+    ) -> Result<Outcome, Error> {
+        let mut rounds = Rounds::new(&self.config, settings);
+        let call = settings.info(request);
+        loop {
+            let asked: InputRequiredResult = reply.parse()?;
+            let answers = rounds.answer(asked.input_requests.unwrap_or_default(), &call).await?;
+            let retry = answers::answered(request, &answers, asked.request_state.as_deref())?;
+            reply = self.deliver(&retry, settings).await?;
+            match self.result_type(&reply, settings)? {
+                ResultType::InputRequired => {}
+                ResultType::Task => return Ok(Outcome::Task(reply)),
+                _ => return Ok(Outcome::AfterQuestions(reply)),
+            }
+        }
+    }
+
+    /// The type that this call takes a reply to have. A reply that the client leaves to its caller counts as
+    /// complete, and one of a type that nobody has asked for is an error.
+    fn result_type(&self, reply: &Reply, settings: &CallSettings) -> Result<ResultType, Error> {
+        if settings.passed_on.is_some() {
+            return Ok(ResultType::Complete);
+        }
+        match reply.result_type()? {
+            known @ (ResultType::Complete | ResultType::InputRequired) => Ok(known),
+            ResultType::Task if settings.task_role == TaskRole::Maker => Ok(ResultType::Task),
+            // Any other type belongs to an extension, which only a raw call can have asked for.
+            _ if self.config.capabilities.extensions.is_some() => Ok(ResultType::Complete),
+            unknown => {
+                let name = Quoted(unknown.as_str());
+                Err(Error::other(format!("The result has the unknown type {name}")))
+            }
+        }
+    }
+
+    /// Gets one round of a call to the server, and returns the reply, whatever its type.
+    async fn deliver(&self, request: &Request, settings: &CallSettings) -> Result<Reply, Error> {
+        let mut resends = Resends::new(&self.config, &self.connections);
+        loop {
+            let connection = match self.connections.alive() {
+                Some(connection) => connection,
+                None => Box::pin(resends.connect(request.method(), settings)).await?,
+            };
+            let error = match self.send_once(&connection, request, settings, resends.waited()).await
+            {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            Box::pin(resends.wait_or_fail(error, &connection, request.method(), settings)).await?;
+        }
+    }
+
+    /// Sends a request on one connection, and cancels it if it runs out of time. `waited` is the part of its timeout
+    /// that has gone already.
+    async fn send_once(
+        &self,
+        connection: &Connection,
+        request: &Request,
+        settings: &CallSettings,
+        waited: Duration,
+    ) -> Result<Reply, Error> {
+        let options = settings.passed_on.clone().unwrap_or_else(without_timeout);
+        let mut options = self.tool_schemas.add_mirrored(request, options)?;
+        let takes_tasks = takes_tasks(connection, request.method(), settings);
+        let meta = ClientMeta::new(&self.config, connection.version()).takes_tasks(takes_tasks);
+        if settings.passed_on.is_some() {
+            return connection.session.request(meta.add_to(request)?, options).await;
+        }
+
+        let clock = RequestClock::start(&self.config, &self.connections, settings, waited);
+        let may_be_asked = self.may_be_asked(connection, request.method());
+        let call = may_be_asked.then(|| settings.info(request));
+        let tracked = self.in_progress.track_request(settings, call, clock.started());
+        if may_be_asked {
+            let progress_token = tracked.progress_token.clone();
+            options = options.with_extension(OwnStream { progress_token });
+        }
+        // Progress extends the timeout, so it is always asked for.
+        let meta = meta.progress_token(&tracked.progress_token);
+        let response = connection.session.request(meta.add_to(request)?, options);
+
+        match patiently(clock.timeout(), || clock.last_restart(&tracked), response).await {
+            Some(outcome) => {
+                tracked.finish();
+                outcome
+            }
+            None => Err(clock.timed_out(request.method())),
+        }
+    }
+
+    /// Whether a legacy server may have a question for the callbacks before it answers. That is assumed of any
+    /// method which the client does not know.
+    fn may_be_asked(&self, connection: &Connection, method: &Method) -> bool {
+        self.config.callbacks.can_answer()
+            && !connection.is_modern()
+            && (method.can_ask() || method.standard_name().is_none())
+    }
+}
+
+/// Whether a request declares the tasks extension: it is about a task, or it may become one.
+fn takes_tasks(connection: &Connection, method: &Method, settings: &CallSettings) -> bool {
+    method.subject() == Some(Subject::TaskId)
+        || (settings.task_role == TaskRole::Maker && has_tasks(&connection.server.capabilities))
+}

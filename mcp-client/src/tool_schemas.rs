@@ -1,0 +1,84 @@
+//! What the client remembers of each tool's schemas, as the tool was last listed.
+//!
+//! A tool that has never been listed has no mirrored arguments, and any output of it passes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use mcp_core::{
+    CallOptions, Error, Method, RawJson, Request,
+    exchange::Quoted,
+    protocol::Tool,
+    schema::{Expected, Mirrors},
+};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+/// The parts of the tools' schemas that a call needs, by the tools' names.
+#[derive(Default)]
+pub(crate) struct ToolSchemas {
+    /// The arguments that the input schema marks to be mirrored in HTTP headers.
+    mirrors: Mutex<BTreeMap<String, Mirrors>>,
+    /// The output schemas.
+    outputs: Mutex<BTreeMap<String, Arc<Expected>>>,
+}
+
+/// The members of a tool's result that the check of its output reads.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ToolOutput {
+    structured_content: Option<RawJson>,
+    is_error: Option<bool>,
+}
+
+impl ToolSchemas {
+    /// Remembers which arguments of these tools are mirrored, in place of what was known before. It removes from
+    /// `tools` each tool whose marks are invalid, and each that repeats a name.
+    pub(crate) fn note_mirrors(&self, tools: &mut Vec<Tool>) {
+        let mut mirrors = self.mirrors.lock();
+        mirrors.clear();
+        tools.retain(|tool| match Mirrors::of(tool.input_schema.as_ref().unwrap_or_default()) {
+            Ok(marked) => mirrors.insert(tool.name.clone(), marked).is_none(),
+            Err(reason) => {
+                tracing::warn!("skipped the tool {}: it {}", Quoted(&tool.name), Quoted(&reason));
+                false
+            }
+        });
+    }
+
+    /// Adds the mirrored arguments to `options`, if `request` calls a tool that has been listed.
+    pub(crate) fn add_mirrored(
+        &self,
+        request: &Request,
+        options: CallOptions,
+    ) -> Result<CallOptions, Error> {
+        if *request.method() == Method::TOOLS_CALL
+            && let Some(tool) = request.name()
+            && let Some(mirrors) = self.mirrors.lock().get(&*tool)
+        {
+            return Ok(options.with_mirrored(mirrors.values(request.arguments()?)?));
+        }
+        Ok(options)
+    }
+
+    /// Remembers the output schemas of these tools, in place of those that were known before.
+    pub(crate) fn note_outputs(&self, tools: &[Tool]) {
+        let mut outputs = BTreeMap::new();
+        for tool in tools {
+            if let Some(schema) = &tool.output_schema {
+                outputs.insert(tool.name.clone(), Arc::new(Expected::new(schema.clone(), false)));
+            }
+        }
+        *self.outputs.lock() = outputs;
+    }
+
+    /// How the structured content of `result` breaks the tool's output schema, if it does. The result of a tool
+    /// that has failed is not checked.
+    pub(crate) fn output_violation(&self, tool: &str, result: &RawJson) -> Option<String> {
+        let expected = self.outputs.lock().get(tool).cloned()?;
+        let output: ToolOutput = result.parse().ok()?;
+        if output.is_error == Some(true) {
+            return None;
+        }
+        expected.check(output.structured_content?.as_str()).err()
+    }
+}
