@@ -55,7 +55,9 @@ impl Handler for Hinting {
         }
         self.2.fetch_add(1, SeqCst);
         let mut result: Value = reply.parse()?;
-        self.1.as_object().unwrap().iter().for_each(|(name, hint)| result[name] = hint.clone());
+        for (name, hint) in self.1.as_object().unwrap() {
+            result[name] = hint.clone();
+        }
         Reply::new(&result)
     }
 }
@@ -123,7 +125,8 @@ async fn a_private_result_is_not_given_to_another_token() {
         }
     }
     for (scope, for_another) in [("private", 3), ("unheard of", 3), ("public", 0)] {
-        let (server, token) = (a_minute(scope), Arc::new(Current("one".into())));
+        let server = a_minute(scope);
+        let token = Arc::new(Current("one".into()));
         let address = serve_http(Endpoint::new(server.clone()).unwrap(), HttpConfig::new()).await;
         let transport = http_transport(address, HttpClientConfig::new().tokens(token.clone()));
         let client =

@@ -35,7 +35,8 @@ async fn clones_call_at_once_and_each_gets_its_own_result() {
     for revision in REVISIONS {
         let client = connect(sample::server(), pinned(revision)).await;
         let calls = (0..200).map(|number| {
-            let (client, text) = (client.clone(), number.to_string());
+            let client = client.clone();
+            let text = number.to_string();
             tokio::spawn(async move {
                 assert_eq!(
                     client.call_tool("echo", json!({"text": text})).await.unwrap().text(),
@@ -81,7 +82,7 @@ async fn progress_comes_in_order_and_extends_the_timeout_up_to_a_maximum() {
             connect(sample::server(), pinned(revision).max_timeout(Duration::from_secs(500))).await;
         let count = |to| client.call_tool("count", json!({"to": to, "ms": 45_000}));
         let (sender, reports) = std::sync::mpsc::channel();
-        count(5).on_progress(move |it| sender.send(it.progress).unwrap()).await.unwrap();
+        count(5).on_progress(move |report| sender.send(report.progress).unwrap()).await.unwrap();
         assert_eq!(reports.try_iter().collect::<Vec<_>>(), [1.0, 2.0, 3.0, 4.0, 5.0]);
         let started = Instant::now();
         assert_fails(count(100).await, ErrorKind::Timeout, &["max_timeout"]);
@@ -99,7 +100,7 @@ async fn logs_of_the_chosen_level_reach_the_callback() {
         let heard = Arc::new(Mutex::new(Vec::new()));
         let kept = heard.clone();
         let config = pinned(revision)
-            .on_log(LogLevel::Warning, move |it| kept.lock().unwrap().push(it.data));
+            .on_log(LogLevel::Warning, move |message| kept.lock().unwrap().push(message.data));
         connect(server, config).await.call_tool("talk", ()).await.unwrap();
         assert_eq!(*heard.lock().unwrap(), ["trouble"]);
     }
@@ -197,10 +198,12 @@ async fn a_result_that_cannot_be_read_fails_its_call_at_once() {
 /// With one worker, whose order is fixed. It runs a task that has just been woken next.
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn the_requests_of_callers_that_were_answered_together_leave_in_one_write() {
-    let ((ours, theirs), (tell, writes)) = (tokio::io::duplex(1 << 16), std::sync::mpsc::channel());
-    let ((reader, writer), theirs) = (tokio::io::split(ours), tokio::io::split(theirs));
+    let (ours, theirs) = tokio::io::duplex(1 << 16);
+    let (tell, writes) = std::sync::mpsc::channel();
+    let (reader, writer) = tokio::io::split(ours);
+    let (their_reader, their_writer) = tokio::io::split(theirs);
     let endpoint = Endpoint::new(sample::server()).unwrap();
-    let _session = Lines::new(theirs.0, theirs.1).connect(endpoint).await.unwrap();
+    let _session = Lines::new(their_reader, their_writer).connect(endpoint).await.unwrap();
     let writer = tokio_util::io::InspectWriter::new(writer, move |bytes| {
         let _ = tell.send(bytes.iter().filter(|byte| **byte == b'\n').count());
     });

@@ -23,7 +23,8 @@ async fn lists_and_subscribed_resources_are_followed_until_the_client_closes() {
 
         client.unsubscribe("a:1").await.unwrap();
         client.list_tools().await.unwrap();
-        [updated(), Change::Tools].into_iter().for_each(|change| server.announce(change));
+        server.announce(updated());
+        server.announce(Change::Tools);
         assert_eq!(within(changes.next()).await, Some(Change::Tools));
         client.close().await.unwrap();
         assert_eq!(within(changes.next()).await, None);

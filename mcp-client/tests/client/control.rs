@@ -44,8 +44,8 @@ async fn only_a_calls_own_question_pauses_its_clock() {
             };
             let other = async {
                 sleep(SECOND / 2 * u32::from(!begins_first)).await;
-                let (call, began) =
-                    (client.call_tool("sleep", json!({"ms": 90_000})), Instant::now());
+                let call = client.call_tool("sleep", json!({"ms": 90_000}));
+                let began = Instant::now();
                 let outcome = if begins_first { call.timeout(SECOND) } else { call }.await;
                 assert_fails(outcome, ErrorKind::Timeout, &["1s (timeout)"]);
                 began.elapsed()
@@ -205,7 +205,7 @@ async fn a_legacy_question_is_not_put_down_to_a_call_by_a_guess() {
 #[tokio::test]
 async fn other_notifications_have_a_callback() {
     let (sender, mut heard) = mpsc::unbounded_channel();
-    let config = ClientConfig::new().on_notification(move |it| sender.send(it).unwrap());
+    let config = ClientConfig::new().on_notification(move |heard| sender.send(heard).unwrap());
     let (_script, _client, mut wire) = Script::legacy(config).await;
     wire.send(notification("notifications/tools/list_changed", json!({}))).await;
     wire.send(notification("example.com/weather", json!({"is": "fine"}))).await;
@@ -245,7 +245,8 @@ async fn a_cancelled_calls_form_is_closed_and_its_late_one_is_not_anothers() {
     let (_script, client, mut wire) = Script::legacy(config).await;
     let form = json!({"message": "?", "requestedSchema": {"type": "object", "properties": {}}});
     for is_first in [true, false] {
-        let (call, began) = (client.call_tool("a", ()).timeout(SECOND), Instant::now());
+        let call = client.call_tool("a", ()).timeout(SECOND);
+        let began = Instant::now();
         let call = tokio::spawn(call.deadline(began + 5 * SECOND).into_future());
         expect(&mut wire, "tools/call").await;
         wire.send(request("form", "elicitation/create", form.clone())).await;
@@ -253,7 +254,11 @@ async fn a_cancelled_calls_form_is_closed_and_its_late_one_is_not_anothers() {
         call.await.unwrap().unwrap_err();
         assert_eq!(began.elapsed(), 5 * SECOND);
         let said = [wire.next().await, wire.next().await];
-        assert_error(said.iter().find(|it| it["id"] == "form").unwrap(), -32603, "cancelled");
+        assert_error(
+            said.iter().find(|message| message["id"] == "form").unwrap(),
+            -32603,
+            "cancelled",
+        );
     }
 }
 

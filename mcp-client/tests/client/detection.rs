@@ -11,7 +11,8 @@ use crate::{Client, Script, connect, expect, pinned, welcome};
 #[tokio::test]
 async fn the_newest_revision_that_the_server_has_is_found() {
     for revision in REVISIONS {
-        let served = REVISIONS.iter().filter(|it| **it <= revision).map(|it| it.parse().unwrap());
+        let served =
+            REVISIONS.iter().filter(|date| **date <= revision).map(|date| date.parse().unwrap());
         let endpoint =
             Endpoint::with_config(sample::server(), EndpointConfig::new().protocols(served));
         let server = Client::connect(InMemory::new(endpoint.unwrap())).await.unwrap().server();
@@ -51,8 +52,8 @@ async fn a_late_answer_to_the_probe_counts_and_start_up_has_its_own_timeout() {
         let mut script = Script::start(ClientConfig::new().timeout(Duration::from_secs(5)));
         let mut wire = script.accept().await;
         tokio::time::sleep(Duration::from_secs(70)).await;
-        let (probe, hello) =
-            (expect(&mut wire, "server/discover").await, expect(&mut wire, "initialize").await);
+        let probe = expect(&mut wire, "server/discover").await;
+        let hello = expect(&mut wire, "initialize").await;
         if refusal_first {
             wire.send(failure(&hello, -32601, json!({}))).await;
             tokio::time::sleep(Duration::from_secs(1)).await;

@@ -10,7 +10,7 @@ async fn call_answered_by(line: &[u8]) -> Result<mcp_core::protocol::CallToolRes
     let (_, client, mut wire) = Script::legacy(ClientConfig::new()).await;
     let script = async {
         let id = expect(&mut wire, "tools/call").await["id"].to_string();
-        let at = line.windows(2).position(|it| it == b"ID").unwrap();
+        let at = line.windows(2).position(|pair| pair == b"ID").unwrap();
         wire.write([&line[..at], id.as_bytes(), &line[at + 2..], b"\n"].concat()).await;
     };
     within(async { tokio::join!(client.call_tool("any", ()).into_future(), script).0 }).await
@@ -161,8 +161,8 @@ async fn a_server_that_cannot_read_the_modes_of_elicitation_is_told_of_none() {
 
 #[tokio::test]
 async fn progress_is_read_with_its_numbers_in_quotes() {
-    let ((_, client, mut wire), (sender, heard)) =
-        (Script::legacy(ClientConfig::new()).await, std::sync::mpsc::channel());
+    let (_, client, mut wire) = Script::legacy(ClientConfig::new()).await;
+    let (sender, heard) = std::sync::mpsc::channel();
     let script = async {
         let call = expect(&mut wire, "tools/call").await;
         let token = call["params"]["_meta"]["progressToken"].to_string();
@@ -175,7 +175,7 @@ async fn progress_is_read_with_its_numbers_in_quotes() {
     };
     let call = client
         .call_tool("any", ())
-        .on_progress(move |it| sender.send((it.progress, it.total)).unwrap());
+        .on_progress(move |report| sender.send((report.progress, report.total)).unwrap());
     tokio::join!(call.into_future(), script).0.unwrap();
     assert_eq!(heard.try_iter().collect::<Vec<_>>(), [(1.0, None)]);
 }

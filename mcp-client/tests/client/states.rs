@@ -34,7 +34,7 @@ async fn a_connection_tells_of_each_state_and_why() {
     drop(client);
     let all = ["connecting", "ready", "disconnected", "reconnecting", "ready", "closed"];
     assert_eq!(told.try_iter().collect::<Vec<_>>(), all);
-    assert_eq!(within(states.map(|it| word(&it)).collect::<Vec<_>>()).await, all[1..]);
+    assert_eq!(within(states.map(|state| word(&state)).collect::<Vec<_>>()).await, all[1..]);
 }
 
 #[tokio::test(start_paused = true)]

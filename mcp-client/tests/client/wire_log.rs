@@ -38,14 +38,14 @@ fn logged(frame: &str) -> String {
 #[test]
 fn secrets_are_hidden_and_the_rest_stays() {
     let forms: [fn(&str) -> Value; 8] = [
-        |it| json!({"Password": it, "user": "ada"}),
-        |it| json!({"api_key": it}),
-        |it| json!({"text": json!({"GITHUB_TOKEN": it, "PATH": "/bin"}).to_string()}),
-        |it| json!({"text": format!("{:#}", json!({"clientSecret": it}))}),
-        |it| json!({"text": format!("Authorization: Bearer {it}")}),
-        |it| json!({"text": format!("HOME=/\nDB_PASSWORD={it}\nTERM=dumb")}),
-        |it| json!({"uri": format!("postgres://ada:{it}@db/main")}),
-        |it| json!({"uri": format!("https://example.com/?page=2&key={it}&q=a")}),
+        |secret| json!({"Password": secret, "user": "ada"}),
+        |secret| json!({"api_key": secret}),
+        |secret| json!({"text": json!({"GITHUB_TOKEN": secret, "PATH": "/bin"}).to_string()}),
+        |secret| json!({"text": format!("{:#}", json!({"clientSecret": secret}))}),
+        |secret| json!({"text": format!("Authorization: Bearer {secret}")}),
+        |secret| json!({"text": format!("HOME=/\nDB_PASSWORD={secret}\nTERM=dumb")}),
+        |secret| json!({"uri": format!("postgres://ada:{secret}@db/main")}),
+        |secret| json!({"uri": format!("https://example.com/?page=2&key={secret}&q=a")}),
     ];
     for form in forms {
         assert_eq!(logged(&form("0123456789abcdef").to_string()), form("[hidden]").to_string());
