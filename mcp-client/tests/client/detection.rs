@@ -6,12 +6,13 @@ use mcp_core::{Endpoint, EndpointConfig, ErrorKind, memory::InMemory};
 use mcp_test_support::*;
 use mcp_transports::ClientConfig;
 
-use crate::{Client, Script, expect, pinned, welcome};
+use crate::{Client, Script, connect, expect, pinned, welcome};
 
 #[tokio::test]
 async fn the_newest_revision_that_the_server_has_is_found() {
     for revision in REVISIONS {
-        let served = REVISIONS.iter().filter(|it| **it <= revision).map(|it| it.parse().unwrap());
+        let served =
+            REVISIONS.iter().filter(|date| **date <= revision).map(|date| date.parse().unwrap());
         let endpoint =
             Endpoint::with_config(sample::server(), EndpointConfig::new().protocols(served));
         let server = Client::connect(InMemory::new(endpoint.unwrap())).await.unwrap().server();
@@ -51,8 +52,8 @@ async fn a_late_answer_to_the_probe_counts_and_start_up_has_its_own_timeout() {
         let mut script = Script::start(ClientConfig::new().timeout(Duration::from_secs(5)));
         let mut wire = script.accept().await;
         tokio::time::sleep(Duration::from_secs(70)).await;
-        let (probe, hello) =
-            (expect(&mut wire, "server/discover").await, expect(&mut wire, "initialize").await);
+        let probe = expect(&mut wire, "server/discover").await;
+        let hello = expect(&mut wire, "initialize").await;
         if refusal_first {
             wire.send(failure(&hello, -32601, json!({}))).await;
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -94,5 +95,23 @@ async fn a_pin_that_the_server_cannot_meet_says_what_to_change() {
         let transport = InMemory::new(Endpoint::with_config(sample::server(), config).unwrap());
         let error = Client::connect_with(vec![Box::new(transport)], pinned(pin)).await.unwrap_err();
         assert!(error.to_string().contains(cure), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn the_settings_for_the_revision_combine_in_any_order() {
+    let older = "2025-03-26".parse().unwrap();
+    let modern = MODERN.parse().unwrap();
+    let legacy = LEGACY.parse().unwrap();
+    for (config, expected) in [
+        (ClientConfig::new().legacy().prefer(older), older),
+        (ClientConfig::new().prefer(older).legacy(), older),
+        (ClientConfig::new().legacy().prefer(modern), legacy),
+        (ClientConfig::new().prefer(modern).legacy(), legacy),
+        (ClientConfig::new().protocol(modern).legacy().prefer(older), modern),
+        (ClientConfig::new().legacy().prefer(older).protocol(modern), modern),
+    ] {
+        let client = connect(sample::server(), config).await;
+        assert_eq!(client.protocol_version(), expected);
     }
 }
