@@ -3,7 +3,7 @@
 use std::{cell::Cell, io, pin::pin, sync::Arc, time::Duration};
 
 use futures::future::{BoxFuture, join_all};
-use mcp_core::{BoxError, Endpoint};
+use mcp_core::Endpoint;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore, watch},
@@ -23,7 +23,6 @@ use super::{
 
 /// At shutdown, how long a connection that has yet to send a request is waited for.
 const FIRST_REQUEST: Duration = Duration::from_secs(5);
-pub(super) const MAX_HEADER_BYTES: usize = 64 * 1024;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 struct Connections {
@@ -110,12 +109,12 @@ impl Shared {
         self: Arc<Self>,
         stream: Opened,
         unused: watch::Receiver<()>,
-    ) -> BoxFuture<'static, Result<(), BoxError>> {
+    ) -> BoxFuture<'static, hyper::Result<()>> {
         let unused = Cell::new(Some(unused));
         let on_request = move || drop(unused.take());
         if stream.is_http2() {
             return Box::pin(async move {
-                Ok(http2::serve(stream, self.routes.clone(), on_request, &self.stopping).await?)
+                http2::serve(stream, self.routes.clone(), on_request, &self.stopping).await
             });
         }
         Box::pin(

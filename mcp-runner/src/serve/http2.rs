@@ -20,7 +20,11 @@ use mcp_core::retry::patiently;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{connections::MAX_HEADER_BYTES, received::Received, routes::Routes, stream::Opened};
+use super::{
+    received::{MAX_HEADER_BYTES, Received},
+    routes::Routes,
+    stream::Opened,
+};
 
 const MAX_STREAMS: u32 = 1000;
 /// Of what one stream has written and its client has not taken.

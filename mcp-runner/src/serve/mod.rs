@@ -1,6 +1,6 @@
 //! Running a server as a whole program.
 
-mod chunks;
+mod close_watch;
 mod connections;
 mod fallback;
 mod http1;

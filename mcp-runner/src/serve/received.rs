@@ -1,4 +1,4 @@
-//! The body of a request, on either version of HTTP.
+//! What holds for a request on both versions of HTTP: the limit on its headers, and the type of its body.
 
 use std::{
     pin::Pin,
@@ -12,35 +12,45 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::{runtime::Handle, time::timeout};
 
-/// How long the rest of a body that nobody wants is read and thrown away.
-const DRAIN: Duration = Duration::from_secs(1);
+/// The most that all the headers of one request may take.
+pub(super) const MAX_HEADER_BYTES: usize = 64 * 1024;
+/// For how long the rest of a body that nobody wants is read and thrown away.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The body of a request.
 pub(super) struct Received {
     /// Present until this is dropped.
     body: Option<Incoming>,
-    is_drained: bool,
+    /// Whether the unread rest of the body is read and thrown away when this is dropped.
+    drains_on_drop: bool,
 }
 
 impl Received {
     pub(super) fn on_http1(body: Incoming) -> Self {
-        Self { body: Some(body), is_drained: false }
+        Self { body: Some(body), drains_on_drop: false }
     }
 
-    /// An answer that comes before the body's end would reset the stream, and curl then loses a 401.
+    /// The body is drained, since an answer that comes before its end would reset the stream, and curl then loses
+    /// a 401.
     pub(super) fn on_http2(body: Incoming) -> Self {
-        Self { body: Some(body), is_drained: true }
+        Self { body: Some(body), drains_on_drop: true }
     }
 }
 
 impl Drop for Received {
     fn drop(&mut self) {
-        if let Some(mut rest) = self.body.take_if(|it| self.is_drained && !it.is_end_stream())
+        if self.drains_on_drop
+            && let Some(rest) = self.body.take()
+            && !rest.is_end_stream()
             && let Ok(runtime) = Handle::try_current()
         {
-            let drain = async move { while let Some(Ok(_)) = rest.frame().await {} };
-            runtime.spawn(timeout(DRAIN, drain));
+            runtime.spawn(timeout(DRAIN_TIMEOUT, drain(rest)));
         }
     }
+}
+
+async fn drain(mut body: Incoming) {
+    while let Some(Ok(_)) = body.frame().await {}
 }
 
 impl Body for Received {
@@ -49,9 +59,12 @@ impl Body for Received {
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
-        task: &mut Context,
+        cx: &mut Context,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        self.body.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(task))
+        match &mut self.body {
+            Some(body) => Pin::new(body).poll_frame(cx),
+            None => Poll::Ready(None),
+        }
     }
 
     fn is_end_stream(&self) -> bool {

@@ -1,14 +1,12 @@
-//! A connection's bytes, with or without TLS, and which HTTP they are.
+//! A connection's bytes, with or without TLS, and which version of HTTP they are.
+//!
+//! Bytes that are read ahead are kept, and the next read gets them first. None is lost or reordered.
 
 use std::{
     io,
     mem::MaybeUninit,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use bytes::{Buf, Bytes};
@@ -16,13 +14,17 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::socket::Socket;
 
-/// How the preface of HTTP/2 begins, and no method of HTTP/1.
+/// How the preface of HTTP/2 begins. No method of HTTP/1 begins so.
 const PREFACE: [u8; 4] = *b"PRI ";
+/// The most bytes that one read ahead takes.
+const READ_AHEAD_STEP: usize = 8192;
 
+/// Any stream that can be read and written.
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 
+/// A connection whose handshake, if it has TLS, is done.
 pub(super) enum Stream {
     Plain(Socket),
     #[cfg_attr(not(feature = "tls"), expect(dead_code))]
@@ -32,10 +34,8 @@ pub(super) enum Stream {
 /// A stream whose first bytes have been looked at.
 pub(super) struct Opened {
     stream: Stream,
-    /// What has been read already, and is read again.
+    /// Bytes that have been taken from `stream`, and that the reader has yet to get.
     ahead: Bytes,
-    /// Set by each flush, which a writer begins when its own buffer is empty.
-    pub(super) is_flushed: Arc<AtomicBool>,
 }
 
 impl Stream {
@@ -46,42 +46,32 @@ impl Stream {
         }
     }
 
+    /// Waits for enough bytes to tell the version of HTTP.
     pub(super) async fn open(mut self) -> io::Result<Opened> {
         let mut first = [0; PREFACE.len()];
         self.io().read_exact(&mut first).await?;
-        Ok(Opened {
-            stream: self,
-            ahead: Bytes::copy_from_slice(&first),
-            is_flushed: Arc::default(),
-        })
+        Ok(Opened { stream: self, ahead: Bytes::copy_from_slice(&first) })
     }
 }
 
 impl Opened {
+    /// Whether the client speaks HTTP/2. The answer is right only before the first read.
     pub(super) fn is_http2(&self) -> bool {
         self.ahead.starts_with(&PREFACE)
     }
 
-    pub(super) fn put_back(&mut self, bytes: &[u8]) {
-        self.ahead = [bytes, &self.ahead].concat().into();
+    /// How many bytes are kept for the next read.
+    pub(super) fn bytes_ahead(&self) -> usize {
+        self.ahead.len()
     }
 
-    /// Notices that the peer has gone, unless it has begun to send its next request.
-    pub(super) fn poll_closed(&mut self, cx: &mut Context) -> Poll<io::Error> {
-        if !self.ahead.is_empty() {
-            return Poll::Pending;
-        }
-        // As much as hyper would take. What is unread at the close makes that a reset, which loses the stream's end.
-        let mut next = [MaybeUninit::uninit(); 8192];
-        let mut next = ReadBuf::uninit(&mut next);
-        match std::task::ready!(self.stream.io().poll_read(cx, &mut next)) {
-            Err(error) => Poll::Ready(error),
-            Ok(()) if next.filled().is_empty() => Poll::Ready(io::ErrorKind::UnexpectedEof.into()),
-            Ok(()) => {
-                self.put_back(next.filled());
-                Poll::Pending
-            }
-        }
+    /// Reads more bytes and keeps them for the next read. Returns their number, which is 0 at the end of the stream.
+    pub(super) fn poll_read_ahead(&mut self, cx: &mut Context) -> Poll<io::Result<usize>> {
+        let mut room = [MaybeUninit::uninit(); READ_AHEAD_STEP];
+        let mut read = ReadBuf::uninit(&mut room);
+        ready!(self.stream.io().poll_read(cx, &mut read))?;
+        self.ahead = [&self.ahead, read.filled()].concat().into();
+        Poll::Ready(Ok(read.filled().len()))
     }
 }
 
@@ -97,11 +87,18 @@ impl AsyncRead for Opened {
         let count = self.ahead.len().min(buf.remaining());
         buf.put_slice(&self.ahead[..count]);
         self.ahead.advance(count);
-        // With what follows, or hyper would take a second buffer for the rest of its first request.
-        match (buf.remaining() > 0).then(|| self.stream.io().poll_read(cx, buf)) {
-            Some(Poll::Ready(Err(error))) => Poll::Ready(Err(error)),
-            _ => Poll::Ready(Ok(())),
+        if self.ahead.is_empty() {
+            // An empty `Bytes` would still hold its memory.
+            self.ahead = Bytes::new();
         }
+        // The same read also gets the bytes that follow, or hyper would take a second buffer for the rest of its
+        // first request.
+        if buf.remaining() > 0
+            && let Poll::Ready(Err(error)) = self.stream.io().poll_read(cx, buf)
+        {
+            return Poll::Ready(Err(error));
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -115,7 +112,6 @@ impl AsyncWrite for Opened {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        self.is_flushed.store(true, Relaxed);
         self.stream.io().poll_flush(cx)
     }
 

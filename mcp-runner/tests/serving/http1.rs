@@ -1,9 +1,13 @@
-//! Event streams on HTTP/1.1, byte for byte, since hyper writes their start and `serve` the rest.
+//! Event streams on HTTP/1.1, byte for byte, with what a client may send or do during one.
 
 use std::time::Duration;
 
 use mcp_test_support::*;
-use mcp_transports::{EndpointConfig, Options, Serve, http::HttpConfig, protocol::Progress};
+use mcp_transports::{
+    EndpointConfig, Options, Serve,
+    http::{HttpConfig, ResponseMode},
+    protocol::Progress,
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -146,6 +150,56 @@ async fn a_client_that_leaves_a_quiet_stream_cancels_its_call() {
     let _waits_for_its_place = Connection::to(&running, &counting()).await;
     drop(connection);
     probe.reaches(1, 1, 0).await;
+}
+
+/// Begins an endless call, with stray bytes right behind the request and more once the call runs. Then it closes the
+/// connection, and waits for the call to be cancelled.
+async fn assert_close_cancels(mode: ResponseMode, with_the_request: &str, later: &str) {
+    let (server, probe) = sample::probed();
+    // It must not be a failed write that finds the connection closed.
+    let http = HttpConfig::new().response_mode(mode).keep_alive(Duration::from_secs(3600));
+    let running = start(Serve::new(server).http(http), Options::default()).await.unwrap();
+    let request = post("sleep", json!({"ms": 600_000}));
+    let mut connection = Connection::to(&running, &(request + with_the_request)).await;
+    probe.reaches(1, 0, 0).await;
+    connection.send(later).await;
+    connection.0.shutdown().await.unwrap();
+    probe.reaches(1, 0, 1).await;
+}
+
+#[tokio::test]
+async fn a_close_after_stray_bytes_cancels_the_call() {
+    for mode in [ResponseMode::Json, ResponseMode::Stream] {
+        for stray in ["\r\n", "GET /hea", HEALTH, &"\r\n".repeat(6000)] {
+            assert_close_cancels(mode, stray, "").await;
+            assert_close_cancels(mode, "", stray).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn requests_beyond_what_is_read_ahead_are_all_answered() {
+    const FOLLOWING: usize = 1000;
+    let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
+    let last = HEALTH.replace("Host:", "Connection: close\r\nHost:");
+    let requests = counting() + &HEALTH.repeat(FOLLOWING - 1) + &last;
+    let mut connection = Connection::to(&running, &requests).await;
+    connection.head().await;
+    assert_counted(&connection.chunks().await);
+    assert_eq!(connection.until_closed().await.matches(" 200 OK").count(), FOLLOWING);
+}
+
+#[tokio::test]
+async fn the_read_timeout_ends_a_connection_after_its_stream_and_not_during_it() {
+    let http = HttpConfig::new().read_timeout(Duration::from_millis(500));
+    let running = start(Serve::new(sample::server()).http(http), Options::default()).await.unwrap();
+    for stray in ["", "GET /hea"] {
+        let request = post("count", json!({"to": 3, "ms": 400}));
+        let mut connection = Connection::to(&running, &(request + stray)).await;
+        connection.head().await;
+        assert_counted(&connection.chunks().await);
+        assert_eq!(connection.until_closed().await, "");
+    }
 }
 
 #[tokio::test]
