@@ -36,10 +36,6 @@ const LIFETIME: [f64; 9] = [1.0, 10.0, 60.0, 300.0, 1800.0, 3600.0, 14_400.0, 86
 #[derive(Clone)]
 pub struct Metrics(Arc<Series>);
 
-// Released as such. A panic can at worst lose one count.
-impl std::panic::UnwindSafe for Metrics {}
-impl std::panic::RefUnwindSafe for Metrics {}
-
 struct Series {
     registry: Registry,
     requests: IntCounterVec,
