@@ -1,5 +1,7 @@
 //! Running a server as a whole program.
 
+#[cfg(feature = "tls")]
+mod certificate;
 mod close_watch;
 mod connections;
 mod fallback;

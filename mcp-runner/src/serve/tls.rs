@@ -1,138 +1,67 @@
 //! TLS from a certificate and a key in files, which may be renewed while the server runs.
+//!
+//! A mistake in the files stops start-up. After that, the last good certificate stays in use.
 
-use std::{
-    io,
-    sync::{Arc, PoisonError, RwLock, Weak},
-    time::Duration,
-};
+use std::{io, path::Path, sync::Arc, time::Duration};
 
 use mcp_core::Error;
-use tokio::{io::AsyncWriteExt, net::TcpStream};
+use parking_lot::RwLock;
+use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        self,
-        CertificateError::{ExpiredContext, NotValidYetContext},
-        RootCertStore, ServerConfig,
-        client::verify_server_cert_signed_by_trust_anchor,
+        ServerConfig,
         crypto::aws_lc_rs::default_provider,
-        pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
-        server::{ClientHello, ParsedCertificate, ResolvesServerCert},
+        server::{ClientHello, ResolvesServerCert},
         sign::CertifiedKey,
     },
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    certificate::Pems,
     options::{Setting, TlsFiles},
     socket::Socket,
     stream::Stream,
 };
+use crate::file_watch::FileWatch;
 
-/// How often the files are read. That also sees through a link that is swapped, as Kubernetes does.
-const INTERVAL: Duration = Duration::from_secs(1);
-/// The first byte of a handshake.
+/// How long a mistake in the files must last to be logged, since the two are seldom replaced at the same moment.
+const MISTAKE_GRACE: Duration = Duration::from_secs(1);
+/// The first byte of a TLS handshake.
 const HANDSHAKE: u8 = 22;
+/// The answer to a client that speaks plain HTTP.
 const NOT_TLS: &str = "HTTP/1.1 400 Bad Request\r\ncontent-length: 32\r\nconnection: close\r\n\r\n\
     This port has TLS; use https://\n";
 
-pub(super) struct Tls(TlsAcceptor);
-
-#[derive(Debug)]
-struct Current(RwLock<Arc<CertifiedKey>>);
-
-impl ResolvesServerCert for Current {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.read().unwrap_or_else(PoisonError::into_inner).clone())
-    }
-}
-
-/// The contents of both.
-type Pems = [Vec<u8>; 2];
-
-impl TlsFiles {
-    fn read(&self) -> Result<Pems, Error> {
-        let read = |file: &Setting| std::fs::read(&file.value).map_err(|error| file.bad(error));
-        Ok([read(&self.certificate)?, read(&self.key)?])
-    }
-
-    /// The parser's errors are left out, since they may show a part of the key.
-    fn parse(&self, pems: &Pems) -> Result<Arc<CertifiedKey>, Error> {
-        // `cat` joins the lines of files that do not end theirs.
-        let [chain, key] = pems.each_ref().map(|pem| {
-            let text = String::from_utf8_lossy(pem).replace('\u{feff}', "");
-            text.replace("----------", "-----\n-----").into_bytes()
-        });
-        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&chain).collect();
-        let chain = chain.ok().filter(|chain| !chain.is_empty());
-        let chain = chain.ok_or_else(|| {
-            self.certificate.bad("expected certificates in PEM, the server's first")
-        })?;
-        let key = PrivateKeyDer::from_pem_slice(&key)
-            .map_err(|_| self.key.bad("expected a private key in PEM, with no passphrase"))?;
-        self.check_dates(&chain[0]);
-        CertifiedKey::from_der(chain, key, &default_provider()).map(Arc::new).map_err(|error| {
-            match error {
-                rustls::Error::InconsistentKeys(_) => self.key.bad(format!(
-                    "it is not the key of the first certificate in {:?}",
-                    self.certificate.value
-                )),
-                rustls::Error::InvalidCertificate(_) => self.certificate.bad(
-                    "it is malformed, or of X.509 version 1, as openssl makes one with no extensions",
-                ),
-                _ => self.key.bad("expected RSA of 2048 bits or more, P-256, P-384, P-521 or Ed25519"),
-            }
-        })
-    }
-
-    /// Only a warning, since it may be our clock that is wrong. The dates are checked before any issuer.
-    fn check_dates(&self, certificate: &CertificateDer) {
-        let Ok(parsed) = ParsedCertificate::try_from(certificate) else { return };
-        let (nobody, now) = (RootCertStore::empty(), UnixTime::now());
-        if let Err(rustls::Error::InvalidCertificate(
-            error @ (ExpiredContext { .. } | NotValidYetContext { .. }),
-        )) = verify_server_cert_signed_by_trust_anchor(&parsed, &nobody, &[], now, &[])
-        {
-            tracing::warn!("clients will refuse {:?}: {error}", self.certificate.value);
-        }
-    }
-
-    async fn follow(self, first: Pems, current: Weak<Current>) {
-        let (mut last, mut mistake) = (Some(first), None);
-        loop {
-            tokio::time::sleep(INTERVAL).await;
-            let (pems, Some(current)) = (self.read(), current.upgrade()) else { return };
-            if pems.as_ref().ok() == last.as_ref() {
-                // Only now, since the two files are seldom replaced at the same moment.
-                if let Some(error) = mistake.take() {
-                    tracing::error!("the last good certificate stays in use: {error}");
-                }
-                continue;
-            }
-            last = pems.clone().ok();
-            mistake = match pems.and_then(|pems| self.parse(&pems)) {
-                Ok(renewed) => {
-                    *current.0.write().unwrap_or_else(PoisonError::into_inner) = renewed;
-                    tracing::info!("the certificate is renewed");
-                    None
-                }
-                Err(error) => Some(error),
-            };
-        }
-    }
+/// Does the handshakes of a listener, and follows the files for as long as it exists.
+pub(super) struct Tls {
+    acceptor: TlsAcceptor,
+    _renewal: AbortOnDropHandle<()>,
 }
 
 impl Tls {
+    /// Reads the files. A mistake in them is an error that names the setting.
     pub(super) fn new(files: TlsFiles) -> Result<Self, Error> {
-        let pems = files.read()?;
-        let current = Arc::new(Current(RwLock::new(files.parse(&pems)?)));
-        tokio::spawn(files.follow(pems, Arc::downgrade(&current)));
-        let config = ServerConfig::builder_with_provider(default_provider().into());
-        let config = config.with_safe_default_protocol_versions().map_err(Error::other)?;
-        let mut config = config.with_no_client_auth().with_cert_resolver(current);
+        let mut watch = FileWatch::new();
+        let pems = read_both(&files, |path| watch.add(path))?;
+        let current = Arc::new(CurrentCertificate(RwLock::new(pems.parse(&files)?)));
+
+        let mut config = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(Error::other)?
+            .with_no_client_auth()
+            .with_cert_resolver(current.clone());
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Ok(Self(Arc::new(config).into()))
+
+        let renewal = Renewal { files, watch, pems_in_use: Some(pems), current };
+        Ok(Self {
+            acceptor: Arc::new(config).into(),
+            _renewal: AbortOnDropHandle::new(tokio::spawn(renewal.follow_edits())),
+        })
     }
 
+    /// Does the handshake. A client that begins with anything else is told to use HTTPS.
     pub(super) async fn accept(
         &self,
         mut stream: TcpStream,
@@ -143,10 +72,66 @@ impl Tls {
         if first != [HANDSHAKE] {
             stream.write_all(NOT_TLS.as_bytes()).await?;
             stream.shutdown().await?;
-            // Closing with its request unread would reset the connection.
+            // Closing with the request unread would reset the connection.
             tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
             return Err(io::Error::other("the client has not begun with TLS"));
         }
-        Ok(Stream::Tls(Box::pin(self.0.accept(Socket::new(stream, write_timeout)).await?)))
+        let secured = self.acceptor.accept(Socket::new(stream, write_timeout)).await?;
+        Ok(Stream::Tls(Box::pin(secured)))
     }
+}
+
+/// The certificate that each new connection gets.
+#[derive(Debug)]
+struct CurrentCertificate(RwLock<Arc<CertifiedKey>>);
+
+impl ResolvesServerCert for CurrentCertificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.read().clone())
+    }
+}
+
+/// Replaces the current certificate whenever the files hold a good new one.
+struct Renewal {
+    files: TlsFiles,
+    watch: FileWatch,
+    /// What the current certificate was made of, or `None` if the files have had a mistake since.
+    pems_in_use: Option<Pems>,
+    current: Arc<CurrentCertificate>,
+}
+
+impl Renewal {
+    async fn follow_edits(mut self) {
+        loop {
+            self.watch.edited().await;
+            while let Err(mistake) = self.renew() {
+                if timeout(MISTAKE_GRACE, self.watch.edited()).await.is_err() {
+                    tracing::error!("the last good certificate stays in use: {mistake}");
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Puts what the files now hold into use, unless they were only touched.
+    fn renew(&mut self) -> Result<(), Error> {
+        let earlier = self.pems_in_use.take();
+        let pems = read_both(&self.files, |path| self.watch.contents(path))?;
+        if earlier.as_ref() != Some(&pems) {
+            let renewed = pems.parse(&self.files)?;
+            *self.current.0.write() = renewed;
+            tracing::info!("the certificate is renewed");
+        }
+        self.pems_in_use = Some(pems);
+        Ok(())
+    }
+}
+
+/// Gets both files through `read`. An error names the setting of the file that failed.
+fn read_both(
+    files: &TlsFiles,
+    mut read: impl FnMut(&Path) -> io::Result<Vec<u8>>,
+) -> Result<Pems, Error> {
+    let mut read = |file: &Setting| read(Path::new(&file.value)).map_err(|error| file.bad(error));
+    Ok(Pems { certificate: read(&files.certificate)?, key: read(&files.key)? })
 }

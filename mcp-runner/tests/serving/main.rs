@@ -1,5 +1,6 @@
 //! `Serve` on a real port: both versions of HTTP, TLS and mounts.
 
+mod file_watch;
 mod http1;
 mod http2;
 mod mounts;
