@@ -1,18 +1,28 @@
 //! HTTPS.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use mcp_test_support::*;
 use mcp_transports::{
     Client, ClientConfig, Connect, Error, ErrorKind, Options, Serve,
     http::{HttpConfig, client::HttpClientConfig},
 };
+use tempfile::NamedTempFile;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
+use tokio_rustls::{
+    TlsConnector,
+    rustls::{
+        self, RootCertStore,
+        crypto::aws_lc_rs::default_provider,
+        pki_types::{CertificateDer, pem::PemObject},
+    },
+};
+use tracing::subscriber::DefaultGuard;
 
-use crate::{Running, start};
+use crate::{Running, silence, start};
 
 fn trusting(certified: &Certified) -> HttpClientConfig {
     HttpClientConfig::new().proxy(None).root_certificates(&*certified.authority)
@@ -73,23 +83,66 @@ async fn our_client_has_a_hundred_calls_on_one_connection_unless_it_is_told_not_
     }
 }
 
+/// The log of this thread, on which a test's server runs too.
+struct Log {
+    file: NamedTempFile,
+    _subscriber: DefaultGuard,
+}
+
+impl Log {
+    fn start() -> Self {
+        silence();
+        let file = NamedTempFile::new().unwrap();
+        let subscriber = tracing_subscriber::fmt().with_writer(file.reopen().unwrap()).finish();
+        Self { file, _subscriber: tracing::subscriber::set_default(subscriber) }
+    }
+
+    fn count(&self, text: &str) -> usize {
+        std::fs::read_to_string(self.file.path()).unwrap().matches(text).count()
+    }
+}
+
+/// Whether a new connection gets the certificate of `certified`. Each call has a TLS client of its own, so that no
+/// kept connection or resumed session stands in for a whole handshake.
+async fn is_served(running: &Running, certified: &Certified) -> bool {
+    let mut authorities = RootCertStore::empty();
+    authorities
+        .add(CertificateDer::from_pem_slice(certified.authority.as_bytes()).unwrap())
+        .unwrap();
+    let config = rustls::ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(authorities)
+        .with_no_client_auth();
+    let stream = TcpStream::connect(running.address).await.unwrap();
+    let connector = TlsConnector::from(Arc::new(config));
+    within(connector.connect(running.address.ip().into(), stream)).await.is_ok()
+}
+
 #[tokio::test]
 async fn a_renewed_certificate_is_picked_up_and_a_bad_one_is_not() {
+    let log = Log::start();
     let folder = tempfile::tempdir().unwrap();
-    let old = certify(folder.path());
-    let running = start(Serve::new(sample::server()), with(&old)).await.unwrap();
-    let earlier = connect(&running, trusting(&old), WAYS[2]).await.unwrap();
-    std::fs::write(&old.files[2], "half written").unwrap();
-    tokio::time::sleep(Duration::from_millis(1500)).await;
-    connect(&running, trusting(&old), WAYS[0]).await.unwrap();
+    let mut in_use = certify(folder.path());
+    let running = start(Serve::new(sample::server()), with(&in_use)).await.unwrap();
+    let earlier = connect(&running, trusting(&in_use), WAYS[2]).await.unwrap();
 
-    let new = certify(folder.path());
-    within(async { while connect(&running, trusting(&new), WAYS[0]).await.is_err() {} }).await;
-    assert_fails(
-        connect(&running, trusting(&old), WAYS[0]).await,
-        ErrorKind::Unsent,
-        &["certificate"],
-    );
+    // The second round shows that the files are still followed after a renewal.
+    for round in 1..=2 {
+        let [.., key_file] = &in_use.files;
+        std::fs::write(key_file, "half written").unwrap();
+        // Only once the server has seen the bad file does it mean anything that the certificate stays.
+        eventually(|| log.count("the last good certificate stays in use") == round).await;
+        assert!(is_served(&running, &in_use).await);
+
+        let renewed = certify(folder.path());
+        eventually(|| log.count("the certificate is renewed") == round).await;
+        assert!(is_served(&running, &renewed).await, "the new certificate is not served");
+        connect(&running, trusting(&renewed), WAYS[0]).await.unwrap();
+        let outdated = connect(&running, trusting(&in_use), WAYS[0]).await;
+        assert_fails(outdated, ErrorKind::Unsent, &["certificate"]);
+        in_use = renewed;
+    }
     assert_eq!(earlier.call_tool("echo", json!({"text": "a"})).await.unwrap().text(), "a");
 }
 
