@@ -9,8 +9,9 @@ use std::{
 use mcp_core::{Method, Observer, Session, SessionInfo};
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
-    TextEncoder,
 };
+
+use crate::samples::write_text;
 
 /// The upper bounds of the buckets, in seconds.
 const LATENCY: [f64; 19] = [
@@ -107,11 +108,7 @@ impl Metrics {
 /// Prometheus' text format.
 impl fmt::Display for Metrics {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        out.write_str(
-            &TextEncoder::new()
-                .encode_to_string(&self.0.registry.gather())
-                .map_err(|_| fmt::Error)?,
-        )
+        write_text(&self.0.registry.gather(), out)
     }
 }
 

@@ -23,7 +23,7 @@ use super::{
     received::Received,
     store::StoreCheck,
 };
-use crate::Metrics;
+use crate::{Metrics, Samples};
 
 pub(super) type HealthFields = Box<dyn Fn() -> Result<JsonObject, Error> + Send + Sync>;
 
@@ -170,11 +170,12 @@ impl Routes {
             )
         };
         reading(request)?;
-        let (metrics, name) =
-            (self.metrics.as_ref().ok_or_else(off)?, "mcp_log_lines_dropped_total");
+        let metrics = self.metrics.as_ref().ok_or_else(off)?;
+        let mut own = Samples::new();
+        let help = "Log lines that stderr did not take";
+        own.counter("mcp_log_lines_dropped_total", help, &[], LogWriter::dropped() as f64);
         let text = format!(
-            "{metrics}# HELP {name} Log lines that stderr did not take\n# TYPE {name} counter\n{name} {}\n{}",
-            LogWriter::dropped(),
+            "{metrics}{own}{}",
             self.more_metrics.as_ref().map(|text| text()).unwrap_or_default()
         );
         let mut response = Response::new(bytes::Bytes::from(text).into());
