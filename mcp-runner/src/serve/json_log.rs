@@ -68,7 +68,7 @@ fn head(level: &str, target: &str) -> Fields {
 
 /// A line for what cannot go through `tracing`.
 pub(super) fn line(level: &str, message: &str) -> String {
-    let mut fields = head(level, "mcp_transports::serve");
+    let mut fields = head(level, "mcp_runner");
     fields.add("message", message);
     format!("{}\n", Value::from(fields.0))
 }
