@@ -6,22 +6,24 @@ use std::{
     time::Duration,
 };
 
-use mcp_core::{Method, Observer, Session, SessionInfo};
+use mcp_core::{Method, Observer, Session, SessionInfo, TransportKind};
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
+    core::Collector,
 };
 
 use crate::samples::write_text;
 
-/// The upper bounds of the buckets, in seconds.
+/// The upper bounds of the buckets for the time that a request takes, in seconds.
 const LATENCY: [f64; 19] = [
     1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
     30.0, 60.0, 300.0,
 ];
+/// The upper bounds of the buckets for the time that a session lasts, in seconds.
 const LIFETIME: [f64; 9] = [1.0, 10.0, 60.0, 300.0, 1800.0, 3600.0, 14_400.0, 86_400.0, 604_800.0];
 
 /// Counts what an endpoint does. `serve` has one at `/metrics`; in an application of
-/// your own, give one to [`EndpointConfig::observer`](crate::EndpointConfig::observer) and serve its
+/// your own, give one to [`EndpointConfig::observer`](mcp_core::EndpointConfig::observer) and serve its
 /// text. Clones share the counts, and nothing is global.
 ///
 /// Needs the feature `metrics`, which is on by default.
@@ -37,12 +39,13 @@ const LIFETIME: [f64; 9] = [1.0, 10.0, 60.0, 300.0, 1800.0, 3600.0, 14_400.0, 86
 #[derive(Clone)]
 pub struct Metrics(Arc<Series>);
 
+/// Every series, and the registry that gathers them.
 struct Series {
     registry: Registry,
     requests: IntCounterVec,
     latency: HistogramVec,
-    /// Those two for `tools/call`. Most requests are that, and a lookup by label takes a lock.
-    tool_calls: (IntCounter, Histogram),
+    /// The series of `tools/call`, kept at hand. Most requests are tool calls, and a lookup by label takes a lock.
+    tool_calls: MethodSeries,
     errors: IntCounterVec,
     sessions: IntGaugeVec,
     lifetime: HistogramVec,
@@ -50,41 +53,57 @@ struct Series {
 
 impl Series {
     fn new() -> prometheus::Result<Self> {
-        let counter = |name, label, help| IntCounterVec::new(Opts::new(name, help), &[label]);
-        let histogram = |name, label, help, bounds: &[f64]| {
-            HistogramVec::new(HistogramOpts::new(name, help).buckets(bounds.into()), &[label])
-        };
-        let requests = counter("mcp_requests_total", "method", "Requests that reached the server")?;
-        let latency = histogram(
-            "mcp_request_duration_seconds",
-            "method",
-            "Time to answer a request",
-            &LATENCY,
-        )?;
-        let label = &["tools/call"];
-        let series = Self {
-            registry: Registry::new(),
-            tool_calls: (requests.with_label_values(label), latency.with_label_values(label)),
-            requests,
-            latency,
-            errors: counter("mcp_errors_total", "kind", "Requests that failed or were refused")?,
-            sessions: IntGaugeVec::new(
-                Opts::new("mcp_sessions_active", "Sessions that are open"),
-                &["transport"],
-            )?,
-            lifetime: histogram(
-                "mcp_session_duration_seconds",
-                "transport",
-                "How long ended sessions lasted",
-                &LIFETIME,
-            )?,
-        };
-        series.registry.register(Box::new(series.requests.clone()))?;
-        series.registry.register(Box::new(series.latency.clone()))?;
-        series.registry.register(Box::new(series.errors.clone()))?;
-        series.registry.register(Box::new(series.sessions.clone()))?;
-        series.registry.register(Box::new(series.lifetime.clone()))?;
-        Ok(series)
+        let registry = Registry::new();
+
+        let opts = Opts::new("mcp_requests_total", "Requests that reached the server");
+        let requests = register(&registry, IntCounterVec::new(opts, &["method"])?)?;
+
+        let opts = HistogramOpts::new("mcp_request_duration_seconds", "Time to answer a request")
+            .buckets(LATENCY.into());
+        let latency = register(&registry, HistogramVec::new(opts, &["method"])?)?;
+
+        let opts = Opts::new("mcp_errors_total", "Requests that failed or were refused");
+        let errors = register(&registry, IntCounterVec::new(opts, &["kind"])?)?;
+
+        let opts = Opts::new("mcp_sessions_active", "Sessions that are open");
+        let sessions = register(&registry, IntGaugeVec::new(opts, &["transport"])?)?;
+
+        let opts =
+            HistogramOpts::new("mcp_session_duration_seconds", "How long ended sessions lasted")
+                .buckets(LIFETIME.into());
+        let lifetime = register(&registry, HistogramVec::new(opts, &["transport"])?)?;
+
+        let tool_calls = MethodSeries::look_up(Method::TOOLS_CALL.as_str(), &requests, &latency);
+        Ok(Self { registry, requests, latency, tool_calls, errors, sessions, lifetime })
+    }
+}
+
+/// Adds `collector` to `registry`, and returns a handle to the same counts.
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: C,
+) -> prometheus::Result<C> {
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}
+
+/// The two series of one method.
+struct MethodSeries {
+    requests: IntCounter,
+    latency: Histogram,
+}
+
+impl MethodSeries {
+    fn look_up(method: &str, requests: &IntCounterVec, latency: &HistogramVec) -> Self {
+        Self {
+            requests: requests.with_label_values(&[method]),
+            latency: latency.with_label_values(&[method]),
+        }
+    }
+
+    fn record(&self, took: Duration) {
+        self.requests.inc();
+        self.latency.observe(took.as_secs_f64());
     }
 }
 
@@ -97,9 +116,9 @@ impl Metrics {
         let series = Series::new().expect("the names and bounds are valid");
         // A series that appears only with its first event hides that event from `rate()`.
         series.errors.with_label_values(&["internal_error"]);
-        for transport in ["streamable_http", "sse"] {
-            series.sessions.with_label_values(&[transport]);
-            series.lifetime.with_label_values(&[transport]);
+        for transport in [TransportKind::StreamableHttp, TransportKind::LegacySse] {
+            series.sessions.with_label_values(&[transport.name()]);
+            series.lifetime.with_label_values(&[transport.name()]);
         }
         Self(Arc::new(series))
     }
@@ -135,14 +154,16 @@ impl Observer for Metrics {
     }
 
     fn call_ended(&self, method: &Method, took: Duration, failure: Option<&'static str>) {
-        let Series { requests, latency, tool_calls, .. } = &*self.0;
-        let (requests, latency) = match method.standard_name().unwrap_or("other") {
-            "tools/call" => tool_calls,
-            label => &(requests.with_label_values(&[label]), latency.with_label_values(&[label])),
-        };
-        requests.inc();
-        latency.observe(took.as_secs_f64());
-        failure.inspect(|kind| self.refused(kind));
+        let series = &*self.0;
+        if *method == Method::TOOLS_CALL {
+            series.tool_calls.record(took);
+        } else {
+            let label = method.standard_name().unwrap_or("other");
+            MethodSeries::look_up(label, &series.requests, &series.latency).record(took);
+        }
+        if let Some(kind) = failure {
+            self.refused(kind);
+        }
     }
 
     fn refused(&self, kind: &'static str) {

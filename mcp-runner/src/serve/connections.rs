@@ -1,4 +1,7 @@
-//! Serving HTTP connections, and letting them finish at shutdown.
+//! Accepting HTTP connections, and letting them finish at shutdown.
+//!
+//! Each connection runs on a task of its own. A connection that the system has accepted is served, even if the
+//! request to stop comes before its first request.
 
 use std::{cell::Cell, io, pin::pin, sync::Arc, time::Duration};
 
@@ -22,23 +25,13 @@ use super::{
 };
 
 /// At shutdown, how long a connection that has yet to send a request is waited for.
-const FIRST_REQUEST: Duration = Duration::from_secs(5);
+const FIRST_REQUEST_WAIT: Duration = Duration::from_secs(5);
+/// The least time between two warnings that connections cannot be accepted.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// The pause after a connection could not be accepted.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-struct Connections {
-    shared: Arc<Shared>,
-    /// Each connection holds a receiver until its first request.
-    unused: watch::Sender<()>,
-    tasks: JoinSet<()>,
-}
-
-struct Shared {
-    routes: Arc<Routes>,
-    endpoint: Endpoint,
-    tls: Option<Tls>,
-    stopping: CancellationToken,
-}
-
+/// Serves connections until a signal comes, and then lets them finish. A second signal ends them at once.
 pub(super) async fn run(
     listener: TcpListener,
     routes: Routes,
@@ -46,33 +39,13 @@ pub(super) async fn run(
     max_connections: usize,
     mut signals: Signals,
 ) {
-    let mut connections = Connections::new(routes, tls);
-    let places = Arc::new(Semaphore::new(max_connections));
-    let mut warned: Option<Instant> = None;
-    loop {
-        let next = async { (places.clone().acquire_owned().await, listener.accept().await) };
-        tokio::select! {
-            biased;
-            () = signals.next() => break,
-            Some(_) = connections.tasks.join_next() => {}
-            (place, accepted) = next => match accepted {
-                Ok((stream, _)) => connections.serve(stream, place.ok()),
-                Err(error) => {
-                    if warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
-                        tracing::warn!("cannot accept a connection: {}", listener::explain(&error));
-                        warned = Some(Instant::now());
-                    }
-                    // Most likely out of descriptors, which other connections will give back.
-                    sleep(Duration::from_millis(100)).await;
-                }
-            },
-        }
-    }
+    let mut connections = Connections::new(routes, tls, max_connections);
+    connections.accept_until_signal(&listener, &mut signals).await;
     for stream in listener::close(listener).await {
-        connections.serve(stream, None);
+        connections.spawn(stream, None);
     }
 
-    let grace_period = connections.shared.endpoint.grace_period();
+    let grace_period = connections.server.endpoint().grace_period();
     tracing::info!("stopping; running calls get {grace_period:?}");
     tokio::select! {
         biased;
@@ -81,98 +54,169 @@ pub(super) async fn run(
     }
 }
 
-impl Shared {
-    /// Cancels the calls of every endpoint, and waits for the tools that are still writing.
-    async fn cancel_calls(&self) {
-        let mut endpoints = vec![self.endpoint.clone()];
-        if let Some((mounts, _)) = &self.routes.mounts {
-            endpoints.extend(mounts.endpoints());
-        }
-        join_all(endpoints.iter().map(Endpoint::cancel_calls)).await;
-    }
-
-    /// The handshake, if there is TLS, and the first bytes, within `read_timeout`.
-    async fn open(&self, stream: TcpStream) -> io::Result<Opened> {
-        let write_timeout = self.endpoint.write_timeout();
-        let opening = async {
-            match &self.tls {
-                Some(tls) => Box::pin(tls.accept(stream, write_timeout)).await?.open().await,
-                None => Stream::Plain(Socket::new(stream, write_timeout)).open().await,
-            }
-        };
-        let opening = timeout(self.routes.mcp.guard().read_timeout(), opening);
-        self.stopping.run_until_cancelled(opening).await.ok_or(io::ErrorKind::Interrupted)??
-    }
-
-    /// Each in a box of its own size, since an idle connection keeps it.
-    fn speak(
-        self: Arc<Self>,
-        stream: Opened,
-        unused: watch::Receiver<()>,
-    ) -> BoxFuture<'static, hyper::Result<()>> {
-        let unused = Cell::new(Some(unused));
-        let on_request = move || drop(unused.take());
-        if stream.is_http2() {
-            return Box::pin(async move {
-                http2::serve(stream, self.routes.clone(), on_request, &self.stopping).await
-            });
-        }
-        Box::pin(
-            async move { http1::serve(stream, &self.routes, on_request, &self.stopping).await },
-        )
-    }
+/// The connections that are open. Dropping this ends them.
+struct Connections {
+    server: Arc<HttpServer>,
+    /// Each connection holds one permit, so that at most `max_connections` are open.
+    permits: Arc<Semaphore>,
+    /// Each connection holds a receiver until its first request. Nothing is ever sent.
+    awaiting_first_request: watch::Sender<()>,
+    tasks: JoinSet<()>,
 }
 
 impl Connections {
-    fn new(routes: Routes, tls: Option<Tls>) -> Self {
-        let (endpoint, stopping) =
-            (routes.mcp.guard().endpoint().clone(), CancellationToken::new());
+    fn new(routes: Routes, tls: Option<Tls>, max_connections: usize) -> Self {
+        let server =
+            HttpServer { routes: Arc::new(routes), tls, stopping: CancellationToken::new() };
         Self {
-            shared: Arc::new(Shared { routes: Arc::new(routes), endpoint, tls, stopping }),
-            unused: watch::Sender::new(()),
+            server: Arc::new(server),
+            permits: Arc::new(Semaphore::new(max_connections)),
+            awaiting_first_request: watch::Sender::new(()),
             tasks: JoinSet::new(),
         }
     }
 
-    fn serve(&mut self, stream: TcpStream, place: Option<OwnedSemaphorePermit>) {
-        let (shared, unused) = (self.shared.clone(), self.unused.subscribe());
+    async fn accept_until_signal(&mut self, listener: &TcpListener, signals: &mut Signals) {
+        let mut last_warning: Option<Instant> = None;
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                () = signals.next() => return,
+                // The set keeps each finished task until it is joined.
+                Some(_) = self.tasks.join_next() => continue,
+                accepted = accept(listener, &self.permits) => accepted,
+            };
+            match accepted {
+                Ok((stream, permit)) => self.spawn(stream, permit),
+                Err(error) => {
+                    if last_warning.is_none_or(|time| time.elapsed() > WARNING_INTERVAL) {
+                        tracing::warn!("cannot accept a connection: {}", listener::explain(&error));
+                        last_warning = Some(Instant::now());
+                    }
+                    // The process is most likely out of descriptors, which other connections will give back.
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    /// Serves one connection on a new task, which keeps `permit` until the connection ends.
+    fn spawn(&mut self, stream: TcpStream, permit: Option<OwnedSemaphorePermit>) {
+        let server = self.server.clone();
+        let until_first_request = self.awaiting_first_request.subscribe();
+        // Boxed, or the task would keep room for the handshake for as long as the connection lasts.
         let opening = Box::pin(async move {
-            let stream = shared.open(stream).await?;
-            Ok::<_, io::Error>(shared.speak(stream, unused))
+            let stream = server.open(stream).await?;
+            Ok::<_, io::Error>(server.serve(stream, until_first_request))
         });
         self.tasks.spawn(async move {
             let opened = opening.await;
             match opened {
                 Ok(connection) => {
-                    _ = connection
-                        .await
-                        .inspect_err(|error| tracing::debug!(?error, "connection ended"))
+                    if let Err(error) = connection.await {
+                        tracing::debug!(?error, "connection ended");
+                    }
                 }
                 Err(error) => tracing::debug!(?error, "connection did not begin"),
             }
-            drop(place);
+            drop(permit);
         });
     }
 
+    /// Lets each connection finish the requests that it has, within the grace period.
     async fn drain(self) {
-        let Self { shared, unused, mut tasks } = self;
-        let grace_period = shared.endpoint.grace_period();
+        let Self { server, awaiting_first_request, mut tasks, .. } = self;
+        let grace_period = server.endpoint().grace_period();
         let mut grace = pin!(sleep(grace_period));
-        // hyper would close them at once, although a request is most likely on its way.
-        let _ = timeout(FIRST_REQUEST.min(grace_period / 2), unused.closed()).await;
-        shared.stopping.cancel();
-        let closing = async {
+        // hyper would close a new connection at once, although its request is most likely on the way.
+        let first_request_wait = FIRST_REQUEST_WAIT.min(grace_period / 2);
+        let _ = timeout(first_request_wait, awaiting_first_request.closed()).await;
+        server.stopping.cancel();
+        let close_connections = async {
             tokio::select! {
                 biased;
-                () = async { while tasks.join_next().await.is_some() {} } => {}
+                () = join_every_task(&mut tasks) => {}
                 () = &mut grace => {
                     tracing::warn!("the grace period is over; calls that still run are cancelled");
                     tasks.shutdown().await;
-                    shared.cancel_calls().await;
+                    server.cancel_calls().await;
                 }
             }
         };
-        tokio::join!(shared.endpoint.shutdown(), closing);
-        shared.cancel_calls().await;
+        tokio::join!(server.endpoint().shutdown(), close_connections);
+        server.cancel_calls().await;
+    }
+}
+
+/// Waits for a permit, and only then for a connection, so that further clients wait in the system's backlog.
+async fn accept(
+    listener: &TcpListener,
+    permits: &Arc<Semaphore>,
+) -> io::Result<(TcpStream, Option<OwnedSemaphorePermit>)> {
+    let permit = permits.clone().acquire_owned().await.ok();
+    let (stream, _) = listener.accept().await?;
+    Ok((stream, permit))
+}
+
+async fn join_every_task(tasks: &mut JoinSet<()>) {
+    while tasks.join_next().await.is_some() {}
+}
+
+/// What the task of each connection needs.
+struct HttpServer {
+    routes: Arc<Routes>,
+    tls: Option<Tls>,
+    /// Is cancelled when connections must take no further request.
+    stopping: CancellationToken,
+}
+
+impl HttpServer {
+    /// The endpoint of the main handler.
+    fn endpoint(&self) -> &Endpoint {
+        self.routes.guard().endpoint()
+    }
+
+    /// Cancels the calls of every endpoint, and waits for the tools that are still writing.
+    async fn cancel_calls(&self) {
+        join_all(self.routes.endpoints().iter().map(Endpoint::cancel_calls)).await;
+    }
+
+    /// Does the handshake, if there is TLS, and waits for the first bytes. It gives up after `read_timeout`, and
+    /// when the server stops.
+    async fn open(&self, stream: TcpStream) -> io::Result<Opened> {
+        let write_timeout = self.endpoint().write_timeout();
+        let opening = async {
+            let stream = match &self.tls {
+                Some(tls) => Box::pin(tls.accept(stream, write_timeout)).await?,
+                None => Stream::Plain(Socket::new(stream, write_timeout)),
+            };
+            stream.open().await
+        };
+        let opening = timeout(self.routes.guard().read_timeout(), opening);
+        match self.stopping.run_until_cancelled(opening).await {
+            Some(Ok(opened)) => opened,
+            Some(Err(elapsed)) => Err(elapsed.into()),
+            None => Err(io::ErrorKind::Interrupted.into()),
+        }
+    }
+
+    /// Serves the version of HTTP that the client has begun with, and drops `until_first_request` at that request.
+    /// Each version's future has a box of its own size, since an idle connection keeps it.
+    fn serve(
+        self: Arc<Self>,
+        stream: Opened,
+        until_first_request: watch::Receiver<()>,
+    ) -> BoxFuture<'static, hyper::Result<()>> {
+        let until_first_request = Cell::new(Some(until_first_request));
+        let on_request = move || drop(until_first_request.take());
+        if stream.is_http2() {
+            Box::pin(async move {
+                http2::serve(stream, self.routes.clone(), on_request, &self.stopping).await
+            })
+        } else {
+            Box::pin(
+                async move { http1::serve(stream, &self.routes, on_request, &self.stopping).await },
+            )
+        }
     }
 }

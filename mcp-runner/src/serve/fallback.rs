@@ -1,4 +1,6 @@
-//! The user's own service, for the paths that are not ours.
+//! The program's own service, for the paths that are not ours.
+//!
+//! Its bodies are boxed in both directions, so that none of hyper's types appears in a public signature.
 
 use std::{
     convert::Infallible,
@@ -13,6 +15,7 @@ use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use mcp_core::{BoxError, Error, ErrorKind};
+use tower_service::Service;
 
 use super::received::Received;
 
@@ -26,9 +29,9 @@ impl Body for FallbackBody {
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
-        task: &mut Context,
+        cx: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        Pin::new(&mut self.0).poll_frame(task)
+        Pin::new(&mut self.0).poll_frame(cx)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -40,20 +43,23 @@ impl Body for FallbackBody {
     }
 }
 
+/// A tower service, with its type erased.
 pub(super) type Fallback =
     Box<dyn Fn(Request<Received>) -> BoxFuture<'static, Response<FallbackBody>> + Send + Sync>;
 
+/// Makes a [`Fallback`] that gives each request to a clone of `service`.
 pub(super) fn erase<S, B>(service: S) -> Fallback
 where
-    S: tower_service::Service<Request<FallbackBody>, Response = Response<B>, Error = Infallible>,
+    S: Service<Request<FallbackBody>, Response = Response<B>, Error = Infallible>,
     S: Clone + Send + Sync + 'static,
     S::Future: Send,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     Box::new(move |request| {
-        let (mut service, request) = (service.clone(), request.map(boxed));
+        let mut service = service.clone();
+        let request = request.map(boxed);
         Box::pin(async move {
-            let Ok(()) = poll_fn(|task| service.poll_ready(task)).await;
+            let Ok(()) = poll_fn(|cx| service.poll_ready(cx)).await;
             let Ok(response) = service.call(request).await;
             response.map(boxed)
         })
@@ -61,6 +67,7 @@ where
 }
 
 fn boxed(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> FallbackBody {
-    let broken = |error| Error::new(ErrorKind::Io, "The body broke off").with_source(error);
-    FallbackBody(body.map_err(broken).boxed_unsync())
+    let body =
+        body.map_err(|error| Error::new(ErrorKind::Io, "The body broke off").with_source(error));
+    FallbackBody(body.boxed_unsync())
 }

@@ -50,7 +50,7 @@ pub(super) async fn serve(
 
 /// hyper's settings for one connection.
 fn builder(routes: &Routes) -> Builder {
-    let read_timeout = routes.mcp.guard().read_timeout().min(MAX_READ_TIMEOUT);
+    let read_timeout = routes.guard().read_timeout().min(MAX_READ_TIMEOUT);
     let mut http = Builder::new();
     // A response is copied and sent in one piece, which for all but huge ones costs less than gathering.
     http.writev(false)

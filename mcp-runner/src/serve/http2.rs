@@ -1,161 +1,70 @@
-//! One connection of HTTP/2, with the time limits that HTTP/1.1 has for a connection held for each stream.
+//! One connection of HTTP/2.
+//!
+//! The time limits that HTTP/1.1 has for a connection hold here for each stream: a stream that its client does not
+//! read is reset after `write_timeout`. A connection with no stream is closed after `read_timeout`.
 
 use std::{
+    cell::Cell,
     convert::Infallible,
     pin::{Pin, pin},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
 use http::{
-    HeaderValue, Method, Request,
+    HeaderValue, Method, Request, Response,
     header::{CONTENT_LENGTH, HOST},
 };
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Either;
-use hyper::{body::Incoming, rt::Executor, server::conn::http2, service::service_fn};
+use hyper::{body::Incoming, rt::Executor, server::conn::http2::Builder, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use mcp_core::retry::patiently;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     received::{MAX_HEADER_BYTES, Received},
-    routes::Routes,
+    routes::{ResponseBody, Routes},
     stream::Opened,
 };
 
 const MAX_STREAMS: u32 = 1000;
-/// Of what one stream has written and its client has not taken.
-const MAX_UNSENT: usize = 64 * 1024;
+/// The most that one stream may have written and its client not yet taken.
+const MAX_UNSENT_BYTES: usize = 64 * 1024;
 /// With no time at all, a stream would not even begin.
-const SHORTEST: Duration = Duration::from_millis(1);
+const MIN_TIMEOUT: Duration = Duration::from_millis(1);
+/// When the server stops, how long a connection with no stream waits for its client to confirm the end.
+const CONFIRMATION_WAIT: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
-    /// Since when the stream of this task has waited for its client to take more.
-    static STALLED: std::cell::Cell<Option<Instant>>;
+    /// Since when the stream of this task has waited for its client to take more. It is `None` while the stream
+    /// waits for the handler.
+    static STALLED_SINCE: Cell<Option<Instant>>;
 }
 
-/// Runs each stream on a task, and knows whether there are any.
-#[derive(Clone)]
-struct Streams {
-    activity: Arc<Mutex<Activity>>,
-    write_timeout: Duration,
-}
-
-struct Activity {
-    running: usize,
-    last_end: Instant,
-}
-
-struct Running(Streams);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let mut activity = self.0.activity();
-        *activity = Activity { running: activity.running - 1, last_end: Instant::now() };
-    }
-}
-
-impl Streams {
-    fn activity(&self) -> MutexGuard<'_, Activity> {
-        self.activity.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The output of `work`, unless there has been no stream for `limit`.
-    async fn unless_idle<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-        let last_stream = || {
-            let activity = self.activity();
-            Some(if activity.running == 0 { activity.last_end } else { Instant::now() }.into())
-        };
-        patiently(limit, last_stream, work).await
-    }
-}
-
-impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
-    fn execute(&self, stream: F) {
-        self.activity().running += 1;
-        let running = Running(self.clone());
-        tokio::spawn(STALLED.scope(None.into(), async move {
-            let last_flow =
-                || Some(STALLED.with(|it| it.get()).unwrap_or_else(Instant::now).into());
-            // Giving it up resets the stream, and the others go on.
-            patiently(running.0.write_timeout, last_flow, stream).await;
-            drop(running);
-        }));
-    }
-}
-
-/// hyper asks a body for more only when the client has room for it.
-struct Watched<B>(B);
-
-fn note_stall(since: Option<Instant>) {
-    let _ = STALLED.try_with(|it| it.set(since));
-}
-
-impl<B: Body + Unpin> Body for Watched<B> {
-    type Data = B::Data;
-    type Error = B::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        task: &mut Context,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let polled = Pin::new(&mut self.0).poll_frame(task);
-        note_stall(polled.is_ready().then(Instant::now));
-        polled
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.0.size_hint()
-    }
-}
-
-/// `on_request` is told of each request.
+/// Answers requests until the connection ends, and calls `on_request` for each. Once `stopping` is cancelled, the
+/// client is told to begin no more streams.
 pub(super) async fn serve(
     stream: Opened,
     routes: Arc<Routes>,
     on_request: impl Fn(),
     stopping: &CancellationToken,
 ) -> hyper::Result<()> {
-    let guard = routes.mcp.guard();
-    let [read_timeout, write_timeout] =
-        [guard.read_timeout(), guard.endpoint().write_timeout()].map(|it| it.max(SHORTEST));
-    let activity = Arc::new(Mutex::new(Activity { running: 0, last_end: Instant::now() }));
-    let streams = Streams { activity, write_timeout };
-    let service = service_fn(move |mut request: Request<Incoming>| {
+    let read_timeout = routes.guard().read_timeout().max(MIN_TIMEOUT);
+    let write_timeout = routes.guard().endpoint().write_timeout().max(MIN_TIMEOUT);
+    let streams = Streams::new(write_timeout);
+    let service = service_fn(move |request| {
         on_request();
-        let routes = routes.clone();
-        Box::pin(async move {
-            // For a tool or a route that reads it.
-            if let Some(host) =
-                request.uri().authority().and_then(|it| HeaderValue::from_str(it.as_str()).ok())
-            {
-                request.headers_mut().entry(HOST).or_insert(host);
-            }
-            let is_head = request.method() == Method::HEAD;
-            let mut response = routes.handle(request.map(Received::on_http2)).await;
-            // hyper leaves the body out only on HTTP/1.1.
-            if is_head {
-                let body = std::mem::replace(response.body_mut(), Either::Left(Default::default()));
-                if let Some(length) = body.size_hint().exact().filter(|length| *length > 0) {
-                    response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
-                }
-            }
-            note_stall(Some(Instant::now()));
-            Ok::<_, Infallible>(response.map(Watched))
-        })
+        Box::pin(answer(routes.clone(), request))
     });
-    let mut http = http2::Builder::new(streams.clone());
+    let mut http = Builder::new(streams.clone());
     http.timer(TokioTimer::new())
         .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(MAX_HEADER_BYTES as u32)
-        .max_send_buf_size(MAX_UNSENT);
+        .max_send_buf_size(MAX_UNSENT_BYTES);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         biased;
@@ -167,7 +76,140 @@ pub(super) async fn serve(
         () = stopping.cancelled() => {}
     }
     connection.as_mut().graceful_shutdown();
-    // The client must confirm that. Meanwhile it may have begun more streams, or not have taken the last.
-    let last_wait = if stopping.is_cancelled() { Duration::from_secs(1) } else { write_timeout };
+    // The client must confirm the shutdown. Meanwhile it may have begun more streams, or have yet to read the last.
+    let last_wait = if stopping.is_cancelled() { CONFIRMATION_WAIT } else { write_timeout };
     streams.unless_idle(last_wait, connection).await.unwrap_or(Ok(()))
+}
+
+/// Answers one request as HTTP/1.1 would.
+async fn answer(
+    routes: Arc<Routes>,
+    mut request: Request<Incoming>,
+) -> Result<Response<WatchedBody>, Infallible> {
+    add_host_header(&mut request);
+    let is_head = request.method() == Method::HEAD;
+    let mut response = routes.handle(request.map(Received::on_http2)).await;
+    if is_head {
+        leave_body_out(&mut response);
+    }
+    set_stalled_since(Some(Instant::now()));
+    Ok(response.map(WatchedBody))
+}
+
+/// HTTP/2 has the host in the URI, but a tool or a route may look for the header.
+fn add_host_header(request: &mut Request<Incoming>) {
+    if let Some(authority) = request.uri().authority()
+        && let Ok(host) = HeaderValue::from_str(authority.as_str())
+    {
+        request.headers_mut().entry(HOST).or_insert(host);
+    }
+}
+
+/// Replaces the body with its length, for a HEAD request. hyper does that only on HTTP/1.1.
+fn leave_body_out(response: &mut Response<ResponseBody>) {
+    let body = std::mem::replace(response.body_mut(), Either::Left(Default::default()));
+    if let Some(length) = body.size_hint().exact()
+        && length > 0
+    {
+        response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
+    }
+}
+
+/// Runs each stream of a connection on a task, and knows whether there are any.
+#[derive(Clone)]
+struct Streams {
+    activity: Arc<Mutex<Activity>>,
+    write_timeout: Duration,
+}
+
+struct Activity {
+    running_streams: usize,
+    /// When a stream has last ended, or else when the connection began.
+    last_end: Instant,
+}
+
+impl Streams {
+    fn new(write_timeout: Duration) -> Self {
+        let activity = Activity { running_streams: 0, last_end: Instant::now() };
+        Self { activity: Arc::new(Mutex::new(activity)), write_timeout }
+    }
+
+    /// The last moment at which the connection had a stream.
+    fn last_active(&self) -> Instant {
+        let activity = self.activity.lock();
+        if activity.running_streams == 0 { activity.last_end } else { Instant::now() }
+    }
+
+    /// The output of `work`, unless there has been no stream for `limit`.
+    async fn unless_idle<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        patiently(limit, || Some(self.last_active().into()), work).await
+    }
+}
+
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
+    fn execute(&self, stream: F) {
+        let running = RunningStream::begin(self.activity.clone());
+        let write_timeout = self.write_timeout;
+        tokio::spawn(STALLED_SINCE.scope(Cell::new(None), async move {
+            // Giving up on the future resets its stream, and the other streams go on.
+            patiently(write_timeout, || Some(last_unstalled().into()), stream).await;
+            drop(running);
+        }));
+    }
+}
+
+/// Counts one stream as running, until it is dropped.
+struct RunningStream(Arc<Mutex<Activity>>);
+
+impl RunningStream {
+    fn begin(activity: Arc<Mutex<Activity>>) -> Self {
+        activity.lock().running_streams += 1;
+        Self(activity)
+    }
+}
+
+impl Drop for RunningStream {
+    fn drop(&mut self) {
+        let mut activity = self.0.lock();
+        activity.running_streams -= 1;
+        activity.last_end = Instant::now();
+    }
+}
+
+/// The last moment at which the stream of this task was not waiting for its client.
+fn last_unstalled() -> Instant {
+    STALLED_SINCE.with(Cell::get).unwrap_or_else(Instant::now)
+}
+
+fn set_stalled_since(since: Option<Instant>) {
+    let _ = STALLED_SINCE.try_with(|stalled_since| stalled_since.set(since));
+}
+
+/// A body that notes when its stream waits for the client. hyper asks a body for more only when the client has room,
+/// so that wait lasts from each frame until the next poll.
+struct WatchedBody(ResponseBody);
+
+impl Body for WatchedBody {
+    type Data = <ResponseBody as Body>::Data;
+    type Error = <ResponseBody as Body>::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<Result<Frame<Self::Data>, Self::Error>>> {
+        let polled = Pin::new(&mut self.0).poll_frame(cx);
+        match polled {
+            Poll::Ready(_) => set_stalled_since(Some(Instant::now())),
+            Poll::Pending => set_stalled_since(None),
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.size_hint()
+    }
 }

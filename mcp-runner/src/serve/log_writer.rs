@@ -1,30 +1,41 @@
 //! Writing to stderr without ever waiting for it.
+//!
+//! Lines go into one queue for the whole process, and a thread of its own writes them. The queue is bounded, and
+//! each line that is lost is counted.
 
 use std::{
     collections::VecDeque,
     fmt,
     io::{self, ErrorKind, Write},
-    sync::{Condvar, LazyLock, Mutex, MutexGuard, Once, PoisonError},
+    sync::{LazyLock, Once, OnceLock},
     thread,
     time::Duration,
 };
 
 use mcp_core::secrets::Secrets;
+use parking_lot::{Condvar, Mutex};
 
-const MAX_BYTES: usize = 1 << 20;
-/// What a line takes besides its text.
-const OVERHEAD: usize = 64;
+/// New lines are dropped while the queue holds this much.
+const MAX_QUEUED_BYTES: usize = 1 << 20;
+/// The bytes that a queued line takes besides its text.
+const LINE_OVERHEAD: usize = 64;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+/// The pause before another attempt to write to a stderr that is full and does not block.
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
-static NOTE_FORMAT: std::sync::OnceLock<fn(&str) -> String> = std::sync::OnceLock::new();
+/// Makes a whole line of a note about dropped lines. If it is unset, the note is plain text.
+static NOTE_FORMAT: OnceLock<fn(&str) -> String> = OnceLock::new();
 static QUEUE: Mutex<Queue> =
     Mutex::new(Queue { lines: VecDeque::new(), bytes: 0, dropped: 0, is_exiting: false });
-static CHANGED: Condvar = Condvar::new();
+/// Is notified when a line has been queued, and when one has been written.
+static QUEUE_CHANGED: Condvar = Condvar::new();
 
+/// The lines that wait for stderr.
 struct Queue {
     lines: VecDeque<Vec<u8>>,
-    /// Of those lines, and of the one that is being written.
+    /// The size of `lines`, and of the line that is being written.
     bytes: usize,
+    /// How many lines have been lost since the program began.
     dropped: u64,
     /// Whether each line is waited for, because the program may end right after it.
     is_exiting: bool,
@@ -46,52 +57,49 @@ impl LogWriter {
         &SECRETS
     }
 
-    /// Flushes, and goes on doing so for each line until stderr fails to keep up or a server starts.
+    /// Flushes, and goes on doing so after each line, until stderr fails to keep up or a server starts.
     pub(super) fn prepare_for_exit() {
         let is_flushed = wait_until_written();
-        queue().is_exiting = is_flushed;
+        QUEUE.lock().is_exiting = is_flushed;
     }
 
+    /// Ends the waiting that [`LogWriter::prepare_for_exit`] has begun.
     pub(super) fn prepare_for_serving() {
-        queue().is_exiting = false;
+        QUEUE.lock().is_exiting = false;
     }
 
-    /// Sets how it words a line of its own.
+    /// Sets how a note about dropped lines becomes a line of the log. Only the first call counts.
     pub(super) fn write_notes_with(format: fn(&str) -> String) {
         NOTE_FORMAT.get_or_init(|| format);
     }
 
+    /// How many lines have been lost since the program began.
     pub(super) fn dropped() -> u64 {
-        queue().dropped
+        QUEUE.lock().dropped
     }
-}
-
-fn queue() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Write for LogWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        static STARTED: Once = Once::new();
-        STARTED.call_once(|| drop(thread::Builder::new().name("mcp-log".into()).spawn(pass_on)));
-        let (shown, mut queue) = (Self::secrets().hide(line).into_owned(), queue());
-        if queue.bytes < MAX_BYTES {
-            queue.bytes += shown.len() + OVERHEAD;
-            queue.lines.push_back(shown);
-            CHANGED.notify_all();
+        start_thread();
+        let masked = Self::secrets().hide(line).into_owned();
+        let mut queue = QUEUE.lock();
+        if queue.bytes < MAX_QUEUED_BYTES {
+            queue.bytes += masked.len() + LINE_OVERHEAD;
+            queue.lines.push_back(masked);
+            QUEUE_CHANGED.notify_all();
         } else {
             queue.dropped += 1;
         }
-        if queue.is_exiting {
-            drop(queue);
-            if !wait_until_written() {
-                Self::prepare_for_serving();
-            }
+        let is_exiting = queue.is_exiting;
+        drop(queue);
+        if is_exiting && !wait_until_written() {
+            Self::prepare_for_serving();
         }
         Ok(line.len())
     }
 
-    /// As one line, and not one for each of its parts.
+    /// Queues the text as one line. The default would make a line of each of its parts.
     fn write_fmt(&mut self, line: fmt::Arguments<'_>) -> io::Result<()> {
         self.write_all(line.to_string().as_bytes())
     }
@@ -102,48 +110,70 @@ impl Write for LogWriter {
     }
 }
 
+/// Waits for the queue to be empty, and says whether that happened within [`FLUSH_TIMEOUT`].
 fn wait_until_written() -> bool {
-    let waited = CHANGED.wait_timeout_while(queue(), FLUSH_TIMEOUT, |queue| queue.bytes > 0);
-    waited.is_ok_and(|(queue, _)| queue.bytes == 0)
+    let mut queue = QUEUE.lock();
+    QUEUE_CHANGED.wait_while_for(&mut queue, |queue| queue.bytes > 0, FLUSH_TIMEOUT);
+    queue.bytes == 0
 }
 
-fn pass_on() {
+/// Starts the thread that writes to stderr, at the first call.
+fn start_thread() {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| {
+        let _ = thread::Builder::new().name("mcp-log".into()).spawn(write_queued_lines);
+    });
+}
+
+/// Writes lines for ever. Whenever it has caught up, it says how many more lines have been dropped.
+fn write_queued_lines() {
     let mut reported = 0;
     loop {
-        let waited = CHANGED.wait_while(queue(), |queue| queue.lines.is_empty());
-        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
-        let (line, dropped) = (state.lines.pop_front().unwrap_or_default(), state.dropped);
-        let is_last = state.lines.is_empty();
-        drop(state);
+        let mut queue = QUEUE.lock();
+        QUEUE_CHANGED.wait_while(&mut queue, |queue| queue.lines.is_empty());
+        let line = queue.lines.pop_front().unwrap_or_default();
+        let dropped = queue.dropped;
+        let has_caught_up = queue.lines.is_empty();
+        drop(queue);
 
         let is_written = write_whole(&line).is_ok();
-        if is_written && is_last && dropped > reported {
-            let note = format!(
-                "{} log lines were dropped, as stderr did not take them",
-                dropped - reported
-            );
-            let note = NOTE_FORMAT.get().map_or(format!("{note}\n"), |format| format(&note));
-            reported = write_whole(note.as_bytes()).map_or(reported, |()| dropped);
+        if is_written
+            && has_caught_up
+            && dropped > reported
+            && note_dropped(dropped - reported).is_ok()
+        {
+            reported = dropped;
         }
-        let mut state = queue();
-        state.bytes -= line.len() + OVERHEAD;
-        state.dropped += u64::from(!is_written);
-        CHANGED.notify_all();
+
+        let mut queue = QUEUE.lock();
+        queue.bytes -= line.len() + LINE_OVERHEAD;
+        if !is_written {
+            queue.dropped += 1;
+        }
+        QUEUE_CHANGED.notify_all();
     }
 }
 
-/// A host may have made the pipe non-blocking, as Node does.
+/// Writes a note about dropped lines straight to stderr.
+fn note_dropped(count: u64) -> io::Result<()> {
+    let note = format!("{count} log lines were dropped, as stderr did not take them");
+    let line = match NOTE_FORMAT.get() {
+        Some(format) => format(&note),
+        None => note + "\n",
+    };
+    write_whole(line.as_bytes())
+}
+
+/// Like `write_all`, but also waits for a pipe that a host has made non-blocking, as Node does.
 fn write_whole(mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match io::stderr().write(bytes) {
             Ok(0) => return Err(ErrorKind::WriteZero.into()),
             Ok(written) => bytes = &bytes[written..],
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-            {
-                thread::sleep(Duration::from_millis(10));
-            }
-            Err(error) => return Err(error),
+            Err(error) => match error.kind() {
+                ErrorKind::WouldBlock | ErrorKind::Interrupted => thread::sleep(RETRY_PAUSE),
+                _ => return Err(error),
+            },
         }
     }
     Ok(())

@@ -1,20 +1,17 @@
 //! Further handlers, each under a path of its own.
+//!
+//! A mount starts at its first request, and its endpoint is shut down when it is replaced or removed. The table is
+//! never locked while a handler's code runs.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use futures::future::join_all;
 use mcp_core::{Endpoint, EndpointConfig, Error, Handler, Outline};
-use mcp_transport_http::{HttpConfig, StreamableHttp};
-use mcp_transport_sse::LegacySse;
-use tokio::sync::OnceCell;
+use mcp_transport_http::{HttpConfig, guard::Rejection};
+use parking_lot::Mutex;
+use tokio::{runtime::Handle, sync::OnceCell};
 
-use super::store;
-
-type Adjust = Box<dyn Fn(HttpConfig) -> HttpConfig + Send + Sync>;
+use super::{services::Services, store};
 
 /// Handlers that [`Serve`](crate::Serve::mounts) offers over HTTP beside its own, each at `PATH/mcp` and
 /// `PATH/sse`. They can come and go while it runs, and clones share them.
@@ -30,22 +27,15 @@ type Adjust = Box<dyn Fn(HttpConfig) -> HttpConfig + Send + Sync>;
 /// let serve = Serve::new(Server::new("current", "1.0.0")).mounts(mounts.clone());
 /// ```
 #[derive(Clone, Default)]
-pub struct Mounts(Arc<Mutex<BTreeMap<String, Arc<Mount>>>>);
+pub struct Mounts(Arc<MountTable>);
 
-pub(super) struct Mount {
-    /// With a slash at its start and none at its end.
-    pub(super) path: String,
-    handler: Arc<dyn Handler>,
-    adjust: Adjust,
-    served: OnceCell<(StreamableHttp, LegacySse)>,
-}
-
-fn normal(path: &str) -> String {
-    format!("/{}", path.trim().trim_matches('/'))
+#[derive(Default)]
+struct MountTable {
+    by_path: Mutex<BTreeMap<String, Arc<Mount>>>,
 }
 
 impl Mounts {
-    /// None yet.
+    /// No mounts yet.
     pub fn new() -> Self {
         Self::default()
     }
@@ -57,78 +47,139 @@ impl Mounts {
         handler: impl Handler,
         adjust: impl Fn(HttpConfig) -> HttpConfig + Send + Sync + 'static,
     ) {
-        let (path, handler, adjust) = (normal(path), Arc::new(handler), Box::new(adjust));
-        let mount = Mount { path: path.clone(), handler, adjust, served: OnceCell::new() };
-        let old = self.table().insert(path, Arc::new(mount));
-        old.into_iter().for_each(Mount::retire);
+        let path = normal_path(path);
+        let mount = Mount {
+            path: path.clone(),
+            handler: Arc::new(handler),
+            adjust: Box::new(adjust),
+            services: OnceCell::new(),
+        };
+        self.replace(path, Some(Arc::new(mount)));
     }
 
     /// Ends the sessions under `path`, and says whether it was there. Running calls get the grace period.
     pub fn remove(&self, path: &str) -> bool {
-        let old = self.table().remove(&normal(path));
-        old.map(Mount::retire).is_some()
+        self.replace(normal_path(path), None)
     }
 
-    fn table(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Mount>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The innermost that `path` is in.
-    pub(super) fn find(&self, path: &str) -> Option<Arc<Mount>> {
-        let table = self.table();
-        let mut folders = std::iter::successors(Some(path), |it| Some(it.rsplit_once('/')?.0));
-        folders.find_map(|folder| table.get(folder)).cloned()
+    /// Puts `new`, or nothing, at `path`. Retires the mount that was there, and says whether there was one.
+    fn replace(&self, path: String, new: Option<Arc<Mount>>) -> bool {
+        let mut by_path = self.0.by_path.lock();
+        let old = match new {
+            Some(new) => by_path.insert(path, new),
+            None => by_path.remove(&path),
+        };
+        drop(by_path);
+        let Some(old) = old else { return false };
+        old.retire();
+        true
     }
 
     fn all(&self) -> Vec<Arc<Mount>> {
-        self.table().values().cloned().collect()
+        self.0.by_path.lock().values().cloned().collect()
     }
 
+    /// What each mounted handler offers.
     pub(super) fn outlines(&self) -> Vec<Outline> {
         self.all().iter().map(|mount| mount.handler.outline()).collect()
     }
 
-    /// Those of the mounts that have had a request.
-    pub(super) fn endpoints(&self) -> Vec<Endpoint> {
-        let endpoint = |mount: &Arc<Mount>| Some(mount.served.get()?.0.guard().endpoint().clone());
-        self.all().iter().filter_map(endpoint).collect()
-    }
-
+    /// Shuts down the endpoints of all mounts, together.
     pub(super) async fn shutdown(self) {
         join_all(self.all().into_iter().map(Mount::shutdown)).await;
     }
 }
 
-impl Mount {
-    pub(super) async fn served(
-        &self,
-        (endpoint, http): &(EndpointConfig, HttpConfig),
-    ) -> Result<&(StreamableHttp, LegacySse), Error> {
-        let start = async || {
-            let (endpoint, check) =
-                store::endpoint(self.handler.clone(), endpoint.clone(), &self.path)?;
-            let mcp = StreamableHttp::new(endpoint, (self.adjust)(http.clone()).under(&self.path))?;
-            let sse = LegacySse::new(mcp.clone());
-            store::ready(check.as_ref()).await.map(|()| (mcp, sse))
-        };
-        self.served.get_or_try_init(|| Box::pin(start())).await
-    }
-
-    async fn shutdown(self: Arc<Self>) {
-        if let Some((mcp, _)) = self.served.get() {
-            mcp.guard().endpoint().shutdown().await;
-        }
-    }
-
-    fn retire(self: Arc<Self>) {
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(self.shutdown());
-        }
+impl fmt::Debug for Mounts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.by_path.lock().keys()).finish()
     }
 }
 
-impl fmt::Debug for Mounts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.table().keys()).finish()
+/// The path with a slash at its start and none at its end.
+fn normal_path(path: &str) -> String {
+    format!("/{}", path.trim().trim_matches('/'))
+}
+
+/// The mounts of a running server, with the settings that each mount begins from.
+pub(super) struct ServedMounts {
+    pub(super) mounts: Mounts,
+    pub(super) endpoint_config: EndpointConfig,
+    pub(super) http_config: HttpConfig,
+}
+
+impl ServedMounts {
+    /// The innermost mount that `path` lies in.
+    pub(super) fn find(&self, path: &str) -> Option<Arc<Mount>> {
+        let by_path = self.mounts.0.by_path.lock();
+        let mut folder = path;
+        loop {
+            if let Some(mount) = by_path.get(folder) {
+                return Some(mount.clone());
+            }
+            let (parent, _) = folder.rsplit_once('/')?;
+            folder = parent;
+        }
+    }
+
+    /// The endpoints of the mounts that have started.
+    pub(super) fn endpoints(&self) -> Vec<Endpoint> {
+        self.mounts.all().iter().filter_map(|mount| mount.endpoint().cloned()).collect()
+    }
+
+    /// The services of `mount`, which is started if need be. If that fails, the cause goes to the log, and the next
+    /// request tries again.
+    pub(super) async fn services_of<'a>(
+        &self,
+        mount: &'a Mount,
+    ) -> Result<&'a Services, Rejection> {
+        let started = mount.services.get_or_try_init(|| Box::pin(self.start(mount))).await;
+        started.map_err(|error| {
+            tracing::error!("{} cannot be served: {error}", mount.path);
+            Rejection::unavailable("This server cannot start; the operator's log has the cause")
+        })
+    }
+
+    async fn start(&self, mount: &Mount) -> Result<Services, Error> {
+        let (endpoint, store_check) =
+            store::endpoint(mount.handler.clone(), self.endpoint_config.clone(), &mount.path)?;
+        let http_config = (mount.adjust)(self.http_config.clone()).under(&mount.path);
+        let services = Services::new(endpoint, http_config)?;
+        store::ready(store_check.as_ref()).await?;
+        Ok(services)
+    }
+}
+
+/// One handler under its path.
+pub(super) struct Mount {
+    /// In the form that [`normal_path`] gives.
+    path: String,
+    handler: Arc<dyn Handler>,
+    /// Makes this mount's HTTP settings from the main ones.
+    adjust: Box<dyn Fn(HttpConfig) -> HttpConfig + Send + Sync>,
+    /// Is empty until the mount has started.
+    services: OnceCell<Services>,
+}
+
+impl Mount {
+    pub(super) fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn endpoint(&self) -> Option<&Endpoint> {
+        Some(self.services.get()?.guard().endpoint())
+    }
+
+    async fn shutdown(self: Arc<Self>) {
+        if let Some(endpoint) = self.endpoint() {
+            endpoint.shutdown().await;
+        }
+    }
+
+    /// Shuts the mount down in the background, if this thread is in a runtime.
+    fn retire(self: Arc<Self>) {
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn(self.shutdown());
+        }
     }
 }

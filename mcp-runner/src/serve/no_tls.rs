@@ -1,4 +1,4 @@
-//! What stands for TLS in a program that is built without it.
+//! What stands for TLS in a program that is built without it. Asking for TLS there stops start-up.
 
 use std::{io, time::Duration};
 
@@ -7,10 +7,11 @@ use tokio::net::TcpStream;
 
 use super::{options::TlsFiles, stream::Stream};
 
+/// Has no values, so no connection ever reaches [`Tls::accept`].
 pub(super) enum Tls {}
 
 impl Tls {
-    /// Going on would serve in the clear what was meant to be secret.
+    /// Always fails, since going on would serve in the clear what was meant to be secret.
     pub(super) fn new(TlsFiles { certificate, key: _key }: TlsFiles) -> Result<Self, Error> {
         Err(certificate.bad("this program was built without the tls feature of mcp-transports"))
     }

@@ -1,9 +1,22 @@
-//! Flags and environment variables.
+//! The flags of a server, and the environment variables that stand in for them.
+//!
+//! Flags are kept as text, and parsed only when they are asked for. So a flag and its variable are read by the same
+//! code, and an error names the one that gave the value.
 
-use std::{env, net::IpAddr};
+use std::{
+    env,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
 
-use mcp_core::{EndpointConfig, Error, ErrorKind, ProtocolVersion, exchange::Quoted};
+use clap::Parser;
+use http::uri::Authority;
+use mcp_core::{EndpointConfig, Error, ProtocolVersion, TransportKind};
 use mcp_transport_http::{HttpConfig, environment::switch, guard::is_loopback};
+
+use super::setting::Setting;
+
+const DEFAULT_PORT: u16 = 8000;
 
 /// The flags of every server. A flag beats its environment variable, and an empty value is unset.
 ///
@@ -68,60 +81,39 @@ pub struct Options {
     /// Take ?session_id= in place of the Mcp-Session-Id header (env: MCP_SESSION_QUERY)
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     session_query: Option<String>,
+    /// Is set by [`Options::http_by_default`].
     #[arg(skip)]
     prefers_http: bool,
+}
+
+/// The parser of a program that has no flags of its own.
+#[derive(Parser)]
+#[command(about = "An MCP server: on stdio, or over HTTP when a port is given", long_about = None)]
+struct CommandLine {
+    #[command(flatten)]
+    options: Options,
 }
 
 /// Where to listen.
 pub(super) struct Address {
     pub(super) host: Setting,
     pub(super) port: u16,
-    /// The transport that was asked for. Both are served either way.
-    pub(super) transport: &'static str,
+    /// The HTTP transport that was asked for. Both are served either way.
+    pub(super) transport: TransportKind,
 }
 
+/// The names of the PEM files for HTTPS.
 pub(super) struct TlsFiles {
     pub(super) certificate: Setting,
     pub(super) key: Setting,
 }
 
-/// A value, and the flag or variable that it came from.
-pub(super) struct Setting {
-    pub(super) value: String,
-    source: &'static str,
-}
-
-impl Setting {
-    /// The first of `variables` that is set.
-    pub(super) fn from_env(variables: &[&'static str]) -> Option<Self> {
-        variables.iter().find_map(|name| Self::new(name, &env::var_os(name)?.to_string_lossy()))
-    }
-
-    fn new(source: &'static str, value: &str) -> Option<Self> {
-        let value = value.trim();
-        (!value.is_empty()).then(|| Self { value: value.to_owned(), source })
-    }
-
-    /// A list flag may be repeated.
-    fn find(flag: &'static str, given: &[String], variables: &[&'static str]) -> Option<Self> {
-        Self::new(flag, &given.join(",")).or_else(|| Self::from_env(variables))
-    }
-
-    pub(super) fn items(&self) -> impl Iterator<Item = &str> {
-        self.value.split(',').map(str::trim).filter(|item| !item.is_empty())
-    }
-
-    pub(super) fn bad(&self, reason: impl std::fmt::Display) -> Error {
-        let message = format!("Bad value {} for {}: {reason}", Quoted(&self.value), self.source);
-        Error::new(ErrorKind::Config, message)
-    }
-}
-
 impl Options {
     /// Serves HTTP at this address, as `--host` and `--port` do.
     #[must_use]
-    pub fn listen(mut self, address: std::net::SocketAddr) -> Self {
-        (self.host, self.port) = (Some(address.ip().to_string()), Some(address.port().to_string()));
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.host = Some(address.ip().to_string());
+        self.port = Some(address.port().to_string());
         self.transport = Some("http".into());
         self
     }
@@ -130,7 +122,8 @@ impl Options {
     #[doc(alias = "HTTPS")]
     #[must_use]
     pub fn tls(mut self, certificate: impl Into<String>, key: impl Into<String>) -> Self {
-        (self.tls_cert, self.tls_key) = (Some(certificate.into()), Some(key.into()));
+        self.tls_cert = Some(certificate.into());
+        self.tls_key = Some(key.into());
         self
     }
 
@@ -143,27 +136,33 @@ impl Options {
 
     /// Whether these options, with the environment, choose stdio.
     pub fn is_stdio(&self) -> Result<bool, Error> {
-        self.address().map(|address| address.is_none())
+        Ok(self.address()?.is_none())
     }
 
     /// The setting by which callers beyond this machine can reach the server, if there is one: an address to listen
-    /// on, a public URL, a name that a proxy sends, or leave for every web page.
+    /// on, a public URL, a name that a proxy sends, or permission for every web page.
     pub fn exposure(&self) -> Result<Option<&'static str>, Error> {
         let Some(Address { host, .. }) = self.address()? else { return Ok(None) };
-        let is_local_name = |name: &str| {
-            let authority = name.parse::<http::uri::Authority>();
-            is_loopback(name) || authority.is_ok_and(|authority| is_loopback(authority.host()))
-        };
+        if !is_local_name(&host.value) {
+            return Ok(Some(host.source));
+        }
+        if let Some(url) = self.public_url_setting() {
+            return Ok(Some(url.source));
+        }
         let names = Setting::find("--allowed-hosts", &self.allowed_hosts, &["MCP_ALLOWED_HOSTS"]);
+        if let Some(names) = names
+            && !names.items().all(is_local_name)
+        {
+            return Ok(Some(names.source));
+        }
         let origins =
             Setting::find("--allowed-origins", &self.allowed_origins, &["MCP_ALLOWED_ORIGINS"]);
-        let exposing = [
-            Some(host).filter(|host| !is_local_name(&host.value)),
-            self.public_url_setting(),
-            names.filter(|names| !names.items().all(is_local_name)),
-            origins.filter(|origins| origins.items().any(|origin| origin == "*")),
-        ];
-        Ok(exposing.into_iter().flatten().next().map(|setting| setting.source))
+        if let Some(origins) = origins
+            && origins.items().any(|origin| origin == "*")
+        {
+            return Ok(Some(origins.source));
+        }
+        Ok(None)
     }
 
     /// The value of `--public-url`, or of its variable.
@@ -176,31 +175,40 @@ impl Options {
     }
 
     /// The file of `--tls-key`, or of its variable.
-    pub fn tls_key(&self) -> Result<Option<std::path::PathBuf>, Error> {
+    pub fn tls_key(&self) -> Result<Option<PathBuf>, Error> {
         Ok(self.tls_files()?.map(|files| files.key.value.into()))
     }
 
-    pub(super) fn metrics(&self) -> Result<Option<bool>, Error> {
-        let setting = Setting::find("--metrics", self.metrics.as_slice(), &["MCP_METRICS"]);
-        setting
-            .map(|setting| switch(&setting.value).map_err(|reason| setting.bad(reason)))
-            .transpose()
+    /// Parses the program's arguments. `--help` or an unknown flag prints the usage and exits.
+    pub(super) fn from_command_line() -> Self {
+        // Hosts give most servers no argument, and then the parser need not be loaded and built.
+        if env::args_os().len() <= 1 { Self::default() } else { CommandLine::parse().options }
     }
 
+    /// Whether to serve `/metrics`, if a flag or a variable says.
+    pub(super) fn metrics(&self) -> Result<Option<bool>, Error> {
+        let setting = Setting::find("--metrics", self.metrics.as_slice(), &["MCP_METRICS"]);
+        let Some(setting) = setting else { return Ok(None) };
+        let is_on = switch(&setting.value).map_err(|reason| setting.bad(reason))?;
+        Ok(Some(is_on))
+    }
+
+    /// The files for HTTPS, or `None` for plain HTTP. One without the other is an error.
     pub(super) fn tls_files(&self) -> Result<Option<TlsFiles>, Error> {
         let certificate = Setting::find("--tls-cert", self.tls_cert.as_slice(), &["MCP_TLS_CERT"]);
         let key = Setting::find("--tls-key", self.tls_key.as_slice(), &["MCP_TLS_KEY"]);
-        // An error would show it.
-        if let Some(pem) = certificate.iter().chain(&key).find(|it| it.value.contains("-----BEGIN"))
-        {
-            let message =
-                format!("Bad value for {}: give the name of a file, not its contents", pem.source);
-            return Err(Error::new(ErrorKind::Config, message));
+        // This comes first, since any later error would show the value, and with it the key.
+        for file in certificate.iter().chain(&key) {
+            if file.value.contains("-----BEGIN") {
+                return Err(file.bad_secret("give the name of a file, not its contents"));
+            }
         }
         match (certificate, key) {
             (Some(certificate), Some(key)) => Ok(Some(TlsFiles { certificate, key })),
-            (Some(alone), None) => Err(alone.bad("it needs --tls-key (MCP_TLS_KEY) too")),
-            (None, Some(alone)) => Err(alone.bad("it needs --tls-cert (MCP_TLS_CERT) too")),
+            (Some(certificate), None) => {
+                Err(certificate.bad("it needs --tls-key (MCP_TLS_KEY) too"))
+            }
+            (None, Some(key)) => Err(key.bad("it needs --tls-cert (MCP_TLS_CERT) too")),
             (None, None) => Ok(None),
         }
     }
@@ -208,62 +216,81 @@ impl Options {
     /// Where to serve HTTP, or `None` for stdio.
     pub(super) fn address(&self) -> Result<Option<Address>, Error> {
         let port = Setting::find("--port", self.port.as_slice(), &["MCP_PORT", "PORT"]);
-        let transport =
-            match Setting::find("--transport", self.transport.as_slice(), &["MCP_TRANSPORT"]) {
-                None if port.is_none() && !self.prefers_http => return Ok(None),
-                None => "streamable_http",
-                Some(name) => {
-                    match name.value.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
-                        "stdio" => return Ok(None),
-                        "http" | "streamablehttp" => "streamable_http",
-                        "sse" => "sse",
-                        _ => return Err(name.bad("expected stdio, http or sse")),
-                    }
-                }
-            };
-        let parse = |port: Setting| {
-            port.value.parse().map_err(|_| port.bad("expected a port from 0 to 65535"))
+        let transport = Setting::find("--transport", self.transport.as_slice(), &["MCP_TRANSPORT"]);
+        let transport = match transport {
+            Some(name) => parse_transport(&name)?,
+            None if port.is_some() || self.prefers_http => TransportKind::StreamableHttp,
+            None => TransportKind::Stdio,
         };
-        Ok(Some(Address {
-            transport,
-            port: port.map_or(Ok(8000), parse)?,
-            host: Setting::find("--host", self.host.as_slice(), &["MCP_HOST"])
-                .or_else(host_from_shell)
-                .unwrap_or(Setting { value: "127.0.0.1".into(), source: "--host" }),
-        }))
-    }
-
-    pub(super) fn endpoint(&self, mut config: EndpointConfig) -> Result<EndpointConfig, Error> {
-        if let Some(list) = Setting::find("--protocols", &self.protocols, &["MCP_PROTOCOLS"]) {
-            let versions: Result<Vec<ProtocolVersion>, _> = list.items().map(str::parse).collect();
-            config = config.protocols(versions.map_err(|error| list.bad(error))?);
+        if !transport.is_http() {
+            return Ok(None);
         }
-        Ok(config)
+        let port = match port {
+            Some(port) => {
+                port.value.parse().map_err(|_| port.bad("expected a port from 0 to 65535"))?
+            }
+            None => DEFAULT_PORT,
+        };
+        let host = Setting::find("--host", self.host.as_slice(), &["MCP_HOST"])
+            .or_else(host_from_shell)
+            .unwrap_or(Setting { value: "127.0.0.1".into(), source: "--host" });
+        Ok(Some(Address { host, port, transport }))
     }
 
-    pub(super) fn http(&self, config: HttpConfig) -> Result<HttpConfig, Error> {
-        config.with_environment(|variable| {
-            let (flag, given) = match variable {
-                "MCP_STATELESS" => ("--stateless", self.stateless.as_slice()),
-                "MCP_SHARED_PATH" => ("--shared-path", self.shared_path.as_slice()),
-                "MCP_SESSION_QUERY" => ("--session-query", self.session_query.as_slice()),
-                "MCP_ALLOW_CREDENTIALS" => {
-                    ("--allow-credentials", self.allow_credentials.as_slice())
-                }
-                "MCP_ALLOWED_ORIGINS" => ("--allowed-origins", self.allowed_origins.as_slice()),
-                "MCP_ALLOWED_HOSTS" => ("--allowed-hosts", self.allowed_hosts.as_slice()),
-                "MCP_PUBLIC_URL" => ("--public-url", self.public_url.as_slice()),
-                _ => return None,
-            };
-            Some((flag, given.join(",")))
-        })
+    /// Overrides the program's settings for the endpoint with the flags and the environment.
+    pub(super) fn apply_to_endpoint(
+        &self,
+        config: EndpointConfig,
+    ) -> Result<EndpointConfig, Error> {
+        let Some(list) = Setting::find("--protocols", &self.protocols, &["MCP_PROTOCOLS"]) else {
+            return Ok(config);
+        };
+        let versions: Result<Vec<ProtocolVersion>, _> = list.items().map(str::parse).collect();
+        Ok(config.protocols(versions.map_err(|error| list.bad(error))?))
+    }
+
+    /// Overrides the program's settings for HTTP with the flags and the environment.
+    pub(super) fn apply_to_http(&self, config: HttpConfig) -> Result<HttpConfig, Error> {
+        config.with_environment(|variable| self.flag_for(variable))
+    }
+
+    /// The name and the value of the flag that beats one of the variables of [`HttpConfig`].
+    fn flag_for(&self, variable: &str) -> Option<(&'static str, String)> {
+        let (flag, given) = match variable {
+            "MCP_STATELESS" => ("--stateless", self.stateless.as_slice()),
+            "MCP_SHARED_PATH" => ("--shared-path", self.shared_path.as_slice()),
+            "MCP_SESSION_QUERY" => ("--session-query", self.session_query.as_slice()),
+            "MCP_ALLOW_CREDENTIALS" => ("--allow-credentials", self.allow_credentials.as_slice()),
+            "MCP_ALLOWED_ORIGINS" => ("--allowed-origins", self.allowed_origins.as_slice()),
+            "MCP_ALLOWED_HOSTS" => ("--allowed-hosts", self.allowed_hosts.as_slice()),
+            "MCP_PUBLIC_URL" => ("--public-url", self.public_url.as_slice()),
+            _ => return None,
+        };
+        Some((flag, given.join(",")))
     }
 }
 
-/// Some shells set `HOST` to the machine's name, which must not take a server off loopback.
+/// Takes a transport's name in any case, with or without dashes and underscores.
+fn parse_transport(name: &Setting) -> Result<TransportKind, Error> {
+    match name.value.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
+        "stdio" => Ok(TransportKind::Stdio),
+        "http" | "streamablehttp" => Ok(TransportKind::StreamableHttp),
+        "sse" => Ok(TransportKind::LegacySse),
+        _ => Err(name.bad("expected stdio, http or sse")),
+    }
+}
+
+/// Whether a host, with or without a port, is loopback.
+fn is_local_name(name: &str) -> bool {
+    is_loopback(name)
+        || name.parse::<Authority>().is_ok_and(|authority| is_loopback(authority.host()))
+}
+
+/// The variable `HOST`, if it is an address or `localhost`. Some shells set it to the machine's name, which must not
+/// take a server off loopback.
 fn host_from_shell() -> Option<Setting> {
-    Setting::from_env(&["HOST"]).filter(|host| {
-        let name = host.value.trim_start_matches('[').trim_end_matches(']');
-        name.parse::<IpAddr>().is_ok() || name.eq_ignore_ascii_case("localhost")
-    })
+    let host = Setting::from_env(&["HOST"])?;
+    let name = host.host_name();
+    let is_meant = name.parse::<IpAddr>().is_ok() || name.eq_ignore_ascii_case("localhost");
+    is_meant.then_some(host)
 }

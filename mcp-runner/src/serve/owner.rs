@@ -1,64 +1,88 @@
 //! Which server the default prefix in a store belongs to.
 //!
 //! Two servers under one prefix would serve each other's sessions and tasks. So the first writes its name there,
-//! and one with another name does not start. An operator who sets a prefix has decided who shares it.
+//! and a server with another name does not start. An operator who sets a prefix has decided who shares it.
 
 use std::{sync::Arc, time::Duration};
 
 use mcp_core::{
     Error, ErrorKind,
     exchange::Quoted,
-    store::{self, Store},
+    store::{self, Lease, Store},
 };
-use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 const KEY: &str = "server";
-/// As long as a session lasts by default, since a server's records outlive it.
+/// The name lasts as long as a session does by default, since a server's records outlive it.
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
-/// Often enough that a store which evicts what is used least keeps it.
-const RENEWAL: Duration = Duration::from_secs(5);
+/// The name is renewed often enough that a store which evicts what is used least keeps it.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Keeps the name in the store, until it is dropped.
+/// Keeps the server's name in the store, until it is dropped.
 pub(super) struct Claim {
-    _renewal: JoinSet<()>,
+    _renewal: AbortOnDropHandle<()>,
 }
 
-pub(super) async fn claim(store: Arc<dyn Store>, name: String) -> Result<Claim, Error> {
-    check(&*store, &name).await?;
-    let mut renewal = JoinSet::new();
-    renewal.spawn(async move {
+impl Claim {
+    /// Fails if a server with another name has the prefix.
+    pub(super) async fn take(store: Arc<dyn Store>, name: String) -> Result<Self, Error> {
+        let lease = Lease::new(store.clone(), KEY.into(), store::encode(&name)?, LIFETIME);
+        let claimant = Claimant { store, name, lease };
+        claimant.take_or_renew().await?;
+        Ok(Self { _renewal: AbortOnDropHandle::new(tokio::spawn(claimant.keep())) })
+    }
+}
+
+/// A server that wants the prefix. All its replicas hold the same lease, whose record is the server's name.
+struct Claimant {
+    store: Arc<dyn Store>,
+    name: String,
+    lease: Lease,
+}
+
+impl Claimant {
+    /// Renews the lease until another server has it, which can happen only after the store has lost the name.
+    /// [`Lease::keep`] would go on, and renew that other server's record.
+    async fn keep(self) {
         loop {
-            tokio::time::sleep(RENEWAL).await;
-            // The store logs its own failures. Another server can have come only while it had lost the name.
-            if let Err(error) = check(&*store, &name).await
+            tokio::time::sleep(RENEWAL_INTERVAL).await;
+            // An error of any other kind is the store's, which logs its own failures.
+            if let Err(error) = self.take_or_renew().await
                 && error.kind() == ErrorKind::Config
             {
-                return tracing::error!("{error}");
+                tracing::error!("{error}");
+                return;
             }
         }
-    });
-    Ok(Claim { _renewal: renewal })
-}
+    }
 
-/// Writes the name unless one is there, and fails if that is another.
-async fn check(store: &dyn Store, name: &str) -> Result<(), Error> {
-    let mut written = store.load(KEY, None).await?;
-    // A store that is full takes no name, and still serves the sessions that it has.
-    if written.is_none()
-        && matches!(store.swap(KEY, None, &store::encode(&name)?, LIFETIME).await, Ok(false))
-    {
-        written = store.load(KEY, None).await?;
+    /// Writes the name if none is there, renews it if it is ours, and fails if it is another.
+    async fn take_or_renew(&self) -> Result<(), Error> {
+        let mut record = self.store.load(KEY, None).await?;
+        if record.is_none() {
+            match self.lease.take().await {
+                Ok(true) => {}
+                Ok(false) => record = self.store.load(KEY, None).await?,
+                // A store that is full takes no name, and still serves the sessions that it has.
+                Err(_) => {}
+            }
+        }
+        let Some(record) = record else { return Ok(()) };
+        let owner: String = store::decode(&record)?;
+        if owner != self.name {
+            return Err(self.refusal(&owner));
+        }
+        self.lease.renew().await?;
+        Ok(())
     }
-    let Some(written) = written else { return Ok(()) };
-    let owner: String = store::decode(&written)?;
-    if owner == name {
-        return store.load(KEY, Some(LIFETIME)).await.map(drop);
+
+    fn refusal(&self, owner: &str) -> Error {
+        let message = format!(
+            "The server {} has this Redis under the default prefix, so {} would share its sessions and tasks. Give \
+             this one an MCP_REDIS_PREFIX of its own, or set that to mcp: if it is the same server under a new name",
+            Quoted(owner),
+            Quoted(&self.name)
+        );
+        Error::new(ErrorKind::Config, message)
     }
-    let message = format!(
-        "The server {} has this Redis under the default prefix, so {} would share its sessions and tasks. Give \
-         this one an MCP_REDIS_PREFIX of its own, or set that to mcp: if it is the same server under a new name",
-        Quoted(&owner),
-        Quoted(name)
-    );
-    Err(Error::new(ErrorKind::Config, message))
 }

@@ -1,4 +1,4 @@
-//! What asks a server to stop.
+//! What asks a server to stop: the system's signals, or a future that the program gives in their place.
 
 use std::io;
 
@@ -8,41 +8,51 @@ use futures::{
     stream::{self, BoxStream, poll_fn},
 };
 
+/// The requests to stop. The first begins a gentle stop, and a second one cuts that short.
 pub(super) struct Signals(BoxStream<'static, ()>);
 
 impl Signals {
-    /// The program's own, if it has `given` one, comes once.
-    pub(super) fn new(given: Option<BoxFuture<'static, ()>>) -> io::Result<Self> {
-        Ok(Self(match given {
-            Some(given) => stream::once(given).chain(stream::pending()).boxed(),
-            None => of_the_system()?.boxed(),
-        }))
+    /// Listens for the system's signals, unless the program has its `own` request, which comes only once.
+    pub(super) fn new(own: Option<BoxFuture<'static, ()>>) -> io::Result<Self> {
+        let requests = match own {
+            Some(own) => stream::once(own).chain(stream::pending()).boxed(),
+            None => system_signals()?.boxed(),
+        };
+        Ok(Self(requests))
     }
 
+    /// Waits for the next request. None is lost if this future is dropped.
     pub(super) async fn next(&mut self) {
         self.0.next().await;
     }
 }
 
+/// SIGINT and SIGTERM.
 #[cfg(unix)]
-fn of_the_system() -> io::Result<impl Stream<Item = ()>> {
+fn system_signals() -> io::Result<impl Stream<Item = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let listen = |kind| signal(kind).map(|mut it| poll_fn(move |task| it.poll_recv(task)));
-    Ok(stream::select(listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?))
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(stream::select(
+        poll_fn(move |cx| interrupt.poll_recv(cx)),
+        poll_fn(move |cx| terminate.poll_recv(cx)),
+    ))
 }
 
-/// The last two are a console's closing and the end of a container, which leave a few seconds.
+/// Ctrl-C, Ctrl-Break, the closing of the console, and the end of a container. The last two leave a few seconds.
 #[cfg(windows)]
-fn of_the_system() -> io::Result<impl Stream<Item = ()>> {
-    use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown};
+fn system_signals() -> io::Result<impl Stream<Item = ()>> {
+    use tokio::signal::windows;
 
-    let (mut c, mut pause, mut close, mut shutdown) =
-        (ctrl_c()?, ctrl_break()?, ctrl_close()?, ctrl_shutdown()?);
+    let mut ctrl_c = windows::ctrl_c()?;
+    let mut ctrl_break = windows::ctrl_break()?;
+    let mut close = windows::ctrl_close()?;
+    let mut shutdown = windows::ctrl_shutdown()?;
     Ok(stream::select_all([
-        poll_fn(move |task| c.poll_recv(task)).boxed(),
-        poll_fn(move |task| pause.poll_recv(task)).boxed(),
-        poll_fn(move |task| close.poll_recv(task)).boxed(),
-        poll_fn(move |task| shutdown.poll_recv(task)).boxed(),
+        poll_fn(move |cx| ctrl_c.poll_recv(cx)).boxed(),
+        poll_fn(move |cx| ctrl_break.poll_recv(cx)).boxed(),
+        poll_fn(move |cx| close.poll_recv(cx)).boxed(),
+        poll_fn(move |cx| shutdown.poll_recv(cx)).boxed(),
     ]))
 }

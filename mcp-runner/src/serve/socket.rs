@@ -3,7 +3,7 @@
 use std::{
     io,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -13,10 +13,11 @@ use tokio::{
     time::{Sleep, sleep},
 };
 
+/// A stream whose write fails once it has made no progress for `write_timeout`.
 pub(super) struct Socket {
     stream: TcpStream,
     write_timeout: Duration,
-    /// Set while a write is waiting.
+    /// The timer that runs while a write is waiting.
     stall: Option<Pin<Box<Sleep>>>,
 }
 
@@ -51,7 +52,7 @@ impl AsyncWrite for Socket {
         }
         let timeout = self.write_timeout;
         let stall = self.stall.get_or_insert_with(|| Box::pin(sleep(timeout)));
-        std::task::ready!(stall.as_mut().poll(cx));
+        ready!(stall.as_mut().poll(cx));
         Poll::Ready(Err(io::Error::new(
             io::ErrorKind::TimedOut,
             "the peer stopped reading (write_timeout)",

@@ -19,10 +19,7 @@ use tokio_rustls::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    certificate::Pems,
-    options::{Setting, TlsFiles},
-    socket::Socket,
-    stream::Stream,
+    certificate::Pems, options::TlsFiles, setting::Setting, socket::Socket, stream::Stream,
 };
 use crate::file_watch::FileWatch;
 
