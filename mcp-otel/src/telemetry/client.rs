@@ -1,41 +1,32 @@
-//! A client's spans.
+//! A client's spans. Each request carries its span's context to the server.
 
 use std::{
-    collections::{BTreeMap, HashMap},
     sync::{Arc, Once},
     time::Instant,
 };
 
 use mcp_core::{
-    CallOptions, Endpoint, Error, Method, Notification, RawJson, Reply, Request, Session,
-    SessionInfo, Transport, async_trait,
+    CallOptions, Endpoint, Error, Notification, Reply, Request, Session, SessionInfo, Transport,
+    async_trait,
 };
 use opentelemetry::{
-    Context, KeyValue, global,
-    trace::{SpanKind, TraceContextExt, TraceId},
+    Context,
+    trace::{TraceContextExt, TraceId},
 };
 
-use super::{
-    Telemetry, network,
-    operation::{Operation, parent_of},
-};
+use super::{attributes, operation::Operation, propagation, side::Side};
 
-pub(super) struct Observed<T> {
-    pub(super) telemetry: Telemetry,
+/// A transport whose sessions have a span around each request.
+pub(super) struct ObservedTransport<T> {
+    pub(super) side: Side,
     pub(super) next: T,
 }
 
-struct ObservedSession {
-    telemetry: Telemetry,
-    next: Arc<dyn Session>,
-    ended: Once,
-}
-
 #[async_trait]
-impl<T: Transport> Transport for Observed<T> {
+impl<T: Transport> Transport for ObservedTransport<T> {
     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
-        let (telemetry, next) = (self.telemetry.clone(), self.next.connect(local).await?);
-        Ok(Arc::new(ObservedSession { telemetry, next, ended: Once::new() }))
+        let next = self.next.connect(local).await?;
+        Ok(Arc::new(ObservedSession { side: self.side.clone(), next, ended: Once::new() }))
     }
 
     fn describe(&self) -> String {
@@ -55,54 +46,55 @@ impl<T: Transport> Transport for Observed<T> {
     }
 }
 
-/// The request with `context` in its `_meta`, in place of any that it has.
-fn carrying(request: Request, context: &Context) -> Result<Request, Error> {
-    type Object = BTreeMap<String, RawJson>;
-    if !context.span().span_context().is_valid() {
-        return Ok(request);
-    }
-    let mut fields = HashMap::new();
-    global::get_text_map_propagator(|propagator| propagator.inject_context(context, &mut fields));
-    let mut params: Object = request.params()?;
-    let meta = params.get("_meta").map(RawJson::parse::<Option<Object>>);
-    let mut meta = meta.transpose()?.flatten().unwrap_or_default();
-    for (key, value) in fields.into_iter().filter(|(_, value)| !value.is_empty()) {
-        meta.insert(key, RawJson::new(&value)?);
-    }
-    params.insert("_meta".into(), RawJson::new(&meta)?);
-    Request::new(request.method().clone(), &params)
+struct ObservedSession {
+    side: Side,
+    next: Arc<dyn Session>,
+    /// The session's duration is recorded once: when it is closed, or else when it is dropped.
+    ended: Once,
 }
 
 impl ObservedSession {
-    fn end(&self) {
-        self.ended.call_once(|| self.telemetry.client.session_ended(&self.info()));
+    fn start(&self, request: &Request) -> Operation {
+        let info = self.info();
+        let version = match request.protocol_version() {
+            Some(version) => Some(String::from(version)),
+            None => info.protocol_version().map(|version| version.to_string()),
+        };
+        let attributes = attributes::of_connection(info.kind(), version);
+        Operation::start(&self.side, request, &parent_of(request), attributes)
     }
+
+    fn end(&self) {
+        self.ended.call_once(|| self.side.session_ended(&self.info()));
+    }
+}
+
+/// The parent for a request's span. A request stays in the trace that it names, if it names one. Its parent is the
+/// current span, unless that is in another trace.
+fn parent_of(request: &Request) -> Context {
+    let current = Context::current();
+    let named = propagation::extract(request);
+    match (trace_of(&current), trace_of(&named)) {
+        (Some(_), None) => current,
+        (Some(current_trace), Some(named_trace)) if current_trace == named_trace => current,
+        _ => named,
+    }
+}
+
+fn trace_of(context: &Context) -> Option<TraceId> {
+    let id = context.span().span_context().trace_id();
+    (id != TraceId::INVALID).then_some(id)
 }
 
 #[async_trait]
 impl Session for ObservedSession {
     async fn request(&self, request: Request, options: CallOptions) -> Result<Reply, Error> {
-        if *request.method() == Method::LISTEN {
+        if request.method().stays_open() {
             return self.next.request(request, options).await;
         }
-        let info = self.info();
-        let version = request
-            .protocol_version()
-            .map(String::from)
-            .or(info.protocol_version().map(|it| it.to_string()));
-        let version = version.map(|it| KeyValue::new("mcp.protocol.version", it));
-        let attributes = network(info.transport()).chain(version).collect();
-        // A request stays in the trace that it names, under the current span if that is of the same.
-        let (current, named) = (Context::current(), parent_of(&request));
-        let trace = |it: &Context| {
-            Some(it.span().span_context().trace_id()).filter(|id| *id != TraceId::INVALID)
-        };
-        let is_current =
-            trace(&current).is_some_and(|id| trace(&named).is_none_or(|named| named == id));
-        let parent = if is_current { current } else { named };
-        let operation =
-            Operation::start(&self.telemetry, SpanKind::Client, &request, &parent, attributes);
-        let outcome = self.next.request(carrying(request, &operation.context)?, options).await;
+        let operation = self.start(&request);
+        let request = propagation::inject(request, &operation.context)?;
+        let outcome = self.next.request(request, options).await;
         operation.end(&outcome);
         outcome
     }

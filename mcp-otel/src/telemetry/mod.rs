@@ -1,18 +1,20 @@
 //! OpenTelemetry, by its semantic conventions for MCP.
+//!
+//! [`Telemetry`] wraps a handler (`server`) or a transport (`client`). Both make an `operation` of each request.
 
+mod attributes;
 mod client;
 mod operation;
+mod propagation;
 mod server;
+mod side;
 
 use std::fmt;
 
 use mcp_core::{Handler, Observer, SessionInfo, Transport};
-use opentelemetry::{KeyValue, global, metrics::Histogram};
+use opentelemetry::{global, trace::SpanKind};
 
-/// The bounds that the conventions give for every duration, in seconds.
-const BOUNDS: [f64; 14] =
-    [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
-const SCOPE: &str = "mcp-transports";
+use self::{client::ObservedTransport, server::ObservedHandler, side::Side};
 
 /// Makes a span of each request, such as `tools/call echo`, and measures how long requests and sessions
 /// take. A server's span joins the trace in the request's `_meta`, and a client puts its own there.
@@ -36,51 +38,12 @@ const SCOPE: &str = "mcp-transports";
 #[derive(Clone)]
 #[must_use]
 pub struct Telemetry {
-    server: Durations,
-    client: Durations,
-    records_arguments: bool,
-}
-
-#[derive(Clone)]
-struct Durations {
-    operation: Histogram<f64>,
-    session: Histogram<f64>,
-}
-
-impl Durations {
-    fn of(side: &str) -> Self {
-        let histogram = |what| {
-            let meter = global::meter(SCOPE);
-            let builder = meter.f64_histogram(format!("mcp.{side}.{what}.duration")).with_unit("s");
-            builder
-                .with_description(format!("How long each {what} has taken"))
-                .with_boundaries(BOUNDS.into())
-                .build()
-        };
-        Self { operation: histogram("operation"), session: histogram("session") }
-    }
-
-    fn session_ended(&self, info: &SessionInfo) {
-        let version =
-            info.protocol_version().map(|it| KeyValue::new("mcp.protocol.version", it.as_str()));
-        let attributes: Vec<_> = network(info.transport()).chain(version).collect();
-        self.session.record(info.age().as_secs_f64(), &attributes);
-    }
-}
-
-fn network(transport: &str) -> impl Iterator<Item = KeyValue> + use<> {
-    let attributes: &[_] = match transport {
-        "stdio" => &[("network.transport", "pipe")],
-        "streamable_http" | "sse" => {
-            &[("network.transport", "tcp"), ("network.protocol.name", "http")]
-        }
-        _ => &[],
-    };
-    attributes.iter().map(|&(key, value)| KeyValue::new(key, value))
+    server: Side,
+    client: Side,
 }
 
 impl Telemetry {
-    /// With the providers that are set at this moment.
+    /// Uses the providers that are set at this moment.
     pub fn new() -> Self {
         if global::get_text_map_propagator(|propagator| propagator.fields().next().is_none()) {
             tracing::warn!(
@@ -88,27 +51,27 @@ impl Telemetry {
             );
         }
         Self {
-            server: Durations::of("server"),
-            client: Durations::of("client"),
-            records_arguments: false,
+            server: Side::new("server", SpanKind::Server),
+            client: Side::new("client", SpanKind::Client),
         }
     }
 
     /// Whether a span has the first 8 KiB of its tool's arguments. By default it has not, as they may be secret.
     pub fn record_arguments(mut self, records: bool) -> Self {
-        self.records_arguments = records;
+        self.server.records_arguments = records;
+        self.client.records_arguments = records;
         self
     }
 
-    /// `handler`, with a server's span around each request. That is the current context while it runs.
+    /// Wraps `handler`, with a server's span around each request. That span is the current one while the handler runs.
     pub fn handler<H: Handler>(&self, handler: H) -> impl Handler + use<H> {
-        server::Observed { telemetry: self.clone(), next: handler }
+        ObservedHandler { side: self.server.clone(), next: handler }
     }
 
-    /// `transport`, with a client's span around each request. `Connect::telemetry` does this for a URL or
+    /// Wraps `transport`, with a client's span around each request. `Connect::telemetry` does this for a URL or
     /// a command.
     pub fn transport<T: Transport>(&self, transport: T) -> impl Transport + use<T> {
-        client::Observed { telemetry: self.clone(), next: transport }
+        ObservedTransport { side: self.client.clone(), next: transport }
     }
 }
 
@@ -127,7 +90,7 @@ impl Default for Telemetry {
 impl fmt::Debug for Telemetry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Telemetry")
-            .field("records_arguments", &self.records_arguments)
+            .field("records_arguments", &self.server.records_arguments)
             .finish_non_exhaustive()
     }
 }

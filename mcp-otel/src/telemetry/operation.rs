@@ -1,154 +1,190 @@
 //! The span and the duration of one request, on either side.
+//!
+//! Every text from a peer is cut to a limit, and a name that a peer has made up does not become a series.
 
-use std::{collections::HashMap, time::Instant};
+use std::time::Instant;
 
 use mcp_core::{Error, ErrorCode, ErrorKind, Method, Reply, Request};
 use opentelemetry::{
     Context, KeyValue, global,
     metrics::Histogram,
-    trace::{SpanBuilder, SpanKind, Status, TraceContextExt, Tracer},
+    trace::{SpanBuilder, Status, TraceContextExt, Tracer},
 };
 use serde::Deserialize;
 
-use super::{SCOPE, Telemetry};
+use super::side::{SCOPE, Side};
 
-/// The most that is recorded of a peer's name for something, and of any other text, in bytes.
+/// The most bytes that are recorded of the name of a method, a tool or a prompt.
 const MAX_NAME: usize = 128;
+/// The most bytes that are recorded of any other text.
 const MAX_TEXT: usize = 8192;
 
-/// Ends when it is dropped.
+/// One request under way. Its span ends, and its duration is recorded, when it is dropped.
 pub(super) struct Operation {
+    /// The context that has this operation's span.
     pub(super) context: Context,
     began: Instant,
     duration: Histogram<f64>,
-    /// Those that are also the metric's.
+    /// The attributes that both the span and the metric have, apart from `method` and `target`.
     attributes: Vec<KeyValue>,
-    /// The name of the method, and that of its tool or prompt.
+    /// The attribute that names the method.
     method: KeyValue,
+    /// The attribute that names the tool or the prompt, if the request is about one.
     target: Option<KeyValue>,
-    failure: Option<(String, String)>,
+    /// How the operation has failed. It counts as cancelled until [`Operation::end`] is called.
+    failure: Option<Failure>,
 }
 
-fn cut(text: &str, bytes: usize) -> String {
-    text[..text.floor_char_boundary(bytes)].to_owned()
+struct Failure {
+    /// The value of the attribute `error.type`.
+    kind: String,
+    /// The description in the span's status.
+    message: String,
 }
 
-/// The context that a request brings, over the current one.
-pub(super) fn parent_of(request: &Request) -> Context {
-    global::get_text_map_propagator(|propagator| {
-        let field = |key: &str| {
-            Some((key.to_owned(), request.meta::<String>(key).filter(|it| it.len() <= MAX_TEXT)?))
-        };
-        propagator.extract(&propagator.fields().filter_map(field).collect::<HashMap<_, _>>())
-    })
+impl Failure {
+    fn new(kind: &str, message: &str) -> Self {
+        Self { kind: kind.into(), message: message.into() }
+    }
 }
 
 impl Operation {
+    /// Starts a span under `parent`. `attributes` go on both the span and the metric.
     pub(super) fn start(
-        telemetry: &Telemetry,
-        kind: SpanKind,
+        side: &Side,
         request: &Request,
         parent: &Context,
         mut attributes: Vec<KeyValue>,
     ) -> Self {
-        let (name, mut details) = (request.name().unwrap_or_default(), Vec::new());
-        let target = match *request.method() {
+        let name = request.name().unwrap_or_default();
+        let mut span_attributes = Vec::new();
+        let mut target = None;
+        match *request.method() {
             Method::TOOLS_CALL => {
+                target = Some(KeyValue::new("gen_ai.tool.name", cut(&name, MAX_NAME)));
                 attributes.push(KeyValue::new("gen_ai.operation.name", "execute_tool"));
-                let arguments = request.arguments().ok().filter(|_| telemetry.records_arguments);
-                details.extend(
-                    arguments
-                        .map(|it| KeyValue::new("gen_ai.tool.call.arguments", cut(it, MAX_TEXT))),
-                );
-                Some("gen_ai.tool.name")
+                if side.records_arguments
+                    && let Ok(arguments) = request.arguments()
+                {
+                    let arguments = cut(arguments, MAX_TEXT);
+                    span_attributes.push(KeyValue::new("gen_ai.tool.call.arguments", arguments));
+                }
             }
-            Method::PROMPTS_GET => Some("gen_ai.prompt.name"),
+            Method::PROMPTS_GET => {
+                target = Some(KeyValue::new("gen_ai.prompt.name", cut(&name, MAX_NAME)));
+            }
             Method::RESOURCES_READ => {
-                details.push(KeyValue::new("mcp.resource.uri", cut(&name, MAX_TEXT)));
-                None
+                span_attributes.push(KeyValue::new("mcp.resource.uri", cut(&name, MAX_TEXT)));
             }
-            _ => None,
-        };
-        let target = target.map(|key| KeyValue::new(key, cut(&name, MAX_NAME)));
+            _ => {}
+        }
         let method = KeyValue::new("mcp.method.name", cut(request.method().as_str(), MAX_NAME));
-        let title = target
-            .as_ref()
-            .map_or(method.value.to_string(), |it| format!("{} {}", method.value, it.value));
-        details.extend(attributes.iter().chain([&method]).chain(&target).cloned());
+        let span_name = match &target {
+            Some(target) => format!("{} {}", method.value, target.value),
+            None => method.value.to_string(),
+        };
+        span_attributes.extend(attributes.iter().chain([&method]).chain(&target).cloned());
 
-        let side = if kind == SpanKind::Server { &telemetry.server } else { &telemetry.client };
-        let builder = SpanBuilder::from_name(title).with_kind(kind).with_attributes(details);
-        let context = parent.with_span(global::tracer(SCOPE).build_with_context(builder, parent));
-        let (began, failure) = (Instant::now(), Some(("cancelled".into(), String::new())));
+        let builder = SpanBuilder::from_name(span_name)
+            .with_kind(side.span_kind.clone())
+            .with_attributes(span_attributes);
+        let span = global::tracer(SCOPE).build_with_context(builder, parent);
         Self {
-            context,
-            began,
-            duration: side.operation.clone(),
+            context: parent.with_span(span),
+            began: Instant::now(),
+            duration: side.operation_duration.clone(),
             attributes,
             method,
             target,
-            failure,
+            failure: Some(Failure::new("cancelled", "")),
         }
     }
 
+    /// Ends the operation with the request's outcome.
     pub(super) fn end(mut self, outcome: &Result<Reply, Error>) {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Marks {
-            is_error: bool,
+        match outcome {
+            Ok(reply) if self.target.is_some() && is_tool_error(reply) => {
+                self.failure = Some(Failure::new("tool_error", ""));
+            }
+            Ok(_) => self.failure = None,
+            Err(error) => self.note_error(error),
         }
-        self.failure = match outcome {
-            Ok(reply) => (self.target.is_some()
-                && reply.parse().is_ok_and(|it: Marks| it.is_error))
-            .then(|| ("tool_error".into(), String::new())),
-            Err(error) => self.failure_of(error),
-        };
     }
 
-    fn failure_of(&mut self, error: &Error) -> Option<(String, String)> {
+    /// Sets the failure, and the attributes that follow from `error`.
+    fn note_error(&mut self, error: &Error) {
         let kind = match error.kind() {
-            ErrorKind::InputRequired => return None,
-            // Its message repeats them.
-            ErrorKind::Arguments => return Some(("tool_error".into(), "Invalid arguments".into())),
+            // A question to the caller is no failure.
+            ErrorKind::InputRequired => {
+                self.failure = None;
+                return;
+            }
+            // The error's own message repeats the arguments, which may be secret.
+            ErrorKind::Arguments => {
+                self.failure = Some(Failure::new("tool_error", "Invalid arguments"));
+                return;
+            }
             ErrorKind::Cancelled => "cancelled".into(),
             ErrorKind::Timeout => "timeout".into(),
             ErrorKind::Closed | ErrorKind::Unsent | ErrorKind::Io => "connection_error".into(),
             _ => {
                 let code = error.code().get().to_string();
-                let status = KeyValue::new("rpc.response.status_code", code.clone());
-                self.context.span().set_attribute(status.clone());
-                self.attributes.push(status);
+                self.add_attribute(KeyValue::new("rpc.response.status_code", code.clone()));
                 code
             }
         };
-        // A name that was made up must not become a series, or a kind of span. Only the code tells of one.
-        if error.code() == ErrorCode::METHOD_NOT_FOUND
+        self.forget_made_up_names(error.code());
+        self.failure = Some(Failure { kind, message: cut(&error.to_string(), MAX_TEXT) });
+    }
+
+    /// Keeps a name that a peer has made up from becoming a series, or the name of a span. Only the code of the
+    /// error tells that a name may be made up.
+    fn forget_made_up_names(&mut self, code: ErrorCode) {
+        if code == ErrorCode::METHOD_NOT_FOUND
             && Method::from(&*self.method.value.as_str()).standard_name().is_none()
         {
             self.method.value = "_OTHER".into();
         }
-        if [ErrorCode::METHOD_NOT_FOUND, ErrorCode::INVALID_PARAMS].contains(&error.code()) {
+        if code == ErrorCode::METHOD_NOT_FOUND || code == ErrorCode::INVALID_PARAMS {
             self.target = None;
             self.context.span().update_name(self.method.value.to_string());
         }
-        Some((kind, cut(&error.to_string(), MAX_TEXT)))
+    }
+
+    /// Adds an attribute to both the span and the metric.
+    fn add_attribute(&mut self, attribute: KeyValue) {
+        self.context.span().set_attribute(attribute.clone());
+        self.attributes.push(attribute);
     }
 }
 
 impl Drop for Operation {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.failure = self.failure_of(&Error::other("The handler has panicked"));
+            self.note_error(&Error::other("The handler has panicked"));
         }
-        let span = self.context.span();
-        if let Some((kind, message)) = self.failure.take() {
-            let kind = KeyValue::new("error.type", kind);
-            span.set_attribute(kind.clone());
-            span.set_status(Status::error(message));
-            self.attributes.push(kind);
+        if let Some(Failure { kind, message }) = self.failure.take() {
+            self.add_attribute(KeyValue::new("error.type", kind));
+            self.context.span().set_status(Status::error(message));
         }
-        span.end();
-        self.attributes.extend([self.method.clone()].into_iter().chain(self.target.take()));
+        self.context.span().end();
+        self.attributes.push(self.method.clone());
+        self.attributes.extend(self.target.take());
         self.duration.record(self.began.elapsed().as_secs_f64(), &self.attributes);
     }
+}
+
+/// Whether a result has `isError: true`.
+fn is_tool_error(reply: &Reply) -> bool {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct ErrorFlag {
+        is_error: bool,
+    }
+    reply.parse().is_ok_and(|flag: ErrorFlag| flag.is_error)
+}
+
+/// At most the first `max_bytes` of `text`, in whole characters.
+fn cut(text: &str, max_bytes: usize) -> String {
+    text[..text.floor_char_boundary(max_bytes)].to_owned()
 }

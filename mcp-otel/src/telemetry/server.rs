@@ -1,57 +1,69 @@
-//! A server's spans.
+//! A server's spans. Each joins the trace that its request names.
 
 use mcp_core::{
-    Context, EndpointHandle, Error, Handler, Method, Notification, Outline, RawJson, Reply,
-    Request, async_trait,
+    Context, EndpointHandle, Error, Handler, Id, Notification, Outline, RawJson, Reply, Request,
+    TransportKind, async_trait,
 };
 use opentelemetry::{
     KeyValue,
-    trace::{FutureExt, SpanKind, TraceContextExt},
+    trace::{FutureExt, TraceContextExt},
 };
 
-use super::{
-    Telemetry, network,
-    operation::{Operation, parent_of},
-};
+use super::{attributes, operation::Operation, propagation, side::Side};
 
-pub(super) struct Observed<H> {
-    pub(super) telemetry: Telemetry,
+/// A handler with a span around each request.
+pub(super) struct ObservedHandler<H> {
+    pub(super) side: Side,
     pub(super) next: H,
 }
 
-impl<H> Observed<H> {
+impl<H> ObservedHandler<H> {
     fn start(&self, request: &Request, cx: &Context) -> Operation {
-        let (around, parent) = (opentelemetry::Context::current(), parent_of(request));
-        let in_session = cx.session().map(|session| session.info().transport());
-        let transport = cx.headers().map(|_| "streamable_http").or(in_session).unwrap_or_default();
-        let version = KeyValue::new("mcp.protocol.version", cx.protocol_version().as_str());
-        let attributes = network(transport).chain([version]).collect();
-        let operation =
-            Operation::start(&self.telemetry, SpanKind::Server, request, &parent, attributes);
+        let current = opentelemetry::Context::current();
+        let parent = propagation::extract(request);
+        let version = cx.protocol_version().as_str();
+        let attributes = attributes::of_connection(transport_of(cx), Some(version));
+        let operation = Operation::start(&self.side, request, &parent, attributes);
 
-        let (span, around) = (operation.context.span(), around.span().span_context().clone());
-        if around.is_valid() && *parent.span().span_context() != around {
-            span.add_link(around, Vec::new());
+        let span = operation.context.span();
+        // The current span, such as that of the HTTP request, is linked if it is not the parent.
+        let current_span = current.span().span_context().clone();
+        if current_span.is_valid() && *parent.span().span_context() != current_span {
+            span.add_link(current_span, Vec::new());
         }
-        let id = cx.request_id().and_then(|id| RawJson::new(id).ok());
-        span.set_attributes(id.map(|id| {
-            KeyValue::new(
-                "jsonrpc.request.id",
-                id.parse().unwrap_or_else(|_| id.as_str().to_owned()),
-            )
-        }));
+        if let Some(id) = cx.request_id().and_then(id_as_text) {
+            span.set_attribute(KeyValue::new("jsonrpc.request.id", id));
+        }
         operation
     }
 }
 
+/// The transport that a call came on. A call with headers came over HTTP, where it need not have a session.
+fn transport_of(cx: &Context) -> TransportKind {
+    if cx.headers().is_some() {
+        return TransportKind::StreamableHttp;
+    }
+    match cx.session() {
+        Some(session) => session.info().kind(),
+        None => TransportKind::Other,
+    }
+}
+
+/// An id that is a string, without its quotes, or the digits of one that is a number.
+fn id_as_text(id: &Id) -> Option<String> {
+    let json = RawJson::new(id).ok()?;
+    Some(json.parse().unwrap_or_else(|_| json.as_str().to_owned()))
+}
+
 #[async_trait]
-impl<H: Handler> Handler for Observed<H> {
+impl<H: Handler> Handler for ObservedHandler<H> {
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        // A listener lasts as long as its client does.
-        if *request.method() == Method::LISTEN || cx.is_trial_read() {
+        // A request that stays open lasts as long as its client does, so its duration tells nothing.
+        if request.method().stays_open() || cx.is_trial_read() {
             return self.next.call(request, cx).await;
         }
         let operation = self.start(&request, &cx);
+        // The handler is called within the block, so that even the making of its future has the span.
         let outcome = async { self.next.call(request, cx).await }
             .with_context(operation.context.clone())
             .await;
