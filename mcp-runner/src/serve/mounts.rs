@@ -3,15 +3,25 @@
 //! A mount starts at its first request, and its endpoint is shut down when it is replaced or removed. The table is
 //! never locked while a handler's code runs.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use futures::future::join_all;
 use mcp_core::{Endpoint, EndpointConfig, Error, Handler, Outline};
-use mcp_transport_http::{HttpConfig, guard::Rejection};
+use mcp_transport_http::HttpConfig;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::OnceCell};
 
 use super::{services::Services, store};
+
+/// The path of a mount that lies in no folder.
+const ROOT: &str = "/";
 
 /// Handlers that [`Serve`](crate::Serve::mounts) offers over HTTP beside its own, each at `PATH/mcp` and
 /// `PATH/sse`. They can come and go while it runs, and clones share them.
@@ -32,6 +42,9 @@ pub struct Mounts(Arc<MountTable>);
 #[derive(Default)]
 struct MountTable {
     by_path: Mutex<BTreeMap<String, Arc<Mount>>>,
+    /// Whether `by_path` has [`ROOT`]. Every request asks that, and is thus spared the lock. It is written only
+    /// under the lock.
+    has_root: AtomicBool,
 }
 
 impl Mounts {
@@ -41,6 +54,9 @@ impl Mounts {
     }
 
     /// Serves `handler` under `path`, in place of any that is there. `adjust` gets the main HTTP settings.
+    ///
+    /// Slashes at either end of `path`, and doubled ones, make no difference. A handler under `/`, or under the
+    /// empty path, answers at `/mcp` and `/sse` in place of the main one, until it is removed.
     pub fn insert(
         &self,
         path: &str,
@@ -69,6 +85,7 @@ impl Mounts {
             Some(new) => by_path.insert(path, new),
             None => by_path.remove(&path),
         };
+        self.0.has_root.store(by_path.contains_key(ROOT), Relaxed);
         drop(by_path);
         let Some(old) = old else { return false };
         old.retire();
@@ -96,9 +113,10 @@ impl fmt::Debug for Mounts {
     }
 }
 
-/// The path with a slash at its start and none at its end.
+/// `/a/b` for `a//b/`, as the endpoints under it are spelled, and [`ROOT`] for a path with no segment.
 fn normal_path(path: &str) -> String {
-    format!("/{}", path.trim().trim_matches('/'))
+    let segments: Vec<_> = path.trim().split('/').filter(|segment| !segment.is_empty()).collect();
+    format!("/{}", segments.join("/"))
 }
 
 /// The mounts of a running server, with the settings that each mount begins from.
@@ -109,17 +127,26 @@ pub(super) struct ServedMounts {
 }
 
 impl ServedMounts {
-    /// The innermost mount that `path` lies in.
+    /// The mount under `/`, if there is one.
+    pub(super) fn root(&self) -> Option<Arc<Mount>> {
+        if !self.mounts.0.has_root.load(Relaxed) {
+            return None;
+        }
+        self.mounts.0.by_path.lock().get(ROOT).cloned()
+    }
+
+    /// The innermost mount that `path` lies in, apart from the root.
     pub(super) fn find(&self, path: &str) -> Option<Arc<Mount>> {
         let by_path = self.mounts.0.by_path.lock();
         let mut folder = path;
-        loop {
+        while folder != ROOT {
             if let Some(mount) = by_path.get(folder) {
                 return Some(mount.clone());
             }
             let (parent, _) = folder.rsplit_once('/')?;
             folder = parent;
         }
+        None
     }
 
     /// The endpoints of the mounts that have started.
@@ -127,17 +154,9 @@ impl ServedMounts {
         self.mounts.all().iter().filter_map(|mount| mount.endpoint().cloned()).collect()
     }
 
-    /// The services of `mount`, which is started if need be. If that fails, the cause goes to the log, and the next
-    /// request tries again.
-    pub(super) async fn services_of<'a>(
-        &self,
-        mount: &'a Mount,
-    ) -> Result<&'a Services, Rejection> {
-        let started = mount.services.get_or_try_init(|| Box::pin(self.start(mount))).await;
-        started.map_err(|error| {
-            tracing::error!("{} cannot be served: {error}", mount.path);
-            Rejection::unavailable("This server cannot start; the operator's log has the cause")
-        })
+    /// The services of `mount`, which is started if need be. If that fails, the next request tries again.
+    pub(super) async fn services_of<'a>(&self, mount: &'a Mount) -> Result<&'a Services, Error> {
+        mount.services.get_or_try_init(|| Box::pin(self.start(mount))).await
     }
 
     async fn start(&self, mount: &Mount) -> Result<Services, Error> {

@@ -1,8 +1,8 @@
 //! Which part of `serve` answers each path.
 //!
-//! The order is: the MCP endpoints, OAuth's metadata, `/health` and `/metrics`, the mounts, the test page, and the
-//! program's fallback. The futures of all but Streamable HTTP are boxed, so that they add nothing to the size of
-//! every request's future.
+//! The order is: the MCP endpoints of a mount under `/`, those of the main handler, OAuth's metadata, `/health` and
+//! `/metrics`, the other mounts, the test page, and the program's fallback. The futures of all but the main handler's
+//! Streamable HTTP are boxed, so that they add nothing to the size of every request's future.
 
 use std::net::IpAddr;
 
@@ -69,7 +69,12 @@ impl Routes {
 
     pub(super) async fn handle(&self, request: Request<Received>) -> Response<ResponseBody> {
         let path = request.uri().path().trim_end_matches('/');
-        let answer = if let Some(service) = self.main.at(path) {
+        let answer = if let Some(mounts) = &self.mounts
+            && let Some(root) = mounts.root()
+            && Box::pin(self.is_for_root(mounts, &root, path)).await
+        {
+            Box::pin(self.in_mount(mounts, &root, request)).await
+        } else if let Some(service) = self.main.at(path) {
             match service {
                 Service::Streamable => Ok(self.main.streamable.handle(request).await),
                 Service::LegacySse => Ok(Box::pin(self.main.legacy_sse.handle(request)).await),
@@ -117,6 +122,19 @@ impl Routes {
         }
     }
 
+    /// Whether `path` is an MCP endpoint of the mount under `/`, which takes no other path.
+    async fn is_for_root(&self, mounts: &ServedMounts, root: &Mount, path: &str) -> bool {
+        // A probe must not wait for the mount to start.
+        if path == HEALTH_PATH || path == METRICS_PATH {
+            return false;
+        }
+        match mounts.services_of(root).await {
+            Ok(services) => services.at(path).is_some(),
+            // A mount that cannot start still keeps callers from the handler that it was to replace.
+            Err(_) => self.main.at(path).is_some(),
+        }
+    }
+
     /// Answers a request whose path lies within `mount`.
     async fn in_mount(
         &self,
@@ -124,7 +142,10 @@ impl Routes {
         mount: &Mount,
         request: Request<Received>,
     ) -> Answer {
-        let services = mounts.services_of(mount).await?;
+        let services = mounts.services_of(mount).await.map_err(|error| {
+            tracing::error!("{} cannot be served: {error}", mount.path());
+            Rejection::unavailable("This server cannot start; the operator's log has the cause")
+        })?;
         match services.at(request.uri().path()) {
             Some(Service::Streamable) => Ok(services.streamable.handle(request).await),
             Some(Service::LegacySse) => Ok(Box::pin(services.legacy_sse.handle(request)).await),
