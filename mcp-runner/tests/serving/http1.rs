@@ -60,7 +60,7 @@ impl Connection {
         while !self.line().await.is_empty() {}
     }
 
-    /// Up to the last chunk, and not a byte more.
+    /// Reads a body up to its last chunk, and not a byte more.
     async fn chunks(&mut self) -> String {
         let mut all = Vec::new();
         loop {
@@ -112,7 +112,7 @@ async fn a_connection_that_is_not_to_be_kept_ends_with_its_stream() {
         assert_counted(&connection.chunks().await);
         assert_eq!(connection.until_closed().await, "");
     }
-    // nginx speaks this by default, and it has no chunks.
+    // nginx speaks HTTP/1.0 by default, which has no chunks.
     let mut connection = Connection::to(&running, &counting().replace("/1.1", "/1.0")).await;
     connection.head().await;
     assert_counted(&connection.until_closed().await);
@@ -126,12 +126,12 @@ async fn the_body_of_a_get_is_never_taken_for_a_request() {
     let mut connection = Connection::to(&running, &request).await;
     connection.head().await;
     connection.send(HEALTH).await;
-    let (mut other, Running { stop, .. }) = (Connection::to(&running, HEALTH).await, running);
+    let mut other = Connection::to(&running, HEALTH).await;
     other.head().await;
-    drop(stop);
+    drop(running.stop);
     assert!(connection.chunks().await.contains("event: endpoint"));
     let mut rest = Vec::new();
-    // What it has not read may make the end a reset.
+    // Bytes that the server has not read may turn its close into a reset.
     let _ = within(connection.0.read_to_end(&mut rest)).await;
     assert_eq!(rest, b"");
 }

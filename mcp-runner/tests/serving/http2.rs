@@ -20,16 +20,20 @@ use crate::{Running, start};
 
 const SOON: Duration = Duration::from_millis(400);
 
-struct Connection(SendRequest<Bytes>, JoinHandle<Result<(), h2::Error>>);
+struct Connection {
+    sender: SendRequest<Bytes>,
+    /// The task that reads and writes the connection, until that ends.
+    driver: JoinHandle<Result<(), h2::Error>>,
+}
 
 impl Connection {
-    /// One stream that is not read leaves room for the others.
+    /// The window is large, so that one stream that is not read leaves room for the others.
     async fn to(running: &Running) -> Self {
         let stream = TcpStream::connect(running.address).await.unwrap();
         let opening =
             h2::client::Builder::new().initial_connection_window_size(16 << 20).handshake(stream);
         let (sender, connection) = opening.await.unwrap();
-        Self(sender, tokio::spawn(connection))
+        Self { sender, driver: tokio::spawn(connection) }
     }
 
     async fn begin(&self, host: &str, tool: &str) -> (ResponseFuture, SendStream<Bytes>) {
@@ -37,7 +41,7 @@ impl Connection {
             .header("mcp-protocol-version", MODERN)
             .header("mcp-method", "tools/call")
             .header("mcp-name", tool);
-        self.0
+        self.sender
             .clone()
             .ready()
             .await
@@ -60,7 +64,8 @@ impl Connection {
 }
 
 async fn read(response: Response<RecvStream>) -> Result<String, h2::Error> {
-    let (mut body, mut all) = (response.into_body(), Vec::new());
+    let mut body = response.into_body();
+    let mut all = Vec::new();
     while let Some(chunk) = within(body.data()).await.transpose()? {
         body.flow_control().release_capacity(chunk.len())?;
         all.extend(chunk);
@@ -74,7 +79,7 @@ async fn head_has_the_length_and_no_body() {
     let mut connection = Connection::to(&running).await;
     for (path, status) in [("health", 200), ("mcp", 405), ("nowhere", 404)] {
         let request = Request::head(format!("http://localhost/{path}")).body(()).unwrap();
-        let response = connection.0.send_request(request, true).unwrap().0.await.unwrap();
+        let response = connection.sender.send_request(request, true).unwrap().0.await.unwrap();
         assert_eq!(response.status(), status);
         assert_ne!(response.headers()["content-length"], "0");
         assert_eq!(read(response).await.unwrap(), "");
@@ -84,7 +89,8 @@ async fn head_has_the_length_and_no_body() {
 #[tokio::test]
 async fn a_request_that_is_refused_early_is_reset_only_if_its_body_does_not_end() {
     let running = start(Serve::new(sample::server()), Options::default()).await.unwrap();
-    let (connection, began) = (Connection::to(&running).await, std::time::Instant::now());
+    let connection = Connection::to(&running).await;
+    let began = std::time::Instant::now();
     let (response, mut body) = connection.begin("elsewhere.example", "echo").await;
     assert!(read(response.await.unwrap()).await.unwrap().contains("not allowed"));
     within(std::future::poll_fn(|task| body.poll_reset(task))).await.unwrap();
@@ -141,7 +147,7 @@ async fn a_reset_cancels_its_own_call_and_a_lost_connection_all() {
     counting.send_reset(h2::Reason::CANCEL);
     probe.reaches(3, 0, 2).await;
     connection.assert_works().await;
-    connection.1.abort();
+    connection.driver.abort();
     probe.reaches(3, 0, 3).await;
 }
 
@@ -167,7 +173,7 @@ async fn a_connection_with_no_stream_is_closed_even_if_its_client_is_silent() {
         start(serve.endpoint(EndpointConfig::new().write_timeout(SOON)), Options::default())
             .await
             .unwrap();
-    let Connection(_sender, driver) = Connection::to(&running).await;
+    let Connection { sender: _sender, driver } = Connection::to(&running).await;
     within(driver).await.unwrap().unwrap();
     for sent in ["PR", "PRI * HTTP/2.0\r\n", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"]
     {
@@ -187,5 +193,5 @@ async fn a_stop_lets_running_streams_finish() {
     drop(running.stop);
     assert!(read(slow.await.unwrap()).await.unwrap().contains("slept"));
     within(running.ended).await.unwrap().unwrap();
-    within(connection.1).await.unwrap().unwrap();
+    within(connection.driver).await.unwrap().unwrap();
 }

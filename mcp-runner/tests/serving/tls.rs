@@ -1,4 +1,4 @@
-//! HTTPS.
+//! HTTPS: handshakes, mistakes in the files, and renewal.
 
 use std::{sync::Arc, time::Duration};
 
@@ -28,7 +28,7 @@ fn trusting(certified: &Certified) -> HttpClientConfig {
     HttpClientConfig::new().proxy(None).root_certificates(&*certified.authority)
 }
 
-fn with(Certified { files: [_, certificate, key], .. }: &Certified) -> Options {
+fn serving(Certified { files: [_, certificate, key], .. }: &Certified) -> Options {
     Options::default().tls(certificate, key)
 }
 
@@ -42,6 +42,7 @@ async fn connect(
     within(connect.to(&format!("https://{}/{path}", running.address))).await
 }
 
+/// Each revision and path by which a client can connect.
 const WAYS: [(&str, &str); 3] = [(MODERN, "mcp"), (LEGACY, "mcp"), (LEGACY, "sse")];
 
 #[tokio::test]
@@ -50,13 +51,19 @@ async fn our_client_has_a_hundred_calls_on_one_connection_unless_it_is_told_not_
     let certified = certify(folder.path());
     for way in WAYS {
         let (server, probe) = sample::probed();
-        let running = start(Serve::new(server).max_connections(1), with(&certified)).await.unwrap();
+        let running =
+            start(Serve::new(server).max_connections(1), serving(&certified)).await.unwrap();
         let client = connect(&running, trusting(&certified), way).await.unwrap();
-        let sleep =
-            |_| tokio::spawn(client.call_tool("sleep", json!({"ms": 600_000})).into_future());
-        let calls: Vec<_> = (0..100).map(sleep).collect();
+        let mut calls = Vec::new();
+        for _ in 0..100 {
+            calls.push(tokio::spawn(
+                client.call_tool("sleep", json!({"ms": 600_000})).into_future(),
+            ));
+        }
         probe.reaches(100, 0, 0).await;
-        calls.iter().for_each(|call| call.abort());
+        for call in &calls {
+            call.abort();
+        }
         probe.reaches(100, 0, 100).await;
         let large = "é".repeat(1 << 20);
         assert_eq!(client.call_tool("echo", json!({"text": large})).await.unwrap().text(), large);
@@ -66,7 +73,7 @@ async fn our_client_has_a_hundred_calls_on_one_connection_unless_it_is_told_not_
     });
     let serve =
         Serve::new(sample::server()).fallback(axum::Router::new().route("/version", version));
-    let running = start(serve, with(&certified)).await.unwrap();
+    let running = start(serve, serving(&certified)).await.unwrap();
     let http = || trusting(&certified);
     for (http, expected) in [
         (http(), "HTTP/2.0"),
@@ -124,7 +131,7 @@ async fn a_renewed_certificate_is_picked_up_and_a_bad_one_is_not() {
     let log = Log::start();
     let folder = tempfile::tempdir().unwrap();
     let mut in_use = certify(folder.path());
-    let running = start(Serve::new(sample::server()), with(&in_use)).await.unwrap();
+    let running = start(Serve::new(sample::server()), serving(&in_use)).await.unwrap();
     let earlier = connect(&running, trusting(&in_use), WAYS[2]).await.unwrap();
 
     // The second round shows that the files are still followed after a renewal.
@@ -150,9 +157,9 @@ async fn a_renewed_certificate_is_picked_up_and_a_bad_one_is_not() {
 async fn a_bad_file_stops_start_up_and_is_named() {
     let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let [[_, certificate, key], [.., other_key]] =
-        folders.each_ref().map(|it| certify(it.path()).files);
+        folders.each_ref().map(|folder| certify(folder.path()).files);
     let [certificate_pem, key_pem] =
-        [&certificate, &key].map(|it| std::fs::read_to_string(it).unwrap());
+        [&certificate, &key].map(|file| std::fs::read_to_string(file).unwrap());
     for (files, causes) in [
         (["missing.pem", &key], ["--tls-cert", "missing.pem"]),
         ([&key, &key], ["--tls-cert", "expected certificates"]),
@@ -179,7 +186,8 @@ async fn a_client_is_told_the_cure_for_each_failed_handshake() {
     expired.not_after = rcgen::date_time_ymd(2020, 1, 1);
     authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     for (params, cure) in [(expired, "must be renewed"), (authority, "CA:FALSE")] {
-        let (key, file) = (rcgen::KeyPair::generate().unwrap(), folder.path().join("both.pem"));
+        let key = rcgen::KeyPair::generate().unwrap();
+        let file = folder.path().join("both.pem");
         let pem = params.self_signed(&key).unwrap().pem();
         // As `cat` joins files whose last lines are not ended.
         std::fs::write(&file, pem.trim().to_owned() + &key.serialize_pem()).unwrap();
@@ -200,14 +208,14 @@ async fn a_stalled_handshake_is_ended_and_plain_http_is_told_what_to_do() {
     let folder = tempfile::tempdir().unwrap();
     let serve = Serve::new(sample::server())
         .http(HttpConfig::new().read_timeout(Duration::from_millis(300)));
-    let running = start(serve, with(&certify(folder.path()))).await.unwrap();
+    let running = start(serve, serving(&certify(folder.path()))).await.unwrap();
     for (sent, expected) in [
         (&b""[..], ""),
         (b"\x16\x03\x01\x02", ""),
         (b"GET /mcp HTTP/1.1\r\n\r\n", "This port has TLS; use https://\n"),
     ] {
-        let (mut stream, mut answer) =
-            (TcpStream::connect(running.address).await.unwrap(), String::new());
+        let mut stream = TcpStream::connect(running.address).await.unwrap();
+        let mut answer = String::new();
         stream.write_all(sent).await.unwrap();
         within(stream.read_to_string(&mut answer)).await.unwrap();
         assert_eq!(answer.rsplit("\r\n").next(), Some(expected));

@@ -28,25 +28,32 @@ const UNREAD: usize = 12;
 /// What hyper may buffer for a connection, and what the pipe and the client's own end hold.
 const CONNECTION: usize = MIB;
 
+struct Replica {
+    endpoint: Endpoint,
+    http: Http,
+}
+
+/// The replicas of one server, which share a store if there is one.
 struct Fleet {
     server: Server,
     store: Option<Arc<Spy>>,
-    replicas: RefCell<Vec<(Endpoint, Http)>>,
+    replicas: RefCell<Vec<Replica>>,
 }
 
 impl Fleet {
-    fn start(&self) -> (Endpoint, Http) {
+    fn start(&self) -> Replica {
         let settings = self.store.as_ref().map_or_else(EndpointConfig::new, Spy::replica);
         let endpoint =
             Endpoint::with_config(self.server.clone(), settings.max_call_bytes(CALL_BYTES))
                 .unwrap();
         let auth = Auth::new(|key| async move { Ok(Some(Caller::new(key.expose()))) });
         let config = HttpConfig::new().max_replay_bytes(REPLAY_BYTES).auth(auth);
-        (endpoint.clone(), Http::to_service(StreamableHttp::new(endpoint, config).unwrap()))
+        let http = Http::to_service(StreamableHttp::new(endpoint.clone(), config).unwrap());
+        Replica { endpoint, http }
     }
 
     fn any(&self, random: &mut Rng) -> Http {
-        random.choice(&*self.replicas.borrow()).unwrap().1.clone()
+        random.choice(&*self.replicas.borrow()).unwrap().http.clone()
     }
 
     async fn session(&self, caller: &str, random: &mut Rng) -> Http {
@@ -54,9 +61,10 @@ impl Fleet {
     }
 
     async fn restart(&self, random: &mut Rng) {
-        let (place, new) = (random.usize(..self.replicas.borrow().len()), self.start());
-        let (old, _) = std::mem::replace(&mut self.replicas.borrow_mut()[place], new);
-        tokio::spawn(async move { old.shutdown().await });
+        let place = random.usize(..self.replicas.borrow().len());
+        let new = self.start();
+        let old = std::mem::replace(&mut self.replicas.borrow_mut()[place], new);
+        tokio::spawn(async move { old.endpoint.shutdown().await });
     }
 }
 
@@ -64,7 +72,7 @@ async fn pause(random: &mut Rng, most: u64) {
     sleep(Duration::from_millis(random.u64(..most))).await;
 }
 
-/// Its connections break, and it comes back to any replica that can know its session.
+/// A caller who reads all of each call. Its connections break, and it comes back to any replica that can know its session.
 async fn behave(fleet: &Fleet, mut random: Rng) {
     for _ in 0..CALLS {
         let mut client = fleet.session("ada", &mut random).await;
@@ -89,7 +97,8 @@ async fn behave(fleet: &Fleet, mut random: Rng) {
     }
 }
 
-/// Asks for large results in ever new sessions, and leaves them unread, on open connections or none.
+/// Asks for large results in ever new sessions, and leaves them unread, on open connections or none. Returns
+/// the number of calls.
 async fn misbehave(fleet: &Fleet, mut random: Rng, is_over: &Cell<bool>) -> usize {
     let (mut unread, mut calls) = (VecDeque::new(), 0);
     while !is_over.get() {
@@ -99,7 +108,12 @@ async fn misbehave(fleet: &Fleet, mut random: Rng, is_over: &Cell<bool>) -> usiz
         } else {
             modern(call(1, "large", json!({})))
         };
-        unread.extend(Some(client.post(message).send().await).filter(|_| random.bool()));
+        let answer = client.post(message).send().await;
+        if random.bool() {
+            unread.push_back(answer);
+        } else {
+            drop(answer);
+        }
         unread.drain(..unread.len().saturating_sub(UNREAD));
         client.post(cancel(calls)).send().await;
         calls += 1;
@@ -114,13 +128,12 @@ async fn those_who_behave_lose_nothing_and_memory_stays_within_the_limits() {
     for (seed, store) in
         [(1, None), (2, None), (3, Some(Arc::default())), (4, Some(Arc::default()))]
     {
-        let (mut random, is_over, (server, probe)) =
-            (Rng::with_seed(seed), Cell::new(false), sample::probed());
+        let mut random = Rng::with_seed(seed);
+        let is_over = Cell::new(false);
+        let (server, probe) = sample::probed();
         let server = server.tool("large", "", |_, ()| async { "x".repeat(RESULT) });
-        let (replicas, fleet) = (
-            if store.is_some() { 2 } else { 1 },
-            Fleet { server, store, replicas: RefCell::default() },
-        );
+        let replicas = if store.is_some() { 2 } else { 1 };
+        let fleet = Fleet { server, store, replicas: RefCell::default() };
         fleet.replicas.replace((0..replicas).map(|_| fleet.start()).collect());
 
         let callers = join_all((0..CALLERS).map(|_| behave(&fleet, random.fork())));
@@ -131,10 +144,12 @@ async fn those_who_behave_lose_nothing_and_memory_stays_within_the_limits() {
                 fleet.restart(&mut random).await;
             }
         };
-        let ((_, floods, ()), bytes) = peak(async {
-            tokio::join!(async { (callers.await, is_over.set(true)) }, flood, restarts)
-        })
-        .await;
+        let callers = async {
+            callers.await;
+            is_over.set(true);
+        };
+        let (((), floods, ()), bytes) =
+            peak(async { tokio::join!(callers, flood, restarts) }).await;
         probe.reaches(CALLERS * CALLS, CALLERS * CALLS, 0).await;
         let limits =
             (replicas + RESTARTS) * (CALL_BYTES + REPLAY_BYTES) + (UNREAD + 1) * CONNECTION;

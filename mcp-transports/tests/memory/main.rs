@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 #[global_allocator]
 static MEMORY: PeakAlloc = PeakAlloc;
 
+/// Each test holds this lock, so that no other allocates meanwhile.
 static TURN: Mutex<()> = Mutex::const_new(());
 
 const MIB: usize = 1 << 20;
@@ -20,5 +21,6 @@ const MIB: usize = 1 << 20;
 async fn peak<T>(work: impl Future<Output = T>) -> (T, usize) {
     let before = MEMORY.current_usage();
     MEMORY.reset_peak_usage();
-    (work.await, MEMORY.peak_usage().saturating_sub(before))
+    let outcome = work.await;
+    (outcome, MEMORY.peak_usage().saturating_sub(before))
 }

@@ -12,10 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{TURN, peak};
 
+/// A JSON array of about 2 MB that repeats `item`.
 fn list(item: &str) -> String {
     format!("[{}{item}]", format!("{item},").repeat(2_100_000 / (item.len() + 1)))
 }
 
+/// Three shapes of JSON that have the most values for their size. Each takes the place of `DENSE` in a message.
 fn dense_values() -> [String; 3] {
     [list(r#"{"":0}"#), list("[0]"), format!(r#"{{{}"":0}}"#, r#""":0,"#.repeat(420_000))]
 }
@@ -80,7 +82,8 @@ fn server() -> Server {
 
 #[tokio::test]
 async fn no_request_takes_ten_times_its_size() {
-    let (_turn, server) = (TURN.lock().await, Http::to(server(), HttpConfig::new()));
+    let _turn = TURN.lock().await;
+    let server = Http::to(server(), HttpConfig::new());
     let asking = call(1, "ask", json!({"text": "?", "more": "DENSE"}));
     let mut answering = call(1, "ask", json!({"text": "?"}));
     answering["params"]["inputResponses"] = json!({"question": accept(json!({"text": "DENSE"}))});
@@ -95,18 +98,18 @@ async fn no_request_takes_ten_times_its_size() {
         call(1, "echo", json!({"text": "DENSE"})),
         call(1, "typed", json!({"numbers": "DENSE", "shapes": {}})),
     ];
-    let mut messages = Vec::from(requests.map(|it| modern_with(it, all_capabilities())));
+    let mut messages = Vec::from(requests.map(|request| modern_with(request, all_capabilities())));
     messages.push(modern_with(
         call(1, "ask", json!({"text": "?"})),
         json!({"experimental": {"a": "DENSE"}}),
     ));
     messages.push(initialize(LEGACY, json!({"experimental": {"a": "DENSE"}})));
     for (shape, dense) in dense_values().iter().enumerate() {
-        // The first shape goes everywhere, and the others each way in which arguments are read.
+        // The first shape goes into every message. The others go into one call for each way of reading arguments.
         for message in if shape == 0 { &messages[..] } else { &messages[4..7] } {
             let body = message.to_string().replace(r#""DENSE""#, dense);
-            let (size, mut post) =
-                (body.len(), server.post_raw(body).header("mcp-param-region", "north"));
+            let size = body.len();
+            let mut post = server.post_raw(body).header("mcp-param-region", "north");
             if message["method"] != "initialize" {
                 post = post
                     .header("mcp-protocol-version", MODERN)
@@ -125,8 +128,8 @@ async fn no_request_takes_ten_times_its_size() {
 
 #[tokio::test]
 async fn a_refusal_names_the_cause_and_large_typed_arguments_are_read_as_ever() {
-    let (_turn, client) =
-        (TURN.lock().await, Http::to(server(), HttpConfig::new()).speaking(LEGACY).await);
+    let _turn = TURN.lock().await;
+    let client = Http::to(server(), HttpConfig::new()).speaking(LEGACY).await;
     let dense =
         call(1, "any", json!({"data": "DENSE"})).to_string().replace(r#""DENSE""#, &list("[0]"));
     assert_tool_error(
@@ -141,6 +144,19 @@ async fn a_refusal_names_the_cause_and_large_typed_arguments_are_read_as_ever() 
     let sent = sent.replace(r#""DENSE""#, &format!("[{}0]", "0,".repeat(1_099_999)));
     let response = client.post_raw(sent).send().await.response().await;
     assert!(Typed::deserialize(&response["result"]["structuredContent"]).unwrap() == typed);
+}
+
+/// The sample server, except that `reply` is its answer to the method `faked`.
+fn faking(faked: Method, reply: Reply) -> impl Handler {
+    sample::server().around(move |request: Request, cx: Context, next| {
+        let reply = (*request.method() == faked).then(|| reply.clone());
+        async move {
+            match reply {
+                Some(reply) => Ok(reply),
+                None => next.call(request, cx).await,
+            }
+        }
+    })
 }
 
 #[tokio::test]
@@ -167,16 +183,7 @@ async fn no_result_takes_ten_times_its_size_in_a_client() {
     ];
     for (method, form, dense) in results {
         let result: RawJson = serde_json::from_str(&form.replace("DENSE", &dense)).unwrap();
-        let (reply, faked) = (Reply::new(&result).unwrap(), method.clone());
-        let server = sample::server().around(move |request: Request, cx: Context, next| {
-            let reply = (*request.method() == faked).then(|| reply.clone());
-            async move {
-                match reply {
-                    Some(reply) => Ok(reply),
-                    None => next.call(request, cx).await,
-                }
-            }
-        });
+        let server = faking(method.clone(), Reply::new(&result).unwrap());
         let client = Client::connect(InMemory::new(Endpoint::new(server).unwrap())).await.unwrap();
         let (outcome, bytes) = peak(async {
             match method {
@@ -207,8 +214,8 @@ async fn no_result_takes_ten_times_its_size_in_a_client() {
 
 #[tokio::test]
 async fn neither_a_second_attempt_nor_a_key_of_serde_json_gets_around_the_allowance() {
-    let (_turn, client) =
-        (TURN.lock().await, Http::to(server(), HttpConfig::new()).speaking(LEGACY).await);
+    let _turn = TURN.lock().await;
+    let client = Http::to(server(), HttpConfig::new()).speaking(LEGACY).await;
     let ask = async |tool, arguments: String| {
         let body = call(1, tool, json!("HERE")).to_string().replace(r#""HERE""#, &arguments);
         let (answer, bytes) = peak(client.post_raw(body).send()).await;

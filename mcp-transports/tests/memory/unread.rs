@@ -66,7 +66,8 @@ async fn unread_results_stay_within_the_limit_and_give_way_to_a_caller_who_reads
 
 #[tokio::test(start_paused = true)]
 async fn unread_results_of_legacy_sse_count_and_give_way_too() {
-    let (_turn, server) = (TURN.lock().await, Http::to_service(LegacySse::new(service())));
+    let _turn = TURN.lock().await;
+    let server = Http::to_service(LegacySse::new(service()));
     let (_unread, bytes) = peak(async {
         let mut unread = Vec::new();
         for _ in 0..4 {
@@ -89,8 +90,11 @@ async fn unread_results_of_legacy_sse_count_and_give_way_too() {
 #[tokio::test(start_paused = true)]
 async fn an_idle_connection_does_not_keep_its_last_result() {
     let server = sample::server().tool("large", "", |_, ()| async { "x".repeat(4 * MIB) });
-    let (_turn, server) = (TURN.lock().await, Http::to(server, HttpConfig::new().stateless(true)));
-    let (mut connection, mut piece, body) = (server.pipe(), vec![0; 1 << 16], large().to_string());
+    let _turn = TURN.lock().await;
+    let server = Http::to(server, HttpConfig::new().stateless(true));
+    let mut connection = server.pipe();
+    let mut piece = vec![0; 1 << 16];
+    let body = large().to_string();
     let before = MEMORY.current_usage();
     let head =
         format!("POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", body.len());
@@ -99,7 +103,9 @@ async fn an_idle_connection_does_not_keep_its_last_result() {
     while let Ok(read) =
         tokio::time::timeout(Duration::from_secs(1), connection.read(&mut piece)).await
     {
-        size += Some(read.unwrap()).filter(|read| *read > 0).expect("it was closed");
+        let read = read.unwrap();
+        assert!(read > 0, "it was closed");
+        size += read;
     }
     let kept = MEMORY.current_usage().saturating_sub(before);
     assert!(size > 4 * MIB && kept < size * 3 / 10, "{kept} of {size}");
