@@ -1,24 +1,34 @@
-//! HTTPS.
+//! HTTPS: handshakes, mistakes in the files, and renewal.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use mcp_test_support::*;
 use mcp_transports::{
     Client, ClientConfig, Connect, Error, ErrorKind, Options, Serve,
     http::{HttpConfig, client::HttpClientConfig},
 };
+use tempfile::NamedTempFile;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
+use tokio_rustls::{
+    TlsConnector,
+    rustls::{
+        self, RootCertStore,
+        crypto::aws_lc_rs::default_provider,
+        pki_types::{CertificateDer, pem::PemObject},
+    },
+};
+use tracing::subscriber::DefaultGuard;
 
-use crate::{Running, start};
+use crate::{Running, silence, start};
 
 fn trusting(certified: &Certified) -> HttpClientConfig {
     HttpClientConfig::new().proxy(None).root_certificates(&*certified.authority)
 }
 
-fn with(Certified { files: [_, certificate, key], .. }: &Certified) -> Options {
+fn serving(Certified { files: [_, certificate, key], .. }: &Certified) -> Options {
     Options::default().tls(certificate, key)
 }
 
@@ -32,6 +42,7 @@ async fn connect(
     within(connect.to(&format!("https://{}/{path}", running.address))).await
 }
 
+/// Each revision and path by which a client can connect.
 const WAYS: [(&str, &str); 3] = [(MODERN, "mcp"), (LEGACY, "mcp"), (LEGACY, "sse")];
 
 #[tokio::test]
@@ -40,13 +51,19 @@ async fn our_client_has_a_hundred_calls_on_one_connection_unless_it_is_told_not_
     let certified = certify(folder.path());
     for way in WAYS {
         let (server, probe) = sample::probed();
-        let running = start(Serve::new(server).max_connections(1), with(&certified)).await.unwrap();
+        let running =
+            start(Serve::new(server).max_connections(1), serving(&certified)).await.unwrap();
         let client = connect(&running, trusting(&certified), way).await.unwrap();
-        let sleep =
-            |_| tokio::spawn(client.call_tool("sleep", json!({"ms": 600_000})).into_future());
-        let calls: Vec<_> = (0..100).map(sleep).collect();
+        let mut calls = Vec::new();
+        for _ in 0..100 {
+            calls.push(tokio::spawn(
+                client.call_tool("sleep", json!({"ms": 600_000})).into_future(),
+            ));
+        }
         probe.reaches(100, 0, 0).await;
-        calls.iter().for_each(|call| call.abort());
+        for call in &calls {
+            call.abort();
+        }
         probe.reaches(100, 0, 100).await;
         let large = "é".repeat(1 << 20);
         assert_eq!(client.call_tool("echo", json!({"text": large})).await.unwrap().text(), large);
@@ -56,7 +73,7 @@ async fn our_client_has_a_hundred_calls_on_one_connection_unless_it_is_told_not_
     });
     let serve =
         Serve::new(sample::server()).fallback(axum::Router::new().route("/version", version));
-    let running = start(serve, with(&certified)).await.unwrap();
+    let running = start(serve, serving(&certified)).await.unwrap();
     let http = || trusting(&certified);
     for (http, expected) in [
         (http(), "HTTP/2.0"),
@@ -73,23 +90,66 @@ async fn our_client_has_a_hundred_calls_on_one_connection_unless_it_is_told_not_
     }
 }
 
+/// The log of this thread, on which a test's server runs too.
+struct Log {
+    file: NamedTempFile,
+    _subscriber: DefaultGuard,
+}
+
+impl Log {
+    fn start() -> Self {
+        silence();
+        let file = NamedTempFile::new().unwrap();
+        let subscriber = tracing_subscriber::fmt().with_writer(file.reopen().unwrap()).finish();
+        Self { file, _subscriber: tracing::subscriber::set_default(subscriber) }
+    }
+
+    fn count(&self, text: &str) -> usize {
+        std::fs::read_to_string(self.file.path()).unwrap().matches(text).count()
+    }
+}
+
+/// Whether a new connection gets the certificate of `certified`. Each call has a TLS client of its own, so that no
+/// kept connection or resumed session stands in for a whole handshake.
+async fn is_served(running: &Running, certified: &Certified) -> bool {
+    let mut authorities = RootCertStore::empty();
+    authorities
+        .add(CertificateDer::from_pem_slice(certified.authority.as_bytes()).unwrap())
+        .unwrap();
+    let config = rustls::ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(authorities)
+        .with_no_client_auth();
+    let stream = TcpStream::connect(running.address).await.unwrap();
+    let connector = TlsConnector::from(Arc::new(config));
+    within(connector.connect(running.address.ip().into(), stream)).await.is_ok()
+}
+
 #[tokio::test]
 async fn a_renewed_certificate_is_picked_up_and_a_bad_one_is_not() {
+    let log = Log::start();
     let folder = tempfile::tempdir().unwrap();
-    let old = certify(folder.path());
-    let running = start(Serve::new(sample::server()), with(&old)).await.unwrap();
-    let earlier = connect(&running, trusting(&old), WAYS[2]).await.unwrap();
-    std::fs::write(&old.files[2], "half written").unwrap();
-    tokio::time::sleep(Duration::from_millis(1500)).await;
-    connect(&running, trusting(&old), WAYS[0]).await.unwrap();
+    let mut in_use = certify(folder.path());
+    let running = start(Serve::new(sample::server()), serving(&in_use)).await.unwrap();
+    let earlier = connect(&running, trusting(&in_use), WAYS[2]).await.unwrap();
 
-    let new = certify(folder.path());
-    within(async { while connect(&running, trusting(&new), WAYS[0]).await.is_err() {} }).await;
-    assert_fails(
-        connect(&running, trusting(&old), WAYS[0]).await,
-        ErrorKind::Unsent,
-        &["certificate"],
-    );
+    // The second round shows that the files are still followed after a renewal.
+    for round in 1..=2 {
+        let [.., key_file] = &in_use.files;
+        std::fs::write(key_file, "half written").unwrap();
+        // Only once the server has seen the bad file does it mean anything that the certificate stays.
+        eventually(|| log.count("the last good certificate stays in use") == round).await;
+        assert!(is_served(&running, &in_use).await);
+
+        let renewed = certify(folder.path());
+        eventually(|| log.count("the certificate is renewed") == round).await;
+        assert!(is_served(&running, &renewed).await, "the new certificate is not served");
+        connect(&running, trusting(&renewed), WAYS[0]).await.unwrap();
+        let outdated = connect(&running, trusting(&in_use), WAYS[0]).await;
+        assert_fails(outdated, ErrorKind::Unsent, &["certificate"]);
+        in_use = renewed;
+    }
     assert_eq!(earlier.call_tool("echo", json!({"text": "a"})).await.unwrap().text(), "a");
 }
 
@@ -97,9 +157,9 @@ async fn a_renewed_certificate_is_picked_up_and_a_bad_one_is_not() {
 async fn a_bad_file_stops_start_up_and_is_named() {
     let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let [[_, certificate, key], [.., other_key]] =
-        folders.each_ref().map(|it| certify(it.path()).files);
+        folders.each_ref().map(|folder| certify(folder.path()).files);
     let [certificate_pem, key_pem] =
-        [&certificate, &key].map(|it| std::fs::read_to_string(it).unwrap());
+        [&certificate, &key].map(|file| std::fs::read_to_string(file).unwrap());
     for (files, causes) in [
         (["missing.pem", &key], ["--tls-cert", "missing.pem"]),
         ([&key, &key], ["--tls-cert", "expected certificates"]),
@@ -126,7 +186,8 @@ async fn a_client_is_told_the_cure_for_each_failed_handshake() {
     expired.not_after = rcgen::date_time_ymd(2020, 1, 1);
     authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     for (params, cure) in [(expired, "must be renewed"), (authority, "CA:FALSE")] {
-        let (key, file) = (rcgen::KeyPair::generate().unwrap(), folder.path().join("both.pem"));
+        let key = rcgen::KeyPair::generate().unwrap();
+        let file = folder.path().join("both.pem");
         let pem = params.self_signed(&key).unwrap().pem();
         // As `cat` joins files whose last lines are not ended.
         std::fs::write(&file, pem.trim().to_owned() + &key.serialize_pem()).unwrap();
@@ -147,14 +208,14 @@ async fn a_stalled_handshake_is_ended_and_plain_http_is_told_what_to_do() {
     let folder = tempfile::tempdir().unwrap();
     let serve = Serve::new(sample::server())
         .http(HttpConfig::new().read_timeout(Duration::from_millis(300)));
-    let running = start(serve, with(&certify(folder.path()))).await.unwrap();
+    let running = start(serve, serving(&certify(folder.path()))).await.unwrap();
     for (sent, expected) in [
         (&b""[..], ""),
         (b"\x16\x03\x01\x02", ""),
         (b"GET /mcp HTTP/1.1\r\n\r\n", "This port has TLS; use https://\n"),
     ] {
-        let (mut stream, mut answer) =
-            (TcpStream::connect(running.address).await.unwrap(), String::new());
+        let mut stream = TcpStream::connect(running.address).await.unwrap();
+        let mut answer = String::new();
         stream.write_all(sent).await.unwrap();
         within(stream.read_to_string(&mut answer)).await.unwrap();
         assert_eq!(answer.rsplit("\r\n").next(), Some(expected));
