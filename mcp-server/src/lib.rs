@@ -7,9 +7,39 @@
 //! Both use only the public API of `mcp_core`, so a handler of your own can do all that they do.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+// The public handlers. `Server` only builds and routes, and no module below knows it.
 mod server;
 pub mod tasks;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use self::server::{Json, PromptOutput, ResourceOutput, Server, ToolCall, ToolOutput};
+// What a server offers.
+mod apps;
+mod completions;
+mod custom_methods;
+mod prompts;
+mod resources;
+mod tools;
+
+// How its lists are kept, paged and announced, and how servers are joined.
+mod catalog;
+mod changes;
+mod computed;
+mod paging;
+mod parts;
+mod registry;
+
+// What lies around a function while it runs.
+mod failures;
+mod filters;
+mod guards;
+mod middleware;
+mod output;
+mod state;
+mod work;
+
+pub use self::{
+    middleware::ToolCall,
+    output::{Json, PromptOutput, ResourceOutput, ToolOutput},
+    server::Server,
+};

@@ -1,52 +1,8 @@
-//! Clones of a server, and middleware that ends what it is part of.
+//! Middleware that ends what it is part of.
 
-use mcp_core::{ErrorKind, Session, protocol::Tool};
-use mcp_transports::Server;
+use mcp_core::Session;
 
 use crate::*;
-
-#[tokio::test]
-async fn a_tool_that_is_added_behind_a_filter_is_filtered_on_every_clone() {
-    fn hide(_: &Context, tool: &Tool) -> bool {
-        tool.name != "secret"
-    }
-    let ways: [fn(Server) -> Server; 3] = [
-        |clone| clone.filter_tools(hide).tool("secret", "", |_, ()| async {}),
-        |clone| clone.tool("secret", "", |_, ()| async {}).filter_tools(hide),
-        |clone| {
-            let clone = clone.filter_tools(hide);
-            clone.clone().add_tool(Tool::new("secret"), |_, ()| async {}).unwrap();
-            clone
-        },
-    ];
-    for (way, add) in WAYS.into_iter().flat_map(|way| ways.map(|add| (way, add))) {
-        let base = Server::new("s", "1").tool("open", "", |_, ()| async {});
-        let filtered = add(base.clone());
-        for server in [base, filtered] {
-            let client = client_of(server, way, ClientConfig::new()).await;
-            let tools = client.list_tools().await.unwrap();
-            assert_eq!(tools.iter().map(|it| &*it.name).collect::<Vec<_>>(), ["open"], "{way:?}");
-            assert_fails(client.call_tool("secret", ()).await, ErrorKind::Peer, &["secret"]);
-        }
-    }
-}
-
-#[tokio::test]
-async fn a_filter_on_one_clone_leaves_the_common_tools_to_the_others() {
-    let all = Server::new("s", "1").tool("admin", "", |_, ()| async { "done" });
-    let none = all.clone().filter_tools(|_, _| false);
-    for way in WAYS {
-        let tools = async |server: &Server| {
-            client_of(server.clone(), way, ClientConfig::new())
-                .await
-                .list_tools()
-                .await
-                .unwrap()
-                .len()
-        };
-        assert_eq!((tools(&all).await, tools(&none).await), (1, 0));
-    }
-}
 
 /// A deadlock would block the runtime's threads, so the test watches from one of its own.
 #[test]

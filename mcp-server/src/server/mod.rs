@@ -1,48 +1,36 @@
-//! The handler that routes to typed functions.
+//! [`Server`], which holds one value for each of its jobs and passes its work on to them.
+//!
+//! This file has the type and its general settings. `offers` has the builder methods that add functions, `guards`
+//! those that put something around the functions, and `merge` those that join servers. `route` answers requests.
+//!
+//! A builder method never fails. It keeps the first mistake, which then stops start-up.
 
-mod apps;
-mod around;
-mod bus;
-mod catalog;
-mod changes;
-mod completion;
-mod computed;
-mod custom;
-mod failures;
-mod filters;
-mod outline;
-mod output;
-mod parts;
-mod paths;
-mod prompts;
-mod resources;
+mod guards;
+mod merge;
+mod offers;
 mod route;
-mod state;
-mod tools;
 
 use std::{
-    borrow::Cow,
-    collections::BTreeMap,
+    any::{Any, TypeId},
     fmt,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
-use futures::future::{BoxFuture, Either};
-
-pub use self::{
-    around::ToolCall,
-    output::{Json, PromptOutput, ResourceOutput, ToolOutput},
-};
-use self::{catalog::Catalog, filters::OwnGuards};
 use mcp_core::{
-    BoxError, Change, Error, Reply, Request,
-    exchange::Supervised,
-    listeners::Listeners,
+    Change, Context, Error,
     protocol::{CacheScope, Implementation, JsonObject, ServerCapabilities},
+    routing::{RoutedBy, Router},
     schema::replies::Signature,
 };
-use parking_lot::Mutex;
+
+use crate::{
+    changes::Changes, completions::Completions, custom_methods::CustomMethods, failures::ErrorMap,
+    filters::Filters, guards::GuardCount, parts::Parts, prompts::Prompts, resources::Resources,
+    state::SharedValues, tools::Tools,
+};
+
+const DEFAULT_PAGE_SIZE: usize = 1000;
 
 /// A server made of plain async functions. It serves every revision on every transport.
 ///
@@ -65,54 +53,54 @@ use parking_lot::Mutex;
 /// Its capabilities follow from what is registered, and lists keep the order of registration. A
 /// mistake, such as two tools with one name, stops start-up with an error that names it.
 ///
-/// Clones are cheap and share their tools, prompts, resources and listeners, so one that is kept
-/// can change them while the server runs. See [`Server::filter_tools`] for what a filter then covers.
+/// Clones are cheap, and are one server: they share their tools, prompts, resources, filters, middleware and
+/// listeners. So a clone that is kept can add and remove tools while the server runs. To serve the same tools
+/// behind different filters, see [`Server::filter_tools`].
 #[derive(Clone)]
 #[must_use]
-pub struct Server(Arc<Settings>, OnceLock<Arc<Server>>);
+pub struct Server {
+    settings: Arc<Settings>,
+    /// This server as contexts hold it. It is made once, so that a call allocates nothing for `cx.server()`.
+    cached_router: OnceLock<Arc<Server>>,
+}
 
-/// A registered function at work.
-type Work = BoxFuture<'static, Result<Reply, BoxError>>;
-/// The same, or a tool with nothing around it, which needs no second box.
-type Started = Either<Supervised, Work>;
-
+/// All that a server has.
+///
+/// A builder method changes a copy, so the other clones of the server keep their settings. The copy still shares
+/// what the clones have in common: the registered entries, the filters, the middleware, the listeners and the parts.
 #[derive(Clone)]
 struct Settings {
     info: Implementation,
+    /// Puts the server's name on its replies.
     signature: Signature,
     instructions: Option<String>,
+    /// The capabilities that do not follow from what is registered, which are the extensions.
     declared: ServerCapabilities,
-    state: state::State,
     page_size: usize,
-    cache: Option<(Duration, CacheScope)>,
-    guards: OwnGuards,
-    timeouts: BTreeMap<String, Duration>,
-    mapper: Option<Arc<failures::Mapper>>,
-    computed: computed::Computed,
-    completers: BTreeMap<completion::Key, Arc<completion::Completer>>,
-    methods: BTreeMap<String, Arc<custom::Function>>,
-    notifications: BTreeMap<String, Arc<custom::Function>>,
-    /// The first registration that was wrong.
+    list_caching: Option<ListCaching>,
+    /// The message of the first builder call that was wrong.
     mistake: Option<String>,
-    shared: Arc<Shared>,
+
+    tools: Tools,
+    prompts: Prompts,
+    resources: Resources,
+    completions: Completions,
+    methods: CustomMethods,
+    notifications: CustomMethods,
+
+    values: SharedValues,
+    errors: ErrorMap,
+    filters: Filters,
+    guard_count: GuardCount,
+    changes: Arc<Changes>,
+    parts: Arc<Parts>,
 }
 
-/// What can change while the server runs.
-struct Shared {
-    tools: Catalog<tools::Item>,
-    prompts: Catalog<prompts::Item>,
-    resources: Catalog<resources::Item>,
-    templates: Catalog<resources::TemplateItem>,
-    /// The URIs of resources by their normal spellings, where those differ.
-    spellings: Mutex<BTreeMap<String, String>>,
-    /// Whether an endpoint has taken it.
-    is_attached: std::sync::atomic::AtomicBool,
-    listeners: Listeners,
-    /// Set once there are replicas to tell.
-    bus: std::sync::OnceLock<bus::Bus>,
-    /// The servers that were merged into it, and its links to those that it was merged into.
-    parts: Mutex<Vec<Server>>,
-    links: Mutex<Vec<parts::Link>>,
+/// For how long, and for whom, modern clients may keep the lists and the result of `server/discover`.
+#[derive(Clone, Copy)]
+struct ListCaching {
+    ttl: Duration,
+    scope: CacheScope,
 }
 
 impl Server {
@@ -123,56 +111,48 @@ impl Server {
 
     /// A server that also has a title, a description, icons or a home page.
     pub fn with_info(info: Implementation) -> Self {
-        Self(
-            Arc::new(Settings {
-                signature: Signature::new(&info),
-                info,
-                instructions: None,
-                declared: ServerCapabilities::new(),
-                state: Default::default(),
-                page_size: 1000,
-                cache: None,
-                guards: OwnGuards::default(),
-                timeouts: BTreeMap::new(),
-                mapper: None,
-                computed: Default::default(),
-                completers: BTreeMap::new(),
-                methods: BTreeMap::new(),
-                notifications: BTreeMap::new(),
-                mistake: None,
-                shared: Arc::new(Shared {
-                    tools: Catalog::new("tool", "tools"),
-                    prompts: Catalog::new("prompt", "prompts"),
-                    resources: Catalog::new("resource", "resources"),
-                    templates: Catalog::new("resource template", "resourceTemplates"),
-                    spellings: Default::default(),
-                    is_attached: false.into(),
-                    listeners: Listeners::default(),
-                    bus: Default::default(),
-                    parts: Mutex::default(),
-                    links: Mutex::default(),
-                }),
-            }),
-            OnceLock::new(),
-        )
+        let filters = Filters::default();
+        let changes = Arc::new(Changes::default());
+        let settings = Settings {
+            signature: Signature::new(&info),
+            info,
+            instructions: None,
+            declared: ServerCapabilities::new(),
+            page_size: DEFAULT_PAGE_SIZE,
+            list_caching: None,
+            mistake: None,
+            tools: Tools::new(&filters, &changes),
+            prompts: Prompts::new(&filters, &changes),
+            resources: Resources::new(&filters, &changes),
+            completions: Completions::default(),
+            methods: CustomMethods::default(),
+            notifications: CustomMethods::default(),
+            values: SharedValues::default(),
+            errors: ErrorMap::default(),
+            filters,
+            guard_count: GuardCount::default(),
+            changes,
+            parts: Arc::default(),
+        };
+        Self { settings: Arc::new(settings), cached_router: OnceLock::new() }
     }
 
     /// Advice for the model on how to use this server.
     pub fn instructions(mut self, instructions: impl Into<String>) -> Self {
-        self.settings().instructions = Some(instructions.into());
+        self.settings_mut().instructions = Some(instructions.into());
         self
     }
 
     /// How many entries a page of a list has: 1,000 by default, as some hosts read one page only.
     pub fn page_size(mut self, entries: usize) -> Self {
-        self.settings().page_size = entries.max(1);
+        self.settings_mut().page_size = entries.max(1);
         self
     }
 
     /// Lets modern clients keep the lists and the result of `server/discover` for `ttl`. By default
     /// nothing is kept. A list that is filtered or computed is always private.
     pub fn cache_lists(mut self, ttl: Duration, scope: CacheScope) -> Self {
-        self.settings().cache = Some((ttl, scope));
+        self.settings_mut().list_caching = Some(ListCaching { ttl, scope });
         self
     }
 
@@ -181,55 +161,119 @@ impl Server {
     /// that names an entry which is added later, such as a rule for its scopes.
     pub fn expecting(self, change: Change) -> Self {
         match change {
-            Change::Tools => self.0.shared.tools.expect_more(),
-            Change::Prompts => self.0.shared.prompts.expect_more(),
-            _ => self.0.shared.resources.expect_more(),
+            Change::Tools => self.settings.tools.registry().expect_more(),
+            Change::Prompts => self.settings.prompts.registry().expect_more(),
+            _ => self.settings.resources.fixed().expect_more(),
         }
         self
     }
 
     /// Declares an extension, such as `com.example/search`, with its settings.
     pub fn declare_extension(mut self, id: impl Into<String>, settings: JsonObject) -> Self {
-        self.settings().declared.extensions.get_or_insert_default().insert(id.into(), settings);
+        self.settings_mut().declared.extensions.get_or_insert_default().insert(id.into(), settings);
         self
     }
 
-    /// This server as contexts hold it. It is made once, so that a call allocates nothing for it.
-    pub(crate) fn as_router(&self) -> Arc<dyn mcp_core::routing::Router> {
-        self.1.get_or_init(|| Arc::new(Self(self.0.clone(), OnceLock::new()))).clone()
+    /// Shares `value` with all handlers, which get it by its type from
+    /// [`Context::state`](mcp_core::Context::state). A second value of one type stops start-up.
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicU64, Ordering};
+    /// use mcp_transports::{Context, Error, Server};
+    ///
+    /// async fn next(cx: Context, (): ()) -> Result<String, Error> {
+    ///     Ok(cx.state::<AtomicU64>()?.fetch_add(1, Ordering::Relaxed).to_string())
+    /// }
+    ///
+    /// let server = Server::new("tickets", "1.0.0").state(AtomicU64::new(1)).tool("next", "Draw a number", next);
+    /// ```
+    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        let added = self.settings_mut().values.insert(value);
+        self.keep_mistake(added)
     }
 
-    fn settings(&mut self) -> &mut Settings {
-        self.1.take();
-        let settings = Arc::make_mut(&mut self.0);
-        if settings.guards.0.is_forked() {
-            settings.guards = settings.guards.clone();
-        }
-        settings
+    /// Stops start-up unless this server, or one that it is merged into, is given a `T` as its
+    /// [state](Server::state). It is for functions that call [`Context::state`](mcp_core::Context::state).
+    ///
+    /// ```
+    /// use mcp_transports::{Endpoint, Server};
+    ///
+    /// struct Database;
+    ///
+    /// let orders = Server::new("orders", "1").needs::<Database>();
+    /// let shop = Server::new("shop", "1").merge(orders);
+    /// assert!(Endpoint::new(shop.clone()).is_err());
+    /// assert!(Endpoint::new(shop.state(Database)).is_ok());
+    /// ```
+    pub fn needs<T: Send + Sync + 'static>(mut self) -> Self {
+        let needed_by = format!("The server {:?}", self.settings.info.name);
+        self.settings_mut().values.require::<T>(&needed_by);
+        self
     }
 
-    /// Has what is added next refer to this clone's filters and middleware, and to no other's.
-    fn own_guards(&mut self) {
-        self.settings();
+    /// Tells every listener, of any revision and on any replica, about a change. It never waits for a listener.
+    /// Adding or removing a tool, a prompt or a resource does this by itself.
+    ///
+    /// A caller hears of a resource only if it may read that. To find out, the server reads the resource in
+    /// that caller's name, when the caller begins to follow it and at each change. If the caller follows a
+    /// resource and can no longer read it, as after a deletion, the caller is told once more.
+    ///
+    /// ```
+    /// # let server = mcp_transports::Server::new("shop", "1.0.0");
+    /// server.announce(mcp_transports::Change::Resource("shop://terms".into()));
+    /// ```
+    #[doc(alias("list_changed", "subscriptions/listen", "resources/subscribe"))]
+    pub fn announce(&self, change: Change) {
+        self.settings.changes.announce(change, None);
     }
 
-    /// Keeps the error of a registration for `Handler::attach`, so that the builder can chain.
-    fn note(mut self, registration: Result<(), Error>) -> Self {
-        if let Err(error) = registration {
-            self.settings().mistake.get_or_insert(error.to_string());
+    /// [`Server::announce`], to the listeners of the caller with this [identity](mcp_core::Caller::id) alone. The
+    /// resource is not read for that, so this also tells of a part that was deleted.
+    ///
+    /// ```
+    /// # use mcp_transports::Change;
+    /// # let server = mcp_transports::Server::new("notes", "1.0.0");
+    /// server.announce_to("ada", Change::Resource("notes://ada/plan".into()));
+    /// ```
+    pub fn announce_to(&self, caller: &str, change: Change) {
+        self.settings.changes.announce(change, Some(caller));
+    }
+
+    /// This server as contexts hold it.
+    pub(crate) fn as_router(&self) -> Arc<dyn Router> {
+        let router = self.cached_router.get_or_init(|| {
+            // The copy's own cache starts empty, so that no server holds itself.
+            Arc::new(Self { settings: self.settings.clone(), cached_router: OnceLock::new() })
+        });
+        router.clone()
+    }
+
+    /// The settings of this clone alone, which are copied first if another clone has them too.
+    fn settings_mut(&mut self) -> &mut Settings {
+        // The cached router would go on showing the old settings.
+        self.cached_router.take();
+        Arc::make_mut(&mut self.settings)
+    }
+
+    /// Keeps the error of a builder call for start-up, so that the calls can be chained.
+    fn keep_mistake(mut self, outcome: Result<(), Error>) -> Self {
+        if let Err(error) = outcome {
+            self.settings_mut().mistake.get_or_insert(error.to_string());
         }
         self
     }
 }
 
-/// The tool, prompt or resource that a request is about, which its params have as `member`.
-fn required_name<'a>(request: &'a Request, member: &str) -> Result<Cow<'a, str>, Error> {
-    let missing = || Error::invalid_params(format!("Invalid params: {member} must be a string"));
-    request.name().ok_or_else(missing)
+impl Router for Server {
+    fn state(&self, kind: TypeId) -> Option<&(dyn Any + Send + Sync)> {
+        self.settings.values.get(kind)
+    }
 }
+
+impl RoutedBy<Server> for Context {}
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("name", &self.0.info.name).finish_non_exhaustive()
+        f.debug_struct("Server").field("name", &self.settings.info.name).finish_non_exhaustive()
     }
 }

@@ -422,24 +422,22 @@ async fn a_value_that_leads_out_of_a_folder_is_refused_unless_its_field_allows_t
 }
 
 #[tokio::test]
-async fn middleware_follows_a_tool_to_every_clone_and_judges_the_arguments_that_it_gets() {
+async fn middleware_covers_a_tool_of_any_clone_and_judges_the_arguments_that_it_gets() {
     #[derive(serde::Deserialize, schemars::JsonSchema)]
     struct Wipe {
         force: bool,
     }
-    let public = sample::server();
-    let _admin = public
-        .clone()
-        .tool("wipe", "", |_, args: Wipe| async move { args.force.to_string() })
-        .around_tools(|_, call| async move {
-            let params: Value = call.request().params()?;
-            if params["arguments"]["force"] == true {
-                Ok(CallToolResult::error("Never by force"))
-            } else {
-                call.run().await
-            }
-        });
-    let client = client_of(public, WAYS[0], ClientConfig::new()).await;
+    let kept = sample::server();
+    let served = kept.clone().around_tools(|_, call| async move {
+        let params: Value = call.request().params()?;
+        if params["arguments"]["force"] == true {
+            Ok(CallToolResult::error("Never by force"))
+        } else {
+            call.run().await
+        }
+    });
+    let _kept = kept.tool("wipe", "", |_, args: Wipe| async move { args.force.to_string() });
+    let client = client_of(served, WAYS[0], ClientConfig::new()).await;
     for (force, result) in [
         (json!(true), "Never by force"),
         (json!("True"), "Never by force"),

@@ -45,14 +45,14 @@ async fn a_refusal_keeps_its_code_in_any_wrapper() {
     assert_tool_error(&wire.call(call(1, "other", json!({}))).await, "plain");
 }
 
-#[tokio::test]
-async fn one_function_decides_what_callers_see_of_each_failure() {
+/// Has functions that fail in every way, and a part with a map of its own.
+fn mapping_server() -> Server {
     let missing = || io::Error::new(io::ErrorKind::NotFound, "/secret/path");
     let part = Server::new("part", "1")
         .tool("theirs", "", |_, ()| async { Err::<(), _>("secret") })
         .map_errors(|_| Error::other("the part's"))
         .map_errors(|error| Error::other(format!("{error} words")));
-    let server = Server::new("s", "1")
+    Server::new("s", "1")
         .tool("io", "", move |_, ()| async move { Err::<(), _>(missing()) })
         .tool(
             "anyhow",
@@ -70,8 +70,13 @@ async fn one_function_decides_what_callers_see_of_each_failure() {
         .map_errors(|error| match error.find::<io::Error>() {
             Some(_) => Error::other("no such file"),
             None => Error::invalid_params("our words"),
-        });
-    for server in [server.clone(), server.around_tools(|_, call| async move { call.run().await })] {
+        })
+}
+
+#[tokio::test]
+async fn one_function_decides_what_callers_see_of_each_failure() {
+    let with_middleware = mapping_server().around_tools(|_, call| async move { call.run().await });
+    for server in [mapping_server(), with_middleware] {
         let mut wire = wire_to(server).await;
         for (tool, words) in [
             ("io", "no such file"),

@@ -4,6 +4,7 @@ mod access;
 mod asking;
 mod calls;
 mod changes;
+mod clones;
 mod extending;
 mod failures;
 mod forms;

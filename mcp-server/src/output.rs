@@ -1,10 +1,8 @@
-//! What tools, prompts and resources may return.
+//! What tools, prompts and resources may return, and how each type becomes a result of the protocol.
+//!
+//! The output traits are sealed, so that types can be added to them without breaking a program.
 
 use std::any::Any;
-
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde_json::Value;
 
 use mcp_core::{
     BoxError, RawJson,
@@ -14,6 +12,9 @@ use mcp_core::{
     },
     schema::derive,
 };
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
 
 /// What a tool may return:
 ///
@@ -65,13 +66,15 @@ impl<T: IntoResult<GetPromptResult>> PromptOutput for T {}
 #[diagnostic::do_not_recommend]
 impl<T: IntoResult<Found>> ResourceOutput for T {}
 
-/// A resource's contents, if it exists. Those with an empty URI are the requested resource's own.
+/// A resource's contents, if it exists. Contents with an empty URI are the requested resource's own.
 pub type Found = Option<ReadResourceResult>;
 
-/// A tool's result. One that is only a text is kept apart, because it can be written with no copy.
+/// A tool's result.
 #[derive(Debug)]
 pub enum Returned {
+    /// Only a text, which is kept apart because it can be written with no copy.
     Text(String),
+    /// Any other result.
     Whole(CallToolResult),
 }
 
@@ -121,7 +124,10 @@ impl<T: Serialize + JsonSchema + 'static> IntoResult<Returned> for Json<T> {
 
 impl<T: Serialize + 'static> IntoResult<Found> for Json<T> {
     fn into_result(self) -> Result<Found, BoxError> {
-        own().text(serde_json::to_string(&self.0)?).mime_type("application/json").into_result()
+        own_contents()
+            .text(serde_json::to_string(&self.0)?)
+            .mime_type("application/json")
+            .into_result()
     }
 }
 
@@ -137,22 +143,30 @@ impl<R, T: IntoResult<R>, E: Into<BoxError> + 'static> IntoResult<R> for Result<
     }
 
     fn into_result(self) -> Result<R, BoxError> {
-        self.map_err(boxed)?.into_result()
+        self.map_err(box_error)?.into_result()
     }
 }
 
-/// The usual box of an `anyhow::Error` hides the type of what it holds.
-fn boxed<E: Into<BoxError> + 'static>(error: E) -> BoxError {
-    let mut error = Some(error);
-    let as_anyhow = (&mut error as &mut dyn Any).downcast_mut().and_then(Option::take);
-    let as_anyhow = as_anyhow.map(anyhow::Error::reallocate_into_boxed_dyn_error_without_backtrace);
-    as_anyhow.or(error.map(E::into)).expect("it is in one of the two")
+/// Boxes a function's error so that its type can still be found. The usual box of an `anyhow::Error` would hide
+/// the type of the error that it holds.
+fn box_error<E: Into<BoxError> + 'static>(error: E) -> BoxError {
+    // A downcast gives only a reference, and an `Option` lets the error be moved out through that.
+    let mut slot = Some(error);
+    if let Some(slot) = (&mut slot as &mut dyn Any).downcast_mut::<Option<anyhow::Error>>()
+        && let Some(error) = slot.take()
+    {
+        return error.reallocate_into_boxed_dyn_error_without_backtrace();
+    }
+    slot.expect("only an anyhow::Error is taken out").into()
 }
 
-fn own() -> ResourceContents {
+/// Contents with no URI yet, which get the URI of the resource that is read.
+fn own_contents() -> ResourceContents {
     ResourceContents::new("")
 }
 
+/// Implements [`IntoResult`] for types whose conversion cannot fail. Each block is named after a result, and has
+/// one line for each type that becomes such a result.
 macro_rules! convert {
     ($($result:ty { $($type:ty => |$value:pat_param| $conversion:expr,)* })*) => {$($(
         impl IntoResult<$result> for $type {
@@ -184,9 +198,9 @@ convert! {
         ReadResourceResult => |result| Some(result),
         Vec<ResourceContents> => |contents| Some(ReadResourceResult::new(contents)),
         ResourceContents => |contents| Some(ReadResourceResult::new([contents])),
-        String => |text| Some(ReadResourceResult::new([own().text(text)])),
-        &'static str => |text| Some(ReadResourceResult::new([own().text(text)])),
-        Vec<u8> => |bytes| Some(ReadResourceResult::new([own().bytes(bytes)])),
-        &'static [u8] => |bytes| Some(ReadResourceResult::new([own().bytes(bytes)])),
+        String => |text| Some(ReadResourceResult::new([own_contents().text(text)])),
+        &'static str => |text| Some(ReadResourceResult::new([own_contents().text(text)])),
+        Vec<u8> => |bytes| Some(ReadResourceResult::new([own_contents().bytes(bytes)])),
+        &'static [u8] => |bytes| Some(ReadResourceResult::new([own_contents().bytes(bytes)])),
     }
 }

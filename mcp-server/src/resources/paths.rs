@@ -1,15 +1,14 @@
 //! Values of a template's variables that would lead out of a folder, if a function joined them to one.
 //!
-//! The rules are those of all platforms together, since the value may be passed on to another.
-
-use serde_json::Value;
+//! The rules are those of all platforms together, since the value may be passed on to another platform.
 
 use mcp_core::{exchange::Quoted, protocol::JsonObject, schema::Field};
+use serde_json::Value;
 
 /// The mark on a field that takes any value.
 const ANY_PATH: &str = "x-any-path";
 
-/// Refuses such a value, unless its field is marked.
+/// Refuses a value that could lead out of a folder, unless its field is marked as taking any value.
 pub(super) fn check(values: &JsonObject, fields: &[Field]) -> Result<(), String> {
     for (name, value) in values {
         let is_marked =
@@ -24,10 +23,11 @@ pub(super) fn check(values: &JsonObject, fields: &[Field]) -> Result<(), String>
     Ok(())
 }
 
+/// Whether any text within `value` could lead out of a folder.
 fn has_way_out(value: &Value) -> bool {
     match value {
         Value::String(text) => leads_out(text),
-        // Segments that begin with an empty one are joined to a path that begins with a slash.
+        // If the first of several segments is empty, the path that they are joined to begins with a slash.
         Value::Array(items) if items.len() > 1 && items[0] == "" => true,
         Value::Array(items) => items.iter().any(has_way_out),
         Value::Object(members) => members.values().any(has_way_out),
@@ -35,6 +35,7 @@ fn has_way_out(value: &Value) -> bool {
     }
 }
 
+/// Whether `text`, as a path, is absolute, names a drive, has a NUL or goes up to a parent.
 fn leads_out(text: &str) -> bool {
     let has_drive = matches!(text.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic());
     text.starts_with(['/', '\\'])
@@ -43,7 +44,8 @@ fn leads_out(text: &str) -> bool {
         || text.split(['/', '\\']).any(is_parent)
 }
 
-/// Windows leaves out the spaces at the end of a name, and any dots among them.
+/// Whether `segment` means the parent folder. Windows leaves out the spaces at the end of a name, and any dots
+/// among those spaces.
 fn is_parent(segment: &str) -> bool {
     match segment.strip_prefix("..") {
         Some("") => true,

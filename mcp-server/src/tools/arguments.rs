@@ -1,0 +1,127 @@
+//! Checking the arguments of a call against a tool's input schema, and parsing them into the tool's own type.
+//!
+//! Wrong arguments never reach the tool's function, and their error names the field wherever that can be known.
+
+use std::{borrow::Cow, sync::Arc};
+
+use mcp_core::{
+    Context, Error, ErrorKind,
+    exchange::Quoted,
+    protocol::Tool,
+    schema::{
+        Mirrors, Rules,
+        convert::converted,
+        derive, mistyped,
+        rules::{ArgumentType, Spelling},
+    },
+    wire::json,
+};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// How serde's message for a value of the wrong type begins when no path to the value stands before it.
+///
+/// Only the text tells this, since serde's errors have no kinds. The text decides nothing but whether a field's
+/// name is added to the message: the arguments are refused either way.
+const WRONG_TYPE_WITHOUT_PATH: &str = "invalid type";
+
+/// Reads the arguments of one tool.
+pub(super) struct ArgumentReader {
+    /// The tool's definition, with the input schema that is advertised.
+    tool: Arc<Tool>,
+    /// The rules of the schema that the Rust type cannot express.
+    rules: Rules,
+    /// Catches members whose names are misspelled.
+    spelling: Spelling,
+    /// The arguments that an HTTP request must repeat in its headers.
+    mirrors: Mirrors,
+    /// Whether the function takes `()`, which serde reads from `null` alone.
+    takes_unit: bool,
+}
+
+impl ArgumentReader {
+    /// A reader for `tool`, whose function takes the type `kind` with the schema `derived`. That becomes the tool's
+    /// input schema unless the tool brings its own. An error says what is wrong with the schema.
+    pub(super) fn new(mut tool: Tool, derived: Value, kind: &ArgumentType) -> Result<Self, String> {
+        let takes_unit = derive::is_unit(&derived);
+        let (rules, schema) = match tool.input_schema.take() {
+            Some(given) => (Rules::given(&given), derive::rooted(given)),
+            None => (Rules::derived(&derived, kind), derive::advertised(derived)),
+        };
+        let schema = schema?;
+        let rules = rules?;
+        let mirrors = Mirrors::of(&schema)?;
+        let spelling = Spelling::of(&schema);
+        Ok(Self { tool: Arc::new(tool.input_schema(schema)), rules, spelling, mirrors, takes_unit })
+    }
+
+    pub(super) fn tool(&self) -> &Arc<Tool> {
+        &self.tool
+    }
+
+    /// Reads the `given` JSON. Only arguments that are wrong as they stand pay for a conversion to the schema's
+    /// types, such as from `"1"` to `1`, and for a second attempt.
+    pub(super) fn read<A: DeserializeOwned + JsonSchema>(
+        &self,
+        given: &str,
+        cx: &Context,
+    ) -> Result<A, Error> {
+        let error = match self.read_exactly(given, cx) {
+            Ok(arguments) => return Ok(arguments),
+            Err(error) => error,
+        };
+        if error.kind() == ErrorKind::Arguments
+            && let Some(schema) = &self.tool.input_schema
+            && let Some(converted) = converted(schema, given)
+        {
+            return self.read_exactly(&converted, cx);
+        }
+        Err(error)
+    }
+
+    fn read_exactly<A: DeserializeOwned + JsonSchema>(
+        &self,
+        arguments: &str,
+        cx: &Context,
+    ) -> Result<A, Error> {
+        let arguments = self.check(arguments, &ArgumentType::of::<A>(), cx)?;
+        let text = if self.takes_unit { "null" } else { &arguments };
+        json::parse(text).map_err(|reason| self.refusal(self.naming_the_field(reason, &arguments)))
+    }
+
+    /// Checks all that parsing does not, and returns the JSON to parse.
+    fn check<'a>(
+        &self,
+        arguments: &'a str,
+        kind: &ArgumentType,
+        cx: &Context,
+    ) -> Result<Cow<'a, str>, Error> {
+        if !self.mirrors.is_empty() && cx.headers().is_some() && cx.protocol_version().is_modern() {
+            for (header, value) in &self.mirrors.values(arguments)? {
+                cx.check_mirrored(header, value)?;
+            }
+        }
+        cx.check_state()?;
+        if let Some(schema) = &self.tool.input_schema {
+            self.spelling.check(schema, arguments, kind).map_err(|reason| self.refusal(reason))?;
+        }
+        self.rules.check(arguments, kind).map_err(|reason| self.refusal(reason))
+    }
+
+    /// Serde names no field of a tagged enum or a flattened struct, so this finds the field in the schema.
+    fn naming_the_field(&self, reason: String, arguments: &str) -> String {
+        if reason.starts_with(WRONG_TYPE_WITHOUT_PATH)
+            && let Some(schema) = &self.tool.input_schema
+            && let Some(field) = mistyped(schema, arguments)
+        {
+            return format!("{field}: {reason}");
+        }
+        reason
+    }
+
+    fn refusal(&self, reason: String) -> Error {
+        let name = Quoted(&self.tool.name);
+        Error::new(ErrorKind::Arguments, format!("Invalid arguments for the tool {name}: {reason}"))
+    }
+}
