@@ -37,7 +37,8 @@ async fn outcome(handler: impl Handler, revision: &str, request: Value) -> Value
 #[tokio::test]
 async fn a_handler_runs_once_in_both_eras() {
     for revision in ["2025-06-18", LEGACY, MODERN] {
-        let (entries, effects) = (Arc::new(AtomicU32::new(0)), Arc::new(AtomicU32::new(0)));
+        let entries = Arc::new(AtomicU32::new(0));
+        let effects = Arc::new(AtomicU32::new(0));
         let server = Server::new("s", "1").state((entries.clone(), effects.clone())).tool(
             "t",
             "",

@@ -33,7 +33,7 @@ async fn progress_that_does_not_grow_is_not_sent() {
     let mut wire = Wire::to(server).await.speaking(MODERN).await;
     wire.send(with_progress(call(1, "wobble", json!({})))).await;
     let sent: Vec<_> =
-        wire.finish().await.iter().map(|it| it["params"]["progress"].as_f64()).collect();
+        wire.finish().await.iter().map(|message| message["params"]["progress"].as_f64()).collect();
     assert_eq!(sent, [Some(1.0), Some(2.0), None]);
 }
 
@@ -86,7 +86,8 @@ async fn a_cancellation_that_races_with_completion_leaves_at_most_one_response()
         wire.send(cancel(id)).await;
     }
     wire.send(echo(500, "alive")).await;
-    let mut ids: Vec<_> = wire.finish().await.iter().map(|it| it["id"].as_i64().unwrap()).collect();
+    let mut ids: Vec<_> =
+        wire.finish().await.iter().map(|response| response["id"].as_i64().unwrap()).collect();
     ids.sort();
     assert!(ids.windows(2).all(|pair| pair[0] < pair[1]) && ids.last() == Some(&500), "{ids:?}");
 }
@@ -120,7 +121,8 @@ async fn a_tool_that_blocks_holds_up_neither_other_calls_nor_its_own_progress() 
 async fn progress_from_several_tasks_only_ever_grows() {
     let server = sample::server().tool("many", "", |cx: mcp_core::Context, ()| async move {
         let reports = (1..=200).map(|number| {
-            let (cx, report) = (cx.clone(), mcp_core::protocol::Progress::new(number));
+            let cx = cx.clone();
+            let report = mcp_core::protocol::Progress::new(number);
             tokio::spawn(async move {
                 cx.progress(report.message("x".repeat(number as usize % 7 * 9000))).await
             })
@@ -129,7 +131,8 @@ async fn progress_from_several_tasks_only_ever_grows() {
     });
     let mut wire = Wire::to(server).await.speaking(MODERN).await;
     let heard = wire.converse(with_progress(call(1, "many", json!({}))), Value::clone).await;
-    let values: Vec<_> = heard.iter().filter_map(|it| it["params"]["progress"].as_f64()).collect();
+    let values: Vec<_> =
+        heard.iter().filter_map(|message| message["params"]["progress"].as_f64()).collect();
     assert!(values.is_sorted_by(|a, b| a < b) && values.last() == Some(&200.0), "{values:?}");
 }
 

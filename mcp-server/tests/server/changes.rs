@@ -36,9 +36,9 @@ async fn a_modern_listener_gets_what_it_asked_for_under_its_id() {
         notification("notifications/subscriptions/acknowledged", agreed)
     );
 
-    [Change::Resources, updated("a:2"), Change::Tools, updated("a:1")]
-        .into_iter()
-        .for_each(|change| server.announce(change));
+    for change in [Change::Resources, updated("a:2"), Change::Tools, updated("a:1")] {
+        server.announce(change);
+    }
     assert_eq!(
         wire.next().await,
         notification("notifications/tools/list_changed", json!({"_meta": {ID: "x"}}))
@@ -81,7 +81,9 @@ async fn a_legacy_client_hears_of_lists_and_of_the_resources_that_it_follows() {
         for _twice in 0..2 {
             assert_eq!(wire.call(about("resources/subscribe", "a:1")).await["result"], json!({}));
         }
-        [updated("a:2"), updated("a:1")].into_iter().for_each(|change| server.announce(change));
+        for change in [updated("a:2"), updated("a:1")] {
+            server.announce(change);
+        }
         assert_eq!(
             wire.next().await,
             notification("notifications/resources/updated", json!({"uri": "a:1"}))
@@ -108,10 +110,8 @@ async fn subscribing_needs_resources_and_listening_the_modern_revision() {
 #[tokio::test]
 async fn a_slow_listener_holds_up_nobody_and_still_hears_of_every_kind_of_change() {
     let server = server();
-    let (mut slow, mut quick) = (
-        Wire::to(server.clone()).await.speaking(LEGACY).await,
-        Wire::to(server.clone()).await.speaking(LEGACY).await,
-    );
+    let mut slow = Wire::to(server.clone()).await.speaking(LEGACY).await;
+    let mut quick = Wire::to(server.clone()).await.speaking(LEGACY).await;
     for _ in 0..20_000 {
         server.announce(Change::Tools);
         assert_eq!(quick.next().await["method"], "notifications/tools/list_changed");

@@ -37,6 +37,10 @@ const GUARDS: [fn(Server) -> Server; 7] = [
     |server| server.around_tools(|_, call| async move { call.run().await }),
 ];
 
+async fn connect(server: Server) -> Client {
+    client_of(server, WAYS[0], ClientConfig::new()).await
+}
+
 async fn tool_names(client: &Client) -> Vec<String> {
     client.list_tools().await.unwrap().into_iter().map(|tool| tool.name).collect()
 }
@@ -74,7 +78,7 @@ async fn a_filtered_tool_is_served_by_no_clone_whenever_it_was_added() {
 #[tokio::test]
 async fn a_clone_from_before_the_filter_still_adds_and_removes_tools() {
     let kept = with_open_tool();
-    let client = connect(kept.clone().filter_tools(hide_secret), ClientConfig::new()).await;
+    let client = connect(kept.clone().filter_tools(hide_secret)).await;
     add_secret(&kept);
     assert_secret_is_hidden(&client).await;
 
@@ -122,7 +126,7 @@ fn a_filter_that_a_part_gets_after_its_merge_stops_the_start_up_of_each_whole() 
 async fn a_filter_that_comes_after_start_up_holds_but_its_clone_cannot_be_served() {
     for serve in [Server::clone, view_of] {
         let kept = with_open_tool();
-        let client = connect(serve(&kept), ClientConfig::new()).await;
+        let client = connect(serve(&kept)).await;
         let late = kept.tool("secret", "", |_, ()| async {}).filter_tools(hide_secret);
         assert_secret_is_hidden(&client).await;
         assert_does_not_start(late);
@@ -132,7 +136,7 @@ async fn a_filter_that_comes_after_start_up_holds_but_its_clone_cannot_be_served
 #[tokio::test]
 async fn middleware_that_comes_after_start_up_holds_too() {
     let kept = with_open_tool();
-    let client = connect(kept.clone(), ClientConfig::new()).await;
+    let client = connect(kept.clone()).await;
     let _late = kept.around_tools(|_, _| async { Ok(CallToolResult::error("Closed")) });
     assert_eq!(client.call_tool("open", ()).await.unwrap().text(), "Closed");
 }
@@ -181,8 +185,8 @@ async fn the_middleware_of_one_view_leaves_the_other_views_alone() {
     let shared = with_open_tool();
     let closed =
         view_of(&shared).around_tools(|_, _| async { Ok(CallToolResult::error("Closed")) });
-    let closed = connect(closed, ClientConfig::new()).await;
-    let open = connect(view_of(&shared), ClientConfig::new()).await;
+    let closed = connect(closed).await;
+    let open = connect(view_of(&shared)).await;
     add_secret(&shared);
     for tool in ["open", "secret"] {
         assert_eq!(closed.call_tool(tool, ()).await.unwrap().text(), "Closed");

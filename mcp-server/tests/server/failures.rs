@@ -108,11 +108,13 @@ async fn tool_middleware_has_the_state_the_definition_the_outcome_and_keys_of_it
     let server = sample::server()
         .state("the state")
         .around_tools(|cx, call| async move {
-            let text =
-                call.run().await.map(|it| it.text()).or_else(|error| match error.kind() {
-                    mcp_core::ErrorKind::Other => Ok(format!("error {error}")),
-                    _ => Err(error),
-                })?;
+            let text = match call.run().await {
+                Ok(result) => result.text(),
+                Err(error) if error.kind() == mcp_core::ErrorKind::Other => {
+                    format!("error {error}")
+                }
+                Err(error) => return Err(error),
+            };
             let about = call.tool().description.as_deref().unwrap();
             Ok(CallToolResult::new([format!("{}, {about}, {text}", cx.state::<&str>()?).into()]))
         })
@@ -125,8 +127,8 @@ async fn tool_middleware_has_the_state_the_definition_the_outcome_and_keys_of_it
         let mut wire =
             Wire::to(server.clone()).await.speaking_with(revision, all_capabilities()).await;
         let mut run = async |tool, arguments| {
-            let heard = wire.converse(call(1, tool, arguments), |it| {
-                accept(json!({"text": it["params"]["message"]}))
+            let heard = wire.converse(call(1, tool, arguments), |question| {
+                accept(json!({"text": question["params"]["message"]}))
             });
             heard.await.pop().unwrap()
         };

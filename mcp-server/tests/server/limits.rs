@@ -113,8 +113,8 @@ async fn the_responses_that_a_batch_gathers_are_limited() {
 #[tokio::test(start_paused = true)]
 async fn a_peer_that_reads_a_large_response_slowly_is_not_cut_off() {
     let (ours, theirs) = tokio::io::duplex(1000);
-    let ((reader, writer), (mut slow, mut input)) =
-        (tokio::io::split(theirs), tokio::io::split(ours));
+    let (reader, writer) = tokio::io::split(theirs);
+    let (mut slow, mut input) = tokio::io::split(ours);
     let endpoint = Endpoint::new(sample::server()).unwrap();
     let _session = Lines::new(reader, writer).connect(endpoint).await.unwrap();
     input

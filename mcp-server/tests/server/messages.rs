@@ -136,7 +136,9 @@ async fn a_batch_is_answered_as_a_batch_under_2025_03_26() {
     ]);
     assert_eq!(wire.call(batch).await["method"], "notifications/progress");
     let responses = wire.next().await;
-    let by_id = |id: Value| responses.as_array().unwrap().iter().find(|it| it["id"] == id).unwrap();
+    let by_id = |id: Value| {
+        responses.as_array().unwrap().iter().find(|response| response["id"] == id).unwrap()
+    };
     assert_eq!(responses.as_array().unwrap().len(), 4);
     assert_eq!((text(by_id(json!(1))), text(by_id(json!(2)))), ("done", "two"));
     assert_error(by_id(json!("init")), -32600, "batch");

@@ -17,7 +17,9 @@ async fn client_as(caller: &str, server: &Server, revision: &str) -> Client {
 }
 
 async fn tools_of(client: &Client) -> String {
-    client.list_tools().await.unwrap().into_iter().map(|it| it.name).collect::<Vec<_>>().join(" ")
+    let tools = client.list_tools().await.unwrap();
+    let names: Vec<_> = tools.into_iter().map(|tool| tool.name).collect();
+    names.join(" ")
 }
 
 fn named(name: &str) -> Server {
@@ -59,7 +61,7 @@ async fn all_that_a_part_has_is_served_with_its_own_state_first() {
             client.request("acme/tell", ()).await,
         ];
         assert!(
-            told.iter().all(|it| it.as_ref().unwrap().as_str().contains("inner 7")),
+            told.iter().all(|reply| reply.as_ref().unwrap().as_str().contains("inner 7")),
             "{told:?}"
         );
         assert!(client.call_tool("t", ()).await.is_err());
@@ -156,7 +158,8 @@ async fn filters_of_the_whole_and_of_each_part_must_all_agree() {
 
 fn rows(scheme: &'static str, pages: u32) -> Server {
     Server::new(scheme, "1").list_resources(move |cx, cursor| async move {
-        let number: u32 = cursor.map_or(Ok(1), |it| it.trim_start_matches("at:").parse())?;
+        let number: u32 =
+            cursor.map_or(Ok(1), |cursor| cursor.trim_start_matches("at:").parse())?;
         let row = Resource::new(format!("{scheme}:{}{number}", cx.caller().unwrap().id()), "");
         let mut page = ListResourcesResult::new([row]);
         page.next_cursor = (number < pages).then(|| format!("at:{}", number + 1));
@@ -180,8 +183,8 @@ async fn computed_lists_follow_the_registered_ones_page_by_page() {
     let whole = whole.cache_lists(Duration::from_secs(1), CacheScope::Public);
     for (caller, revision) in [("x", LEGACY), ("y", MODERN)] {
         let client = client_as(caller, &whole, revision).await;
-        let uris: Vec<_> =
-            client.list_resources().await.unwrap().into_iter().map(|it| it.uri).collect();
+        let resources = client.list_resources().await.unwrap();
+        let uris: Vec<_> = resources.into_iter().map(|resource| resource.uri).collect();
         assert_eq!(
             uris.join(" "),
             "f:1 f:2 f:3 a:?1 b:?1 b:?2 b:?3 c:?1 c:?2".replace('?', caller)

@@ -6,7 +6,8 @@ use mcp_core::{
 use mcp_test_support::*;
 
 async fn only(revisions: &[&str]) -> Wire {
-    let config = EndpointConfig::new().protocols(revisions.iter().map(|it| it.parse().unwrap()));
+    let config =
+        EndpointConfig::new().protocols(revisions.iter().map(|revision| revision.parse().unwrap()));
     Wire::to_endpoint(Endpoint::with_config(sample::server(), config).unwrap()).await
 }
 

@@ -183,9 +183,10 @@ async fn a_wrong_value_of_an_enum_is_told_all_the_right_ones() {
         day: Option<Day>,
         page: Option<Page>,
     }
-    let (days, wrong) = (["Mon", "Tue", "Wed", "Thu", "Fri"], json!({"day": "Sun"}));
+    let days = ["Mon", "Tue", "Wed", "Thu", "Fri"];
+    let wrong = json!({"day": "Sun"});
     let tool = Tool::new("t").input_schema(
-        json!({"properties": {"day": {"oneOf": days.map(|it| json!({"const": it}))}}}),
+        json!({"properties": {"day": {"oneOf": days.map(|day| json!({"const": day}))}}}),
     );
     let mut wire = Wire::to(Server::new("s", "1").tool_with(tool, |_, _: Value| async {}))
         .await
@@ -193,7 +194,7 @@ async fn a_wrong_value_of_an_enum_is_told_all_the_right_ones() {
         .await;
     let from_a_schema = wire.call(call(1, "t", wrong.clone())).await.to_string();
     for error in [given::<Plain>(wrong.clone()).await, given::<Ruled>(wrong).await, from_a_schema] {
-        assert!(days.iter().chain(&["day: "]).all(|it| error.contains(it)), "{error}");
+        assert!(days.iter().chain(&["day: "]).all(|words| error.contains(words)), "{error}");
     }
 }
 

@@ -187,7 +187,10 @@ async fn no_kind_of_enum_leaves_a_combination_at_the_root() {
         (taking::<Flattened>().await, "c id name own t", json!(["own", "t"])),
     ] {
         let schema = listed(wire).await["inputSchema"].take();
-        assert!(["oneOf", "anyOf", "allOf"].iter().all(|it| schema.get(it).is_none()), "{schema}");
+        assert!(
+            ["oneOf", "anyOf", "allOf"].iter().all(|keyword| schema.get(keyword).is_none()),
+            "{schema}"
+        );
         let mut found: Vec<_> = schema["properties"].as_object().unwrap().keys().cloned().collect();
         found.sort();
         assert_eq!(
@@ -213,7 +216,8 @@ async fn a_documented_enum_is_a_plain_one_and_a_tuple_has_items() {
         at: (f64, f64),
         tag: (String, bool),
     }
-    let (string, boolean) = (json!({"type": "string"}), json!({"type": "boolean"}));
+    let string = json!({"type": "string"});
+    let boolean = json!({"type": "boolean"});
     assert_eq!(
         listed(taking::<Plot>().await).await["inputSchema"]["properties"],
         json!({

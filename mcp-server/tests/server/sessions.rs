@@ -24,7 +24,8 @@ async fn concurrent_large_requests_each_get_their_own_reply() {
     for _reconnect in 0..2 {
         let session = transport.connect(Endpoint::client(())).await.unwrap();
         let calls = (0..100).map(|number| {
-            let (session, sent) = (&session, format!("{number}{}", "x".repeat(50_000)));
+            let session = &session;
+            let sent = format!("{number}{}", "x".repeat(50_000));
             async move {
                 let result = send(session, echo(0, &sent), CallOptions::new()).await.unwrap();
                 assert_eq!(result["content"][0]["text"], sent);

@@ -103,8 +103,8 @@ async fn a_tool_is_listed_as_it_was_described() {
 #[tokio::test]
 async fn the_context_describes_the_caller_in_both_eras() {
     let server = Server::new("s", "1").tool("who", "", |cx: Context, ()| async move {
-        let (name, roots) =
-            (cx.client_info().unwrap().name, cx.client_capabilities().roots.is_some());
+        let name = cx.client_info().unwrap().name;
+        let roots = cx.client_capabilities().roots.is_some();
         format!(
             "{name} {} {roots} {:?} {:?}",
             cx.protocol_version(),

@@ -65,8 +65,10 @@ async fn each_operator_matches_what_it_expands_to() {
         let server =
             Server::new("s", "1").resource_template(listing, |_, it: Variables| async { Json(it) });
         let mut found =
-            read(&server, uri).await.as_str().map_or(Value::Null, |it| it.parse().unwrap());
-        found.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
+            read(&server, uri).await.as_str().map_or(Value::Null, |text| text.parse().unwrap());
+        if let Some(members) = found.as_object_mut() {
+            members.retain(|_, value| !value.is_null());
+        }
         assert_eq!(found, expected, "{uri} against {template}");
     }
 }
