@@ -45,14 +45,14 @@ async fn a_refusal_keeps_its_code_in_any_wrapper() {
     assert_tool_error(&wire.call(call(1, "other", json!({}))).await, "plain");
 }
 
-#[tokio::test]
-async fn one_function_decides_what_callers_see_of_each_failure() {
+/// Has functions that fail in every way, and a part with a map of its own.
+fn mapping_server() -> Server {
     let missing = || io::Error::new(io::ErrorKind::NotFound, "/secret/path");
     let part = Server::new("part", "1")
         .tool("theirs", "", |_, ()| async { Err::<(), _>("secret") })
         .map_errors(|_| Error::other("the part's"))
         .map_errors(|error| Error::other(format!("{error} words")));
-    let server = Server::new("s", "1")
+    Server::new("s", "1")
         .tool("io", "", move |_, ()| async move { Err::<(), _>(missing()) })
         .tool(
             "anyhow",
@@ -70,8 +70,13 @@ async fn one_function_decides_what_callers_see_of_each_failure() {
         .map_errors(|error| match error.find::<io::Error>() {
             Some(_) => Error::other("no such file"),
             None => Error::invalid_params("our words"),
-        });
-    for server in [server.clone(), server.around_tools(|_, call| async move { call.run().await })] {
+        })
+}
+
+#[tokio::test]
+async fn one_function_decides_what_callers_see_of_each_failure() {
+    let with_middleware = mapping_server().around_tools(|_, call| async move { call.run().await });
+    for server in [mapping_server(), with_middleware] {
         let mut wire = wire_to(server).await;
         for (tool, words) in [
             ("io", "no such file"),
@@ -103,11 +108,13 @@ async fn tool_middleware_has_the_state_the_definition_the_outcome_and_keys_of_it
     let server = sample::server()
         .state("the state")
         .around_tools(|cx, call| async move {
-            let text =
-                call.run().await.map(|it| it.text()).or_else(|error| match error.kind() {
-                    mcp_core::ErrorKind::Other => Ok(format!("error {error}")),
-                    _ => Err(error),
-                })?;
+            let text = match call.run().await {
+                Ok(result) => result.text(),
+                Err(error) if error.kind() == mcp_core::ErrorKind::Other => {
+                    format!("error {error}")
+                }
+                Err(error) => return Err(error),
+            };
             let about = call.tool().description.as_deref().unwrap();
             Ok(CallToolResult::new([format!("{}, {about}, {text}", cx.state::<&str>()?).into()]))
         })
@@ -120,8 +127,8 @@ async fn tool_middleware_has_the_state_the_definition_the_outcome_and_keys_of_it
         let mut wire =
             Wire::to(server.clone()).await.speaking_with(revision, all_capabilities()).await;
         let mut run = async |tool, arguments| {
-            let heard = wire.converse(call(1, tool, arguments), |it| {
-                accept(json!({"text": it["params"]["message"]}))
+            let heard = wire.converse(call(1, tool, arguments), |question| {
+                accept(json!({"text": question["params"]["message"]}))
             });
             heard.await.pop().unwrap()
         };
