@@ -1,4 +1,7 @@
-//! The limits on work in progress.
+//! The limits on work in progress: how many calls and listeners there are, and how many bytes they hold.
+//!
+//! Admission never waits, so that a connection's reader is always free to take responses and cancellations.
+//! Whatever is admitted must be released exactly once.
 
 use std::sync::{
     Arc,
@@ -6,31 +9,33 @@ use std::sync::{
 };
 
 use bytes::Bytes;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::{
-    endpoint::{
-        Endpoint, EndpointConfig,
-        unsent::{Held, Unsent},
-    },
-    wire::{Error, ErrorCode},
+use super::{
+    Endpoint,
+    config::EndpointConfig,
+    unsent::{Held, Unsent},
 };
+use crate::wire::{Error, ErrorCode};
 
+/// The counts of one endpoint, across all its sessions.
 pub(super) struct Admission {
-    running: Semaphore,
+    /// The calls that run or wait.
     calls: Gauge,
+    /// The requests that bring answers to parked calls.
     answers: Gauge,
     listeners: Gauge,
+    /// The bytes of calls and of answers.
     call_bytes: Gauge,
-    /// Apart from the calls' bytes, because listeners last and would starve them.
+    /// Counted apart from `call_bytes`, because listeners last and would starve the calls.
     listener_bytes: Gauge,
-    /// It shares the limit of `call_bytes`.
-    pub(super) unsent: Arc<Unsent>,
+    /// The large output that nobody has read yet. It shares the limit of `call_bytes`.
+    unsent: Arc<Unsent>,
 }
 
 /// Which limits a piece of work counts against.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Quota {
+    /// An ordinary request, or a notification.
     Call,
     /// A request that brings answers to a waiting call, which must get in however many calls wait.
     Answer,
@@ -38,22 +43,31 @@ pub(super) enum Quota {
     Listen,
 }
 
-/// What a call that has outlived its request counts for, until this is dropped.
+/// A call's share of the limits, for a call that has outlived its request. Dropping it releases the share.
 pub(super) struct Share {
-    pub(super) endpoint: Endpoint,
-    pub(super) quota: Quota,
-    pub(super) size: usize,
+    endpoint: Endpoint,
+    quota: Quota,
+    size: usize,
+}
+
+impl Share {
+    /// Takes on the duty to release what `endpoint` has admitted with this quota and size.
+    pub(super) fn new(endpoint: Endpoint, quota: Quota, size: usize) -> Self {
+        Self { endpoint, quota, size }
+    }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.endpoint.0.admission.release(self.quota, self.size);
+        self.endpoint.admission().release(self.quota, self.size);
     }
 }
 
+/// A count that never goes beyond its limit.
 struct Gauge {
     used: AtomicUsize,
     limit: usize,
+    /// The name of the setting that raises the limit.
     setting: &'static str,
 }
 
@@ -62,9 +76,15 @@ impl Gauge {
         Self { used: AtomicUsize::new(0), limit, setting }
     }
 
+    /// Adds all of `amount`, or fails and adds nothing.
     fn take(&self, amount: usize) -> Result<(), Error> {
-        let add = |used: usize| used.checked_add(amount).filter(|sum| *sum <= self.limit);
-        self.used.fetch_update(Relaxed, Relaxed, add).map(drop).map_err(|_| self.busy())
+        let update = self.used.fetch_update(Relaxed, Relaxed, |used| {
+            used.checked_add(amount).filter(|sum| *sum <= self.limit)
+        });
+        match update {
+            Ok(_) => Ok(()),
+            Err(_) => Err(self.busy()),
+        }
     }
 
     fn left(&self) -> usize {
@@ -76,7 +96,7 @@ impl Gauge {
         Error::protocol(ErrorCode::OVERLOADED, message)
     }
 
-    fn give(&self, amount: usize) {
+    fn give_back(&self, amount: usize) {
         self.used.fetch_sub(amount, Relaxed);
     }
 }
@@ -85,7 +105,6 @@ impl Admission {
     pub(super) fn new(config: &EndpointConfig) -> Self {
         let calls = config.max_calls.saturating_add(config.max_queued_calls);
         Self {
-            running: Semaphore::new(config.max_calls),
             calls: Gauge::new(calls, "max_calls or max_queued_calls"),
             answers: Gauge::new(calls, "max_calls or max_queued_calls"),
             listeners: Gauge::new(config.max_listeners, "max_listeners"),
@@ -95,33 +114,39 @@ impl Admission {
         }
     }
 
-    /// Never waits, so that a reader is always free to take responses and cancellations.
+    pub(super) fn unsent(&self) -> &Arc<Unsent> {
+        &self.unsent
+    }
+
+    /// Counts a message of `size` bytes against `quota`, or refuses it.
     pub(super) fn admit(&self, quota: Quota, size: usize) -> Result<(), Error> {
-        let (count, bytes) = self.gauges(quota);
+        let count = self.count_gauge(quota);
+        let bytes = self.byte_gauge(quota);
         // A small call gets in whatever is unsent, so that callers who do not read cannot stop all others.
-        if size > Held::PIECE
-            && quota != Quota::Listen
-            && !self.unsent.shrink_to(bytes.left().saturating_sub(size))
-        {
+        let competes_with_unsent = size > Held::PIECE && quota != Quota::Listen;
+        if competes_with_unsent && !self.unsent.shrink_to(bytes.left().saturating_sub(size)) {
             return Err(bytes.busy());
         }
         count.take(1)?;
-        bytes.take(size).inspect_err(|_| count.give(1))
+        if let Err(busy) = bytes.take(size) {
+            count.give_back(1);
+            return Err(busy);
+        }
+        Ok(())
     }
 
     /// Undoes [`Self::admit`], exactly once.
     pub(super) fn release(&self, quota: Quota, size: usize) {
-        let (count, bytes) = self.gauges(quota);
-        count.give(1);
-        bytes.give(size);
+        self.count_gauge(quota).give_back(1);
+        self.byte_gauge(quota).give_back(size);
     }
 
-    /// How much may be unsent: what calls leave of their limit, but at least half of it.
+    /// How much may be unsent: what calls leave of their limit, but at least half of that limit.
     fn unsent_limit(&self) -> usize {
         self.call_bytes.left().max(self.call_bytes.limit / 2)
     }
 
-    /// Passes a response, unless it is large and others have taken its room.
+    /// Returns the response, unless it is large and other unsent responses leave no room for it.
     pub(super) fn fit(&self, response: Bytes) -> Result<Bytes, Error> {
         let size = response.len();
         if size <= Held::PIECE || self.unsent.shrink_to(self.unsent_limit().saturating_sub(size)) {
@@ -140,31 +165,32 @@ impl Admission {
         self.unsent.bytes() > self.unsent_limit()
     }
 
-    /// Counts a response that waits for the rest of its batch.
+    /// Counts a response that waits for the rest of its batch. Returns false if there is no room for it.
     pub(super) fn hold_bytes(&self, size: usize) -> bool {
         self.call_bytes.take(size).is_ok()
     }
 
+    /// Undoes [`Self::hold_bytes`].
     pub(super) fn release_bytes(&self, size: usize) {
-        self.call_bytes.give(size);
+        self.call_bytes.give_back(size);
     }
 
-    fn gauges(&self, quota: Quota) -> (&Gauge, &Gauge) {
+    fn count_gauge(&self, quota: Quota) -> &Gauge {
         match quota {
-            Quota::Call => (&self.calls, &self.call_bytes),
-            Quota::Answer => (&self.answers, &self.call_bytes),
-            Quota::Listen => (&self.listeners, &self.listener_bytes),
+            Quota::Call => &self.calls,
+            Quota::Answer => &self.answers,
+            Quota::Listen => &self.listeners,
         }
     }
 
-    pub(super) async fn permit(&self) -> Option<SemaphorePermit<'_>> {
-        match self.running.try_acquire() {
-            Ok(permit) => Some(permit),
-            // Boxed to keep every call's future small. The semaphore is never closed.
-            Err(_) => Box::pin(self.running.acquire()).await.ok(),
+    fn byte_gauge(&self, quota: Quota) -> &Gauge {
+        match quota {
+            Quota::Call | Quota::Answer => &self.call_bytes,
+            Quota::Listen => &self.listener_bytes,
         }
     }
 
+    /// Whether no call is running or waiting. Listeners do not count.
     pub(super) fn is_idle(&self) -> bool {
         self.calls.used.load(Relaxed) == 0 && self.answers.used.load(Relaxed) == 0
     }

@@ -1,13 +1,14 @@
 //! The settings that hold on every transport.
+//!
+//! A setter never fails. The settings are checked together when a server's endpoint is made.
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::{runtime::Handle, sync::Semaphore};
+
+use super::observer::{Observer, Observers, OnSessionClose, OnSessionOpen};
 use crate::{
     call::ask::StateKey,
-    endpoint::{
-        Observer,
-        observer::{Observers, OnClose, OnOpen},
-    },
     session::{Session, SessionInfo},
     store::Store,
     wire::{Error, ErrorKind, ProtocolVersion},
@@ -31,6 +32,7 @@ use crate::{
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EndpointConfig {
+    /// Newest first.
     pub(super) protocols: Vec<ProtocolVersion>,
     pub(super) max_calls: usize,
     pub(super) max_queued_calls: usize,
@@ -76,7 +78,7 @@ impl EndpointConfig {
 
     /// How many calls run at once: 10,000 by default, and at least one.
     pub fn max_calls(mut self, calls: usize) -> Self {
-        self.max_calls = calls.clamp(1, tokio::sync::Semaphore::MAX_PERMITS);
+        self.max_calls = calls.clamp(1, Semaphore::MAX_PERMITS);
         self
     }
 
@@ -88,28 +90,29 @@ impl EndpointConfig {
 
     /// How many calls can wait for a modern caller's answer, for which they need no connection: 10,000 by
     /// default, with up to half of `max_call_bytes`. Beyond that, the oldest call of whichever identity has the
-    /// most is stopped, or the new call if that identity is its own.
+    /// most is stopped. If the new call's own identity has the most, the new call is stopped.
     pub fn max_waiting_calls(mut self, calls: usize) -> Self {
         self.max_waiting_calls = calls;
         self
     }
 
     /// How many bytes the messages of running and waiting calls, and the large results that are still
-    /// unsent, may hold together: 512 MiB by default. Results can always have half of it, and those that
-    /// nobody reads give way first. Listeners may hold as many again.
+    /// unsent, may hold together: 512 MiB by default. Results can always have half of these bytes, and the
+    /// results that nobody reads give way first. Listeners have a separate limit of the same size.
     pub fn max_call_bytes(mut self, bytes: usize) -> Self {
         self.max_call_bytes = bytes;
         self
     }
 
     /// How many listeners for changes there can be: 200,000 by default. A `subscriptions/listen`
-    /// is one. A legacy session is one, and one more for each resource that it follows.
+    /// counts as one. A legacy session counts as one, and one more for each resource that it follows.
     pub fn max_listeners(mut self, listeners: usize) -> Self {
         self.max_listeners = listeners;
         self
     }
 
-    /// The keys for request state. The first seals and all open, so to rotate, put a new one first.
+    /// The keys for request state. The first key seals and every key opens, so to rotate, put a new key first.
+    ///
     /// The variable `MCP_STATE_KEY` takes their place if it is set. With neither, a random key is used, and state
     /// opens only in the process that sealed it.
     pub fn state_keys(mut self, keys: impl IntoIterator<Item = StateKey>) -> Self {
@@ -151,32 +154,62 @@ impl EndpointConfig {
         self
     }
 
-    /// Adds an observer.
+    /// Adds an observer. Observers and session hooks are called in the order in which they were added.
     pub fn observer(mut self, observer: impl Observer) -> Self {
-        self.observers.0.push(Arc::new(observer));
+        self.observers.add(observer);
         self
     }
 
-    /// Adds a hook for [`Observer::session_opened`].
+    /// Adds a hook that runs when a connection or a legacy HTTP session has begun. Modern HTTP calls have no session.
+    ///
+    /// It is short for adding an [`Observer`] that has only [`Observer::session_opened`], so there can be several.
     pub fn on_session_open(self, hook: impl Fn(&Arc<dyn Session>) + Send + Sync + 'static) -> Self {
-        self.observer(OnOpen(hook))
+        self.observer(OnSessionOpen(hook))
     }
 
-    /// Adds a hook for [`Observer::session_closed`].
+    /// Adds a hook that runs once for each session that has ended, however that came about.
+    ///
+    /// It is short for adding an [`Observer`] that has only [`Observer::session_closed`], so there can be several.
     pub fn on_session_close(self, hook: impl Fn(&SessionInfo) + Send + Sync + 'static) -> Self {
-        self.observer(OnClose(hook))
+        self.observer(OnSessionClose(hook))
     }
-}
 
-/// The keys in `MCP_STATE_KEY`. They are no flag, which other users of the machine could read, and are never
-/// shown in an error.
-pub(super) fn state_keys_from_env() -> Result<Vec<StateKey>, Error> {
-    let list = std::env::var_os("MCP_STATE_KEY").unwrap_or_default();
-    let list = list.to_string_lossy();
-    let keys = list.split(',').filter(|key| !key.trim().is_empty()).map(str::parse);
-    keys.collect::<Result<_, Error>>().map_err(|error| {
-        Error::new(ErrorKind::Config, format!("Bad value for MCP_STATE_KEY: {error}"))
-    })
+    /// Replaces the state keys with those in `MCP_STATE_KEY`, if it has any.
+    ///
+    /// There is no flag for the keys, since other users of the machine could read it. No error shows a key.
+    pub(super) fn take_state_keys_from_env(&mut self) -> Result<(), Error> {
+        let variable = std::env::var_os("MCP_STATE_KEY").unwrap_or_default();
+        let mut keys = Vec::new();
+        for text in variable.to_string_lossy().split(',') {
+            if text.trim().is_empty() {
+                continue;
+            }
+            let key = text.parse::<StateKey>().map_err(|error| {
+                Error::new(ErrorKind::Config, format!("Bad value for MCP_STATE_KEY: {error}"))
+            })?;
+            keys.push(key);
+        }
+        if !keys.is_empty() {
+            self.state_keys = keys;
+        }
+        Ok(())
+    }
+
+    /// Fails if a server's endpoint cannot be made here with these settings.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        if self.store.is_some() && self.state_keys.is_empty() {
+            let message = "Replicas that share a store need state_keys (MCP_STATE_KEY): 64 hex digits, the same on each";
+            return Err(Error::new(ErrorKind::Config, message).with_setting("state_keys"));
+        }
+        if self.store.is_some() && Handle::try_current().is_err() {
+            let message = "An endpoint with a store must be made within a tokio runtime";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        if self.protocols.is_empty() {
+            return Err(Error::new(ErrorKind::Config, "protocols must name at least one revision"));
+        }
+        Ok(())
+    }
 }
 
 impl Default for EndpointConfig {

@@ -1,185 +1,130 @@
-//! The methods that only the revisions before 2026-07-28 have.
-
-use std::{sync::Arc, time::Duration};
+//! The messages that only the revisions before 2026-07-28 have: how `initialize` is read, and how it is answered
+//! from a handler's `server/discover`.
+//!
+//! These are functions of a message alone. What a session does with them is up to its `Peer`.
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Endpoint,
-    exchange::{Exchange, Peer},
-    observer, subscriptions,
-};
+use super::revisions;
 use crate::{
-    call::{Context, Envelope, Handshake, Negotiated},
-    schema::protocol::{
-        DiscoverResult, Implementation, LogLevel, ResourceParams, ServerCapabilities,
-    },
-    wire::{
-        Error, Id, Method, Notification, ProtocolVersion, RawJson, Refusal, Reply, Request,
-        json::Members, key,
-    },
+    schema::protocol::{DiscoverResult, Implementation, LogLevel},
+    wire::{Error, Method, ProtocolVersion, RawJson, Reply, Request, json::Members, key},
 };
 
-/// The most that a session keeps of a client's capabilities, and of its description.
+/// The most bytes that a session keeps of a client's capabilities, and of its description.
 const MAX_KEPT: usize = 8 * 1024;
 
-pub(super) fn accept(
-    peer: &Peer,
-    id: Id,
-    request: Request,
-    envelope: Envelope,
-) -> Result<Exchange, Refusal> {
-    let endpoint = peer.endpoint();
-    let negotiated = match *request.method() {
-        // Answered even under overload, and before the handshake. Some hosts give the second an id.
-        Method::PING | Method::INITIALIZED => return Ok(answered(endpoint, &id, &request, Ok(()))),
-        // Settled before the next message is read: clients send on without waiting for the result.
-        Method::INITIALIZE => {
-            negotiate(peer, &request).inspect(|negotiated| peer.set_negotiated(negotiated))
-        }
-        _ => peer.negotiated().ok_or_else(|| not_initialized(endpoint)),
-    };
-    let negotiated = negotiated.map_err(|error| Refusal::new(Some(id.clone()), error))?;
-    let outcome = match *request.method() {
-        Method::SET_LOG_LEVEL => match request.params() {
-            Ok(Level { level }) => {
-                let negotiated = Negotiated { log_level: Some(level), ..negotiated };
-                peer.set_negotiated(&negotiated);
-                return start(peer, endpoint.context(Some(id), request, negotiated, envelope));
-            }
-            Err(error) => Err(error),
-        },
-        Method::RESOURCES_UNSUBSCRIBE => {
-            request.params().map(|ResourceParams { uri, .. }| peer.subscriptions().unsubscribe(uri))
-        }
-        Method::LISTEN => Err(Error::method_not_found(request.method())),
-        _ => return start(peer, endpoint.context(Some(id), request, negotiated, envelope)),
-    };
-    Ok(answered(endpoint, &id, &request, outcome))
-}
-
-fn answered(
-    endpoint: &Endpoint,
-    id: &Id,
-    request: &Request,
-    outcome: Result<(), Error>,
-) -> Exchange {
-    let outcome = outcome.map(|()| Reply::empty());
-    let failure = observer::failure(&outcome);
-    endpoint.observers().tell(|it| it.call_ended(request.method(), Duration::ZERO, failure));
-    Exchange::answered(id, outcome)
-}
-
+/// The params of `logging/setLevel`.
 #[derive(Deserialize)]
 pub(super) struct Level {
     pub(super) level: LogLevel,
 }
 
-fn start(peer: &Peer, cx: Context) -> Result<Exchange, Refusal> {
-    let ours = peer.clone();
-    match *cx.received().method() {
-        Method::INITIALIZE => {
-            // With replicas, the client's next message may go to another.
-            peer.handshake().begin(peer.endpoint().store().is_none());
-            peer.start(cx, |cx| async move {
-                let outcome = initialize(cx, &ours).await;
-                ours.handshake().note_answer();
-                outcome
-            })
+/// What a session keeps of an `initialize`.
+pub(super) struct Initialize {
+    /// The revision that the session will speak, which may differ from the one that the client asked for.
+    pub(super) version: ProtocolVersion,
+    pub(super) capabilities: RawJson,
+    /// The client's description of itself, unless that is unreadable or too long.
+    pub(super) client: Option<RawJson>,
+}
+
+impl Initialize {
+    /// Reads the request, and chooses one of the `served` revisions.
+    pub(super) fn read(request: &Request, served: &[ProtocolVersion]) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Params {
+            protocol_version: String,
+            capabilities: Option<RawJson>,
+            client_info: Option<RawJson>,
         }
-        Method::RESOURCES_SUBSCRIBE => peer.start(cx, |cx| subscriptions::subscribe(cx, ours)),
-        Method::SET_LOG_LEVEL => peer.start(cx, |cx| report_log_level(cx, ours)),
-        _ => peer.start(cx, |cx| async move { ours.endpoint().call(&cx, None).await }),
+
+        let params: Params = request.params()?;
+        let version = revisions::choose_legacy(served, &params.protocol_version)?;
+        let capabilities = params.capabilities.unwrap_or(RawJson::empty_object());
+        if capabilities.as_str().len() > MAX_KEPT {
+            let message = format!("Invalid params: capabilities are over {MAX_KEPT} bytes");
+            return Err(Error::invalid_params(message));
+        }
+        let client = params.client_info.as_ref().and_then(client_info_to_keep);
+        Ok(Self { version, capabilities, client })
     }
 }
 
-/// The level holds already. A handler that passes calls on must learn of it even if no call follows.
-async fn report_log_level(cx: Context, peer: Peer) -> Result<Reply, Error> {
-    peer.endpoint().0.handler.notify(Notification(cx.received().clone()), cx).await;
-    Ok(Reply::empty())
-}
-
-pub(super) fn not_initialized(endpoint: &Endpoint) -> Error {
-    let (modern, legacy): (Vec<ProtocolVersion>, _) =
-        endpoint.protocols().iter().partition(|version| version.is_modern());
-    let ways = [
-        legacy.first().map(|_| "send initialize first".to_owned()),
-        modern.first().map(|version| format!("set {:?} to {version} in _meta", key::VERSION)),
-    ];
-    let ways = ways.into_iter().flatten().collect::<Vec<_>>().join(", or ");
-    Error::invalid_params(format!("The request's revision is not settled: {ways}"))
-}
-
-fn negotiate(peer: &Peer, request: &Request) -> Result<Negotiated, Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Params {
-        protocol_version: String,
-        capabilities: Option<RawJson>,
-        client_info: Option<RawJson>,
+/// A client's description without its icons, if it can be read and is short enough.
+fn client_info_to_keep(sent: &RawJson) -> Option<RawJson> {
+    let mut info = Implementation::read_loosely(sent.as_str())?;
+    info.icons = None;
+    let written = RawJson::new(&info).ok()?;
+    if written.as_str().len() > MAX_KEPT {
+        return None;
     }
-    let Params { protocol_version: requested, capabilities, client_info } = request.params()?;
-    let endpoint = peer.endpoint();
-    let served = || endpoint.protocols().iter().copied().filter(|version| !version.is_modern());
-    let version = (served().find(|version| Some(*version) == ProtocolVersion::find(&requested)))
-        .or_else(|| served().next())
-        .ok_or_else(|| super::modern::unsupported(endpoint, &requested))?;
-
-    let capabilities = capabilities.unwrap_or(RawJson::empty_object());
-    if capabilities.as_str().len() > MAX_KEPT {
-        let message = format!("Invalid params: capabilities are over {MAX_KEPT} bytes");
-        return Err(Error::invalid_params(message));
-    }
-    let client = client_info.and_then(|info| {
-        let mut info = Implementation::read_loosely(info.as_str())?;
-        info.icons = None;
-        let written = RawJson::new(&info).ok().filter(|info| info.as_str().len() <= MAX_KEPT)?;
-        // A copy has no spare room.
-        Some(RawJson::trusted(written.as_str()))
-    });
-    Ok(Negotiated {
-        handshake: Some(Arc::new(Handshake { capabilities, client, session: peer.downgrade() })),
-        ..Negotiated::bare(version)
-    })
+    // The session keeps this for long, and a copy has no spare capacity.
+    Some(RawJson::trusted(written.as_str()))
 }
 
-/// Answers `initialize` from the handler's answer to `server/discover`.
-async fn initialize(cx: Context, peer: &Peer) -> Result<Reply, Error> {
+/// The `server/discover` that the handler gets for an `initialize`. Only the `_meta` is passed on.
+pub(super) fn discover_request(initialize: &Request) -> Result<Request, Error> {
     #[derive(Serialize, Deserialize)]
     struct Params {
         #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
         meta: Option<RawJson>,
     }
-    let discover = Request::new(Method::DISCOVER, &cx.received().params::<Params>()?)?;
-    let reply = peer.endpoint().call(&cx, Some(discover)).await?;
-    let found: DiscoverResult = reply.parse()?;
-    let mut capabilities = found.capabilities;
-    let ServerCapabilities { tools, prompts, resources, .. } = &mut capabilities;
-    let mut lists = tools.iter_mut().chain(prompts).chain(resources);
-    if peer.is_stateless() {
-        // With no session there is no stream to tell of changes on.
-        lists.for_each(|list| (list.list_changed, list.subscribe) = (None, None));
-    } else if lists.any(|list| list.list_changed == Some(true))
-        && let Err(error) = subscriptions::follow_lists(&cx, peer).await
-    {
-        tracing::warn!("a session will hear of no changes: {error}");
+
+    let params: Params = initialize.params()?;
+    Request::new(Method::DISCOVER, &params)
+}
+
+/// A handler's answer to `server/discover`, on its way to becoming the result of `initialize`.
+pub(super) struct Discovery {
+    /// The answer as it came, with the members that we do not know.
+    reply: Reply,
+    parsed: DiscoverResult,
+}
+
+impl Discovery {
+    pub(super) fn read(reply: Reply) -> Result<Self, Error> {
+        let parsed = reply.parse()?;
+        Ok(Self { reply, parsed })
     }
 
-    let mut meta = found.meta.unwrap_or_default();
-    let info = match meta.remove(key::SERVER_INFO) {
-        Some(info) => serde_json::from_value(info)?,
-        None => Implementation::new("unnamed", "0"),
-    };
-    // Members that we do not know stay.
-    let mut result: Members = reply.parse()?;
-    result.0.retain(|(name, value)| {
-        value.as_str() != "null" && !["supportedVersions", "_meta"].contains(&&**name)
-    });
-    result.set("protocolVersion", RawJson::new(&cx.protocol_version())?);
-    result.set("capabilities", RawJson::new(&capabilities)?);
-    result.set("serverInfo", RawJson::new(&info)?);
-    if !meta.is_empty() {
-        result.set("_meta", RawJson::new(&meta)?);
+    /// Whether the server says that it tells of changes to any of its lists.
+    pub(super) fn announces_list_changes(&self) -> bool {
+        let capabilities = &self.parsed.capabilities;
+        let lists = [&capabilities.tools, &capabilities.prompts, &capabilities.resources];
+        lists.into_iter().flatten().any(|list| list.list_changed == Some(true))
     }
-    Reply::new(&result)
+
+    /// Takes out every promise to tell of changes.
+    pub(super) fn withdraw_change_notifications(&mut self) {
+        let capabilities = &mut self.parsed.capabilities;
+        let lists =
+            [&mut capabilities.tools, &mut capabilities.prompts, &mut capabilities.resources];
+        for list in lists.into_iter().flatten() {
+            list.list_changed = None;
+            list.subscribe = None;
+        }
+    }
+
+    /// The result of `initialize` for a session of `version`. Members that we do not know stay in it.
+    pub(super) fn into_initialize_result(self, version: ProtocolVersion) -> Result<Reply, Error> {
+        let mut meta = self.parsed.meta.unwrap_or_default();
+        let server_info = match meta.remove(key::SERVER_INFO) {
+            Some(info) => serde_json::from_value(info)?,
+            None => Implementation::new("unnamed", "0"),
+        };
+
+        let mut result: Members = self.reply.parse()?;
+        result.0.retain(|(name, value)| {
+            value.as_str() != "null" && !matches!(&**name, "supportedVersions" | "_meta")
+        });
+        result.set("protocolVersion", RawJson::new(&version)?);
+        result.set("capabilities", RawJson::new(&self.parsed.capabilities)?);
+        result.set("serverInfo", RawJson::new(&server_info)?);
+        if !meta.is_empty() {
+            result.set("_meta", RawJson::new(&meta)?);
+        }
+        Reply::new(&result)
+    }
 }

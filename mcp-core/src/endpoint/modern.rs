@@ -1,185 +1,157 @@
-//! The rules of revision 2026-07-28: metadata on every request, and on every result.
-
-use std::future::ready;
+//! The rules of revision 2026-07-28: what every request must have in its `_meta`, and what every result must say.
+//!
+//! These are functions of a message alone. They start no call and keep no state.
 
 use bytes::Bytes;
-use http::Extensions;
-use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::{
-    Endpoint, Quota,
-    exchange::{Exchange, Peer},
-};
+use super::revisions;
 use crate::{
-    call::{Context, Envelope, Negotiated},
-    schema::protocol::ListenParams,
+    call::{Context, Negotiated},
+    schema::protocol::LogLevel,
     wire::{
-        Error, ErrorCode, Id, Member, Method, ProtocolVersion, Quoted, RawJson, Refusal, Reply,
-        Request, Shape, allowance, encode,
+        Error, Member, Method, ProtocolVersion, RawJson, Reply, Request, ResultType, Shape,
+        allowance, encode,
         json::{self, Members},
         key,
     },
 };
 
-pub(super) fn accept(
-    endpoint: &Endpoint,
-    peer: Option<&Peer>,
-    id: Id,
-    request: Request,
-    envelope: Envelope,
-) -> Result<Exchange, Refusal> {
-    let negotiated = match check(endpoint, &request) {
-        Ok(negotiated) => negotiated,
-        Err(error) => return Err(Refusal::new(Some(id), error)),
-    };
-    let ours = endpoint.clone();
-    if *request.method() != Method::LISTEN {
-        let cx = endpoint.context(Some(id), request, negotiated, envelope);
-        return match endpoint.ticket_of(&cx) {
-            Ok(None) => Exchange::start(endpoint, cx, peer, Quota::Call, |cx| async move {
-                ours.call(&cx, None).await
-            }),
-            Ok(Some(ticket)) => {
-                Exchange::start(endpoint, cx, peer, Quota::Answer, |cx| ours.resume(cx, ticket))
-            }
-            Err(expired) => {
-                Exchange::start(endpoint, cx, peer, Quota::Call, |_| ready(Err(expired)))
-            }
-        };
-    }
-    // A listener lasts, and would keep the connection's buffer.
-    let cx =
-        endpoint.context(Some(id), request.copy(), negotiated, envelope.copy(Extensions::new()));
-    match peer {
-        Some(peer) => {
-            let ending = peer.ending();
-            Exchange::start(endpoint, cx, Some(peer), Quota::Listen, |cx| listen(ours, cx, ending))
-        }
-        None => {
-            // Tasks have the grace period, and no poll gets through to tell of their end.
-            let follows_tasks = cx
-                .received()
-                .params()
-                .is_ok_and(|it: ListenParams| it.notifications.task_ids.is_some());
-            let shutdown = &endpoint.0.shutdown;
-            let end = if follows_tasks { &shutdown.wound_down } else { &shutdown.stopping };
-            let stopping = end.child_token().cancelled_owned();
-            Exchange::start(endpoint, cx, None, Quota::Listen, |cx| listen(ours, cx, stopping))
-        }
-    }
-}
+/// The members that modern results have and legacy results lack.
+pub(super) const RESULT_MEMBERS: [&str; 3] = ["resultType", "ttlMs", "cacheScope"];
 
-/// A listener never ends by itself, so at the end of the session it is told that this is on purpose.
-async fn listen(
-    endpoint: Endpoint,
-    cx: Context,
-    ending: impl Future<Output = ()>,
-) -> Result<Reply, Error> {
-    tokio::select! {
-        biased;
-        outcome = endpoint.listen(cx.clone()) => outcome,
-        () = ending => Reply::new(&serde_json::json!({"_meta": {key::SUBSCRIPTION_ID: cx.request_id()}})),
-    }
-}
-
-fn check(endpoint: &Endpoint, request: &Request) -> Result<Negotiated, Error> {
-    let missing = |key| Error::invalid_params(format!("Invalid params: _meta needs {key:?}"));
-    let Some(requested) = request.protocol_version() else {
-        return Err(missing(key::VERSION));
-    };
-    let version = endpoint.protocol(&requested)?;
-    if !version.is_modern() {
-        return Err(super::legacy::not_initialized(endpoint));
-    }
-    if !request.member(Member::Capabilities).is_some_and(|json| json.starts_with('{')) {
-        return Err(missing(key::CAPABILITIES));
-    }
-    let log_level = request.member(Member::LogLevel).map(json::parse).transpose();
-    let log_level = log_level
-        .map_err(|reason| Error::invalid_params(format!("Invalid {}: {reason}", key::LOG_LEVEL)))?;
-    match *request.method() {
-        Method::INITIALIZE
-        | Method::PING
-        | Method::SET_LOG_LEVEL
-        | Method::RESOURCES_SUBSCRIBE
-        | Method::RESOURCES_UNSUBSCRIBE => Err(Error::method_not_found(request.method())),
-        _ => Ok(Negotiated { version, handshake: None, log_level }),
-    }
-}
-
-pub(super) fn unsupported(endpoint: &Endpoint, requested: &str) -> Error {
-    #[derive(Serialize)]
-    struct Data<'a> {
-        supported: &'a [ProtocolVersion],
-        requested: &'a str,
-    }
-    let supported = endpoint.protocols();
-    let message = format!(
-        "Unsupported protocol version {}; this server's protocols are {}",
-        Quoted(requested),
-        ProtocolVersion::list(supported),
-    );
-    // The modern code tells a client not to fall back to `initialize`, so a server with no modern
-    // revision must not use it.
-    let code = if supported.iter().any(|version| version.is_modern()) {
-        ErrorCode::UNSUPPORTED_PROTOCOL_VERSION
-    } else {
-        ErrorCode::INVALID_REQUEST
-    };
-    Error::protocol(code, message).with_data(&Data { supported, requested })
-}
-
+/// The `resultType` member of a complete result, as JSON text.
 const COMPLETE: &str = r#""resultType":"complete""#;
 
-/// Adds to a result whatever the revision requires and the handler left out.
-pub(super) fn respond(endpoint: &Endpoint, cx: &Context, mut reply: Reply) -> Result<Bytes, Error> {
-    let method = cx.received().method();
-    // A result that says nothing about caching is neither kept nor shared.
-    let (ttl, scope) = match (method.is_cacheable(), reply.is_public) {
-        (false, _) => ("", ""),
-        (true, false) => (r#""ttlMs":0"#, r#""cacheScope":"private""#),
-        (true, true) => (r#""ttlMs":0"#, r#""cacheScope":"public""#),
+/// Checks a request's `_meta` and method, and returns what the `_meta` says about the call.
+pub(super) fn check(served: &[ProtocolVersion], request: &Request) -> Result<Negotiated, Error> {
+    let Some(requested) = request.protocol_version() else {
+        return Err(missing_from_meta(key::VERSION));
     };
-    let signature = reply.signature.take();
-    let signed = signature.as_ref().or(cx.output().signature.get()).map_or("", |it| it);
+    let version = revisions::find(served, &requested)?;
+    if !version.is_modern() {
+        return Err(revisions::not_settled(served));
+    }
+    if !request.member(Member::Capabilities).is_some_and(|json| json.starts_with('{')) {
+        return Err(missing_from_meta(key::CAPABILITIES));
+    }
+    let log_level = log_level(request)?;
+    if request.method().is_legacy_only() {
+        return Err(Error::method_not_found(request.method()));
+    }
+    Ok(Negotiated { version, handshake: None, log_level })
+}
+
+fn missing_from_meta(key: &str) -> Error {
+    Error::invalid_params(format!("Invalid params: _meta needs {key:?}"))
+}
+
+fn log_level(request: &Request) -> Result<Option<LogLevel>, Error> {
+    let Some(level) = request.member(Member::LogLevel) else { return Ok(None) };
+    match json::parse(level) {
+        Ok(level) => Ok(Some(level)),
+        Err(reason) => Err(Error::invalid_params(format!("Invalid {}: {reason}", key::LOG_LEVEL))),
+    }
+}
+
+/// The members that a result gets unless its handler wrote them. Each is JSON text, or empty if it does not apply.
+struct DefaultMembers<'a> {
+    ttl: &'static str,
+    cache_scope: &'static str,
+    /// A `_meta` that names the server.
+    signature: &'a str,
+}
+
+impl<'a> DefaultMembers<'a> {
+    /// A result that says nothing about caching is not kept, and is shared only if its reply is marked as public.
+    fn new(method: &Method, is_public: bool, signature: &'a str) -> Self {
+        if !method.is_cacheable() {
+            return Self { ttl: "", cache_scope: "", signature };
+        }
+        let cache_scope =
+            if is_public { r#""cacheScope":"public""# } else { r#""cacheScope":"private""# };
+        Self { ttl: r#""ttlMs":0"#, cache_scope, signature }
+    }
+}
+
+/// The response frame for a result, with whatever the revision requires and the handler left out.
+pub(super) fn respond(
+    served: &[ProtocolVersion],
+    cx: &Context,
+    mut reply: Reply,
+) -> Result<Bytes, Error> {
+    let method = cx.received().method();
+    let reply_signature = reply.signature.take();
+    let signature = match reply_signature.as_ref().or(cx.output().signature.get()) {
+        Some(signature) => signature,
+        None => "",
+    };
+    let defaults = DefaultMembers::new(method, reply.is_public, signature);
+
+    // A plain result is known to have none of these members, so it need not be parsed.
     if reply.shape == Shape::Plain && *method != Method::DISCOVER {
-        let additions = [COMPLETE, ttl, scope, signed];
+        let additions = [COMPLETE, defaults.ttl, defaults.cache_scope, defaults.signature];
         return Ok(encode::result(cx.request_id(), &additions, reply.into_json()));
     }
+    respond_with_parsed(served, cx, &reply, &defaults)
+}
 
-    let versions = serde_json::value::to_raw_value(endpoint.protocols())?;
+/// [`respond`], for a result that may have some of the required members already.
+fn respond_with_parsed(
+    served: &[ProtocolVersion],
+    cx: &Context,
+    reply: &Reply,
+    defaults: &DefaultMembers<'_>,
+) -> Result<Bytes, Error> {
+    let versions = serde_json::value::to_raw_value(served)?;
     let mut members: Members<&RawValue> = allowance::from_str(reply.json().as_str())?;
-    members.0.retain(|(name, value)| {
-        value.get() != "null" || !["resultType", "ttlMs", "cacheScope", "_meta"].contains(&&**name)
-    });
-    if *method == Method::DISCOVER {
+    members.0.retain(|(name, value)| !is_null_in_place_of_default(name, value));
+    if *cx.received().method() == Method::DISCOVER {
         members.set("supportedVersions", &versions);
     }
     let meta = match members.remove("_meta") {
-        Some(meta) => &format!(r#""_meta":{}"#, sign(meta, signed)?.as_str()),
-        None => signed,
+        Some(meta) => &format!(r#""_meta":{}"#, sign(meta, defaults.signature)?.as_str()),
+        None => defaults.signature,
     };
-    let result_type = members.get("resultType").and_then(|name| json::string(name.get()));
-    let is_complete = result_type.as_deref().is_none_or(|name| name == "complete");
-    let if_lacking =
-        |key, member| if is_complete && members.get(key).is_none() { member } else { "" };
-    let additions = [
-        if_lacking("resultType", COMPLETE),
-        if_lacking("ttlMs", ttl),
-        if_lacking("cacheScope", scope),
-        meta,
-    ];
+
+    let additions = if is_complete(&members) {
+        [
+            unless_present(&members, "resultType", COMPLETE),
+            unless_present(&members, "ttlMs", defaults.ttl),
+            unless_present(&members, "cacheScope", defaults.cache_scope),
+            meta,
+        ]
+    } else {
+        ["", "", "", meta]
+    };
     Ok(encode::result(cx.request_id(), &additions, RawJson::new(&members)?))
+}
+
+/// Whether the handler wrote `null` for a member that has a default. That counts as leaving it out.
+fn is_null_in_place_of_default(name: &str, value: &RawValue) -> bool {
+    value.get() == "null" && (name == "_meta" || RESULT_MEMBERS.contains(&name))
+}
+
+fn is_complete(result: &Members<&RawValue>) -> bool {
+    match result.get("resultType").and_then(|name| json::string(name.get())) {
+        Some(name) => &*name == ResultType::Complete.as_str(),
+        None => true,
+    }
+}
+
+/// `member`, or nothing if the result has a member of that `name` already.
+fn unless_present<'a>(result: &Members<&RawValue>, name: &str, member: &'a str) -> &'a str {
+    if result.get(name).is_some() { "" } else { member }
 }
 
 /// Merges the server's name into a `_meta` that the handler wrote.
 fn sign(meta: &RawValue, signature: &str) -> Result<RawJson, Error> {
     let mut entries: Members = allowance::from_str(meta.get())?;
-    if let Some(signed) = signature.strip_prefix(r#""_meta":"#)
+    if let Some(signature_meta) = signature.strip_prefix(r#""_meta":"#)
         && entries.get(key::SERVER_INFO).is_none()
     {
-        entries.0.extend(serde_json::from_str::<Members>(signed)?.0);
+        let signature_entries: Members = serde_json::from_str(signature_meta)?;
+        entries.0.extend(signature_entries.0);
     }
     RawJson::new(&entries)
 }

@@ -1,6 +1,14 @@
 //! Watching an endpoint, for metrics and hooks.
+//!
+//! [`Observer`] is the only way in which an endpoint tells of its work. The session hooks of `EndpointConfig` are
+//! observers too. An observer's panic never reaches the endpoint.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use crate::{
     session::{Session, SessionInfo},
@@ -43,6 +51,7 @@ pub trait Observer: Send + Sync + 'static {
     fn refused(&self, _kind: &'static str) {}
 }
 
+/// Makes a smart pointer to an observer an observer too.
 macro_rules! forward {
     ($($pointer:ident),*) => {$(
         impl<O: Observer + ?Sized> Observer for $pointer<O> {
@@ -67,42 +76,57 @@ macro_rules! forward {
 
 forward!(Arc, Box);
 
-pub(super) struct OnOpen<F>(pub(super) F);
-pub(super) struct OnClose<F>(pub(super) F);
+/// The observer behind [`EndpointConfig::on_session_open`](crate::EndpointConfig::on_session_open).
+pub(super) struct OnSessionOpen<F>(pub(super) F);
 
-impl<F: Fn(&Arc<dyn Session>) + Send + Sync + 'static> Observer for OnOpen<F> {
+impl<F: Fn(&Arc<dyn Session>) + Send + Sync + 'static> Observer for OnSessionOpen<F> {
     fn session_opened(&self, session: &Arc<dyn Session>) {
         self.0(session);
     }
 }
 
-impl<F: Fn(&SessionInfo) + Send + Sync + 'static> Observer for OnClose<F> {
+/// The observer behind [`EndpointConfig::on_session_close`](crate::EndpointConfig::on_session_close).
+pub(super) struct OnSessionClose<F>(pub(super) F);
+
+impl<F: Fn(&SessionInfo) + Send + Sync + 'static> Observer for OnSessionClose<F> {
     fn session_closed(&self, info: &SessionInfo) {
         self.0(info);
     }
 }
 
+/// The observers of one endpoint, in the order in which they were added.
 #[derive(Clone, Default)]
-pub(super) struct Observers(pub(super) Vec<Arc<dyn Observer>>);
+pub(super) struct Observers(Vec<Arc<dyn Observer>>);
 
 impl Observers {
-    /// A hook's panic must not stop the cleanup that it was called from.
+    pub(super) fn add(&mut self, observer: impl Observer) {
+        self.0.push(Arc::new(observer));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Calls `event` with each observer.
     pub(super) fn tell(&self, event: impl Fn(&dyn Observer)) {
         for observer in &self.0 {
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| event(&**observer)));
+            // An observer's panic must not stop the cleanup that it was called from.
+            let _ = catch_unwind(AssertUnwindSafe(|| event(&**observer)));
         }
     }
 }
 
-impl std::fmt::Debug for Observers {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Observers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.len().fmt(f)
     }
 }
 
-pub(super) fn failure(outcome: &Result<Reply, Error>) -> Option<&'static str> {
+/// The kind of failure that observers are told for a call's outcome, or `None` if the call has succeeded.
+pub(super) fn failure_kind(outcome: &Result<Reply, Error>) -> Option<&'static str> {
     match outcome {
-        Ok(reply) => reply.is_tool_error.then_some("tool_error"),
+        Ok(reply) if reply.is_tool_error => Some("tool_error"),
+        Ok(_) => None,
         Err(error) if error.kind() == ErrorKind::Cancelled => Some("cancelled"),
         Err(error) => Some(error.code().label()),
     }

@@ -7,8 +7,10 @@ use std::mem::take;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use super::modern;
 use crate::{
     call::{Context, ask::Malformed},
+    lists::TOOLS,
     schema::{
         protocol::{
             CallToolResult, Content, EmbeddedResource, ResourceContents, ResourceParams, Text,
@@ -16,82 +18,90 @@ use crate::{
         replies,
     },
     wire::{
-        Error, ErrorCode, ErrorKind, Method, ProtocolVersion as Version, RawJson, Reply, Shape,
-        json::Members,
+        Error, ErrorCode, ErrorKind, Method, ProtocolVersion, RawJson, Reply, Shape, json::Members,
     },
 };
 
+/// What the caller gets for a handler's error: a tool's failure, the error under its revision's code, or the error
+/// as it is.
 pub(super) fn failure(cx: &Context, error: Error) -> Result<Reply, Error> {
     let version = cx.protocol_version();
-    let names_uri = || error.data().is_some_and(|data| data.parse::<ResourceParams>().is_ok());
-    match (cx.received().method(), error.code()) {
-        // The model sees a tool's result, and so can mend its arguments.
-        (&Method::TOOLS_CALL, _)
-            if error.kind() == ErrorKind::Arguments && version >= Version::V2025_11_25 =>
-        {
-            replies::tool_result(&CallToolResult::error(error.message()))
+    let method = cx.received().method();
+    if *method == Method::TOOLS_CALL && is_tool_failure(&error, version) {
+        return replies::tool_result(&CallToolResult::error(error.message()));
+    }
+    if error.is_verbatim() {
+        return Err(error);
+    }
+    // The two eras have different codes for a resource that is not found.
+    match error.code() {
+        ErrorCode::LEGACY_RESOURCE_NOT_FOUND if version.is_modern() => {
+            Err(error.with_code(ErrorCode::INVALID_PARAMS))
         }
-        // As if the tool had failed with it.
-        (&Method::TOOLS_CALL, _) if error.find::<Malformed>().is_some() => {
-            replies::tool_result(&CallToolResult::error(error.message()))
-        }
-        (&Method::RESOURCES_READ, ErrorCode::INVALID_PARAMS)
-            if !version.is_modern() && !error.is_verbatim() && names_uri() =>
+        ErrorCode::INVALID_PARAMS
+            if !version.is_modern() && *method == Method::RESOURCES_READ && names_uri(&error) =>
         {
             Err(error.with_code(ErrorCode::LEGACY_RESOURCE_NOT_FOUND))
-        }
-        (_, ErrorCode::LEGACY_RESOURCE_NOT_FOUND)
-            if version.is_modern() && !error.is_verbatim() =>
-        {
-            Err(error.with_code(ErrorCode::INVALID_PARAMS))
         }
         _ => Err(error),
     }
 }
 
+/// Whether an error of `tools/call` is sent as a result with `isError`.
+fn is_tool_failure(error: &Error, version: ProtocolVersion) -> bool {
+    // The model sees a tool's result, and so can mend its arguments.
+    if error.kind() == ErrorKind::Arguments && version >= ProtocolVersion::V2025_11_25 {
+        return true;
+    }
+    // A question that the tool has written wrongly is reported as if the tool had failed with that error.
+    error.find::<Malformed>().is_some()
+}
+
+/// Whether the error's data has a `uri`, as that of a resource that is not found does.
+fn names_uri(error: &Error) -> bool {
+    error.data().is_some_and(|data| data.parse::<ResourceParams>().is_ok())
+}
+
 /// A modern result as a legacy caller can read it.
-pub(super) fn result(cx: &Context, reply: Reply) -> Result<RawJson, Error> {
+pub(super) fn legacy_result(cx: &Context, reply: Reply) -> Result<RawJson, Error> {
     let version = cx.protocol_version();
     if reply.shape == Shape::Plain || reply.revision == Some(version) {
         return Ok(reply.into_json());
     }
-    let mut members: Members = reply.json().parse()?;
-    for modern in ["resultType", "ttlMs", "cacheScope"] {
-        members.remove(modern);
+    let mut result: Members = reply.json().parse()?;
+    for name in modern::RESULT_MEMBERS {
+        result.remove(name);
     }
     match *cx.received().method() {
-        Method::TOOLS_LIST => edit_each(&mut members, "tools", |_, it| tool(it))?,
-        Method::TOOLS_CALL => tool_result(&mut members, version)?,
-        Method::PROMPTS_GET if version < Version::V2025_06_18 => {
-            edit_each(&mut members, "messages", |index, message: &mut Members| {
-                if let Some(block) = message.get("content") {
-                    let mut block = block.parse()?;
-                    content(&mut block, index, version)?;
-                    message.set("content", RawJson::new(&block)?);
-                }
-                Ok(())
+        Method::TOOLS_LIST => edit_each(&mut result, TOOLS.member, |_, tool| fit_tool(tool))?,
+        Method::TOOLS_CALL => fit_tool_result(&mut result, version)?,
+        Method::PROMPTS_GET if version < ProtocolVersion::V2025_06_18 => {
+            edit_each(&mut result, "messages", |index, message| {
+                fit_prompt_message(message, index, version)
             })?;
         }
         _ => {}
     }
-    RawJson::new(&members)
+    RawJson::new(&result)
 }
 
+/// Calls `edit` with each item of the array `name`, and the item's index. A result without that array is left alone.
 fn edit_each<T: Serialize + DeserializeOwned>(
-    members: &mut Members,
-    list: &str,
+    result: &mut Members,
+    name: &str,
     edit: impl Fn(usize, &mut T) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    if let Some(items) = members.get(list) {
-        let mut items: Vec<T> = items.parse()?;
-        items.iter_mut().enumerate().try_for_each(|(index, item)| edit(index, item))?;
-        members.set(list, RawJson::new(&items)?);
+    let Some(items) = result.get(name) else { return Ok(()) };
+    let mut items: Vec<T> = items.parse()?;
+    for (index, item) in items.iter_mut().enumerate() {
+        edit(index, item)?;
     }
+    result.set(name, RawJson::new(&items)?);
     Ok(())
 }
 
-/// Legacy structured output must be an object. Any other is offered as text alone.
-fn tool(tool: &mut Members) -> Result<(), Error> {
+/// Legacy structured output must be an object. A tool with any other output loses its schema, and offers text alone.
+fn fit_tool(tool: &mut Members) -> Result<(), Error> {
     if let Some(schema) = tool.get("outputSchema")
         && schema.parse::<Value>()?["type"] != "object"
     {
@@ -100,30 +110,54 @@ fn tool(tool: &mut Members) -> Result<(), Error> {
     Ok(())
 }
 
-/// It may be a task, which has no content.
-fn tool_result(result: &mut Members, version: Version) -> Result<(), Error> {
-    let is_early = version < Version::V2025_06_18;
-    if result.get("structuredContent").is_some_and(|json| is_early || !json.is_object())
-        && let Some(structured) =
-            result.remove("structuredContent").filter(|it| it.as_str() != "null")
+/// Fits the result of `tools/call`. That may be a task, which has no content, so no member is required.
+fn fit_tool_result(result: &mut Members, version: ProtocolVersion) -> Result<(), Error> {
+    let predates_structured_output = version < ProtocolVersion::V2025_06_18;
+    if let Some(structured) = result.get("structuredContent")
+        && (predates_structured_output || !structured.is_object())
     {
-        let mut blocks: Vec<Content> =
-            result.get("content").map_or(Ok(Vec::new()), RawJson::parse)?;
-        if !blocks.iter().any(|block| block.as_text().is_some()) {
-            blocks.push(Content::text(structured.as_str()));
-            result.set("content", RawJson::new(&blocks)?);
-        }
+        replace_structured_content_with_text(result)?;
     }
-    if is_early {
-        edit_each(result, "content", |index, block| content(block, index, version))?;
+    if predates_structured_output {
+        edit_each(result, "content", |index, block| fit_content(block, index, version))?;
     }
     Ok(())
 }
 
-/// Puts the same information in a type that `version` has.
-fn content(block: &mut Content, index: usize, version: Version) -> Result<(), Error> {
+/// Removes `structuredContent`, and adds it as a block of text unless the result has some text already.
+fn replace_structured_content_with_text(result: &mut Members) -> Result<(), Error> {
+    let Some(structured) = result.remove("structuredContent") else { return Ok(()) };
+    if structured.as_str() == "null" {
+        return Ok(());
+    }
+    let mut blocks: Vec<Content> = match result.get("content") {
+        Some(content) => content.parse()?,
+        None => Vec::new(),
+    };
+    if !blocks.iter().any(|block| block.as_text().is_some()) {
+        blocks.push(Content::text(structured.as_str()));
+        result.set("content", RawJson::new(&blocks)?);
+    }
+    Ok(())
+}
+
+fn fit_prompt_message(
+    message: &mut Members,
+    index: usize,
+    version: ProtocolVersion,
+) -> Result<(), Error> {
+    let Some(block) = message.get("content") else { return Ok(()) };
+    let mut block = block.parse()?;
+    fit_content(&mut block, index, version)?;
+    message.set("content", RawJson::new(&block)?);
+    Ok(())
+}
+
+/// Puts the same information in a type of content that `version` has. Audio becomes an embedded resource, whose URI
+/// is made from the block's `index`, and a link becomes its own JSON as text.
+fn fit_content(block: &mut Content, index: usize, version: ProtocolVersion) -> Result<(), Error> {
     match block {
-        Content::Audio(audio) if version < Version::V2025_03_26 => {
+        Content::Audio(audio) if version < ProtocolVersion::V2025_03_26 => {
             let contents = ResourceContents::new(format!("audio:{index}"))
                 .mime_type(take(&mut audio.mime_type))
                 .blob(take(&mut audio.data));
@@ -131,7 +165,7 @@ fn content(block: &mut Content, index: usize, version: Version) -> Result<(), Er
             embedded.annotations = audio.annotations.take();
             *block = Content::Resource(embedded);
         }
-        Content::ResourceLink(link) if version < Version::V2025_06_18 => {
+        Content::ResourceLink(link) if version < ProtocolVersion::V2025_06_18 => {
             let annotations = link.annotations.take();
             let mut text = Text::new(serde_json::to_string(block)?);
             text.annotations = annotations;

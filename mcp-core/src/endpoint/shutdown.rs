@@ -1,21 +1,27 @@
-//! Stopping an endpoint: first its calls have the grace period, and then those that were cancelled.
+//! Stopping an endpoint.
+//!
+//! Running calls get the grace period to finish. The calls that are left are then cancelled, and get the grace
+//! period once more to stop. No step waits without a limit.
 
 use std::{sync::Arc, time::Duration};
 
 use futures::future::{join, join_all};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::Endpoint;
 
 /// How long middleware may take to see that a tool was dropped at the end of its grace period.
-const LAST_WORDS: Duration = Duration::from_secs(1);
-/// How long a call may take to be dropped once it is told. One that is not has a connection of the application's.
-const TO_BE_DROPPED: Duration = Duration::from_millis(100);
+const TIME_FOR_MIDDLEWARE: Duration = Duration::from_secs(1);
+/// How long a cancelled call may take to be dropped. A call that is still there after this time belongs to a
+/// connection that the application owns, and the endpoint cannot end it.
+const TIME_TO_DROP_CALLS: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Polled, so that finishing a call never has to signal anyone.
+/// Waits until `condition` holds. It is polled, so that a call that finishes never has to signal anyone.
 async fn until(condition: impl Fn() -> bool) {
     while !condition() {
-        sleep(Duration::from_millis(10)).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -23,64 +29,81 @@ impl Endpoint {
     /// Stops gently: idle streams and duplex sessions end, and running calls get the grace period. Then it
     /// goes on as [`Endpoint::cancel_calls`], and so returns when no call is left or all have had their time.
     pub async fn shutdown(&self) {
-        let shutdown = &self.0.shutdown;
-        let drained =
-            until(|| self.0.admission.is_idle() && Arc::strong_count(&shutdown.delays) == 1);
+        let drained = until(|| self.admission().is_idle() && !self.is_shutdown_delayed());
         let _ = timeout(self.grace_period(), join(self.begin_shutdown(), drained)).await;
         self.cancel_calls().await;
     }
 
-    /// Stops with no grace: it cancels tasks, calls that wait for an answer, and those of sessions. A modern call
-    /// over HTTP is cancelled by closing its connection. It returns when they, and all calls that were cancelled before, have
-    /// [stopped](crate::Context::is_cancelled).
+    /// Stops with no grace: it cancels tasks, calls that wait for an answer, and the calls of sessions. A modern
+    /// call over HTTP is cancelled by closing its connection.
+    ///
+    /// It returns when these calls, and all that were cancelled before, have [stopped](crate::Context::is_cancelled).
     pub async fn cancel_calls(&self) {
-        self.0.shutdown.cancelling.cancel();
-        self.0.calls.answers_end.cancel();
+        self.inner.shutdown.cancelling.cancel();
+        self.inner.call_settings.answers_end.cancel();
         let stopped = async {
             self.begin_shutdown().await;
-            // Those that have just been told are dropped on other tasks, and are counted only then.
-            let _ = timeout(TO_BE_DROPPED, until(|| self.0.admission.is_idle())).await;
-            until(|| !self.0.calls.has_unattended_calls()).await;
+            // The calls that were just cancelled are dropped on other tasks. Only then do they count as unattended.
+            let _ = timeout(TIME_TO_DROP_CALLS, until(|| self.admission().is_idle())).await;
+            until(|| !self.inner.call_settings.has_unattended_calls()).await;
         };
-        let _ = timeout(self.grace_period().saturating_add(LAST_WORDS), stopped).await;
+        let _ = timeout(self.grace_period().saturating_add(TIME_FOR_MIDDLEWARE), stopped).await;
     }
 
     /// Tells everything that the endpoint is stopping, and returns the work that was left for that moment.
     fn begin_shutdown(&self) -> impl Future<Output = ()> + use<> {
-        let shutdown = &self.0.shutdown;
-        let wound_down = (!self.is_stopping()).then(|| shutdown.wound_down.clone().drop_guard());
+        let shutdown = &self.inner.shutdown;
+        // The first caller takes the work, and so is the one to signal its end, by dropping this guard.
+        let wound_down =
+            if self.is_stopping() { None } else { Some(shutdown.wound_down.clone().drop_guard()) };
         shutdown.stopping.cancel();
-        // With replicas an answer can still come through another.
+        // With replicas an answer can still come through another replica.
         if self.store().is_none() {
-            self.0.calls.answers_end.cancel();
+            self.inner.call_settings.answers_end.cancel();
         }
-        // With the delay, a second caller waits for the work that the first has taken.
+        // The delay makes a second caller wait for the work that the first caller has taken.
         let delay = self.delay_shutdown();
         let work = std::mem::take(&mut *shutdown.work.lock());
         async move {
             join_all(work).await;
-            drop((delay, wound_down));
+            drop(delay);
+            drop(wound_down);
         }
+    }
+
+    /// Whether any value from [`Endpoint::delay_shutdown`] is still alive.
+    fn is_shutdown_delayed(&self) -> bool {
+        Arc::strong_count(&self.inner.shutdown.delays) > 1
+    }
+
+    /// A new token that is cancelled when the shutdown begins. Cancelling it does not stop the endpoint.
+    pub(super) fn stopping_token(&self) -> CancellationToken {
+        self.inner.shutdown.stopping.child_token()
+    }
+
+    /// A new token that is cancelled when the work of [`Endpoint::on_shutdown`] is over.
+    pub(super) fn wound_down_token(&self) -> CancellationToken {
+        self.inner.shutdown.wound_down.child_token()
     }
 
     /// Whether [`Endpoint::shutdown`] has been called.
     pub fn is_stopping(&self) -> bool {
-        self.0.shutdown.stopping.is_cancelled()
+        self.inner.shutdown.stopping.is_cancelled()
     }
 
-    /// Resolves when a shutdown has no more time for running calls. Whatever runs one with no connection must
-    /// then drop it.
+    /// Resolves when a shutdown has no more time for running calls. Whatever runs a call that has no
+    /// connection must then drop that call.
     pub fn cancelling(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.0.shutdown.cancelling.clone().cancelled_owned()
+        self.inner.shutdown.cancelling.clone().cancelled_owned()
     }
 
     /// Makes [`Endpoint::shutdown`] wait for the value to be dropped, as it does for a call.
     pub fn delay_shutdown(&self) -> impl Send + Sync + use<> {
-        self.0.shutdown.delays.clone()
+        self.inner.shutdown.delays.clone()
     }
 
     /// Has [`Endpoint::shutdown`] run `work`, for as long as the grace period lasts.
     pub fn on_shutdown(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.0.shutdown.work.lock().push(Box::pin(work));
+        self.inner.shutdown.work.lock().push(Box::pin(work));
     }
 }

@@ -1,28 +1,33 @@
 //! A legacy session's state, in a form that another replica can take up.
+//!
+//! It is stored data, so members may be added to its serialized form, but never renamed or removed.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{exchange::Peer, legacy::Level, subscriptions};
+use super::legacy::Level;
 use crate::{
-    call::{Handshake, Negotiated},
-    listeners::{self, MAX_SUBSCRIPTIONS, MAX_URI},
+    listeners::{MAX_SUBSCRIPTIONS, MAX_URI},
     schema::protocol::{LogLevel, ResourceParams},
-    wire::{Error, Method, Notification, ProtocolVersion, RawJson, Request, encode},
+    wire::{Error, Method, ProtocolVersion, RawJson, Request},
 };
 
-/// A record is loaded for every request, so it must stay small.
+/// The most bytes that a session's URIs may have together. Its record is loaded for every request, and so must
+/// stay small.
 const MAX_FOLLOWED: usize = 64 * 1024;
 
 /// What a session has agreed on and subscribed to. It is stored data, so its serialized form only grows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
-    version: ProtocolVersion,
-    capabilities: RawJson,
-    client: Option<RawJson>,
-    log_level: Option<LogLevel>,
-    uris: BTreeSet<String>,
+    pub(super) version: ProtocolVersion,
+    /// The client's capabilities.
+    pub(super) capabilities: RawJson,
+    /// The client's description of itself.
+    pub(super) client: Option<RawJson>,
+    pub(super) log_level: Option<LogLevel>,
+    /// The resources that the client has subscribed to.
+    pub(super) uris: BTreeSet<String>,
 }
 
 impl Snapshot {
@@ -35,27 +40,31 @@ impl Snapshot {
     }
 
     /// Notes what a request asks for. A subscription that the handler refuses does no harm here, since
-    /// the handler is asked again wherever it is taken up.
+    /// the handler is asked again wherever the session is taken up.
+    ///
+    /// It fails if the session's URIs have become too long to store.
     pub fn note(&mut self, request: &Request) -> Result<(), Error> {
-        let uri = || {
-            request
-                .params()
-                .ok()
-                .map(|ResourceParams { uri, .. }| uri)
-                .filter(|uri| uri.len() <= MAX_URI)
-        };
         match *request.method() {
             Method::SET_LOG_LEVEL => {
-                self.log_level =
-                    request.params().ok().map(|Level { level }| level).or(self.log_level)
+                if let Ok(Level { level }) = request.params() {
+                    self.log_level = Some(level);
+                }
             }
             Method::RESOURCES_SUBSCRIBE if self.uris.len() < MAX_SUBSCRIPTIONS => {
-                self.uris.extend(uri())
+                if let Some(uri) = followable_uri(request) {
+                    self.uris.insert(uri);
+                }
             }
-            Method::RESOURCES_UNSUBSCRIBE => drop(uri().map(|uri| self.uris.remove(&uri))),
+            Method::RESOURCES_UNSUBSCRIBE => {
+                if let Some(uri) = followable_uri(request) {
+                    self.uris.remove(&uri);
+                }
+            }
             _ => {}
         }
-        if self.uris.iter().map(String::len).sum::<usize>() > MAX_FOLLOWED {
+
+        let uri_bytes: usize = self.uris.iter().map(String::len).sum();
+        if uri_bytes > MAX_FOLLOWED {
             return Err(Error::invalid_params(format!(
                 "The URIs that a session follows can have {MAX_FOLLOWED} bytes in all"
             )));
@@ -64,55 +73,8 @@ impl Snapshot {
     }
 }
 
-impl Peer {
-    /// The state of a session that has just shaken hands.
-    pub fn snapshot(&self) -> Option<Snapshot> {
-        let negotiated = self.negotiated()?;
-        let log_level = negotiated.least_logged();
-        let Negotiated { version, handshake, .. } = negotiated;
-        let Handshake { capabilities, client, .. } = &*handshake?;
-        Some(Snapshot {
-            version,
-            capabilities: capabilities.clone(),
-            client: client.clone(),
-            log_level,
-            uris: BTreeSet::new(),
-        })
-    }
-
-    /// Takes on that state at once. The future completes the subscriptions; with `anew` they start
-    /// again, and changes that have been waiting here are dropped.
-    pub fn restore(
-        &self,
-        snapshot: Snapshot,
-        anew: bool,
-    ) -> impl Future<Output = ()> + Send + use<> {
-        let Snapshot { version, capabilities, client, log_level, uris } = snapshot;
-        if self.negotiated().is_none() {
-            self.scatter_ids();
-        }
-        let negotiated = Negotiated {
-            version,
-            handshake: Some(Arc::new(Handshake {
-                capabilities,
-                client,
-                session: self.downgrade(),
-            })),
-            log_level,
-        };
-        self.set_negotiated(&negotiated);
-        if anew {
-            self.subscriptions().clear();
-        }
-        subscriptions::follow_exactly(self.clone(), &negotiated, uris)
-    }
-
-    /// Tells the client that all it follows has changed, because it may have missed something.
-    pub fn report_everything(&self) {
-        for (method, uri) in self.subscriptions().followed().into_iter().map(listeners::parts) {
-            if let Ok(notification) = Notification::new(method, &uri.map(ResourceParams::new)) {
-                self.outbox().offer(encode::notification(&notification));
-            }
-        }
-    }
+/// The URI that a request names, unless it is missing or too long to subscribe to.
+fn followable_uri(request: &Request) -> Option<String> {
+    let ResourceParams { uri, .. } = request.params().ok()?;
+    if uri.len() <= MAX_URI { Some(uri) } else { None }
 }

@@ -1,4 +1,7 @@
-//! Output that its reader has yet to take.
+//! Large output that its reader has yet to take.
+//!
+//! The endpoint keeps each large frame itself, and a connection gets only copies of its pieces. So when memory is
+//! short, the frame of a reader that has stopped can be freed at once.
 
 use std::{
     collections::BTreeMap,
@@ -11,24 +14,45 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::time::Instant;
-
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 /// A reader that has taken nothing for this long gives way when memory is short.
 const STALLED: Duration = Duration::from_millis(500);
 
+/// The unsent output of one endpoint.
 #[derive(Default)]
 pub(super) struct Unsent {
+    /// The bytes of the held frames, and of the backlogs of duplex sessions.
     bytes: AtomicUsize,
-    frames: Mutex<Frames>,
+    frames: Mutex<HeldFrames>,
 }
 
-/// Each held frame, by when a piece of it was last taken.
 #[derive(Default)]
-struct Frames {
-    by_progress: BTreeMap<(Instant, u64), Bytes>,
-    count: u64,
+struct HeldFrames {
+    /// The first frame is the one whose reader has been still for longest.
+    by_progress: BTreeMap<FrameKey, Bytes>,
+    last_number: u64,
+}
+
+/// Orders frames by when their readers last made progress.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FrameKey {
+    /// When a piece was last taken, or else when the frame was first held.
+    last_progress: Instant,
+    /// Tells apart frames with the same time.
+    number: u64,
+}
+
+impl HeldFrames {
+    /// Takes out the frame whose reader has been still for longest, if that reader has stalled.
+    fn remove_stalled(&mut self) -> Option<Bytes> {
+        let oldest = self.by_progress.first_entry()?;
+        if oldest.key().last_progress.elapsed() < STALLED {
+            return None;
+        }
+        Some(oldest.remove())
+    }
 }
 
 impl Unsent {
@@ -38,20 +62,24 @@ impl Unsent {
 
     /// Counts `new` bytes in place of `old`.
     pub(super) fn recount(&self, old: usize, new: usize) {
+        // If `new` is less, the difference wraps, and adding it subtracts.
         self.bytes.fetch_add(new.wrapping_sub(old), Relaxed);
     }
 
-    /// Counts `new` bytes in place of those in `counted`, which several threads may do at once.
+    /// Counts `new` bytes in place of the bytes in `counted`, and stores `new` there. Several threads may call this
+    /// at once with the same `counted`.
     pub(super) fn replace(&self, counted: &AtomicUsize, new: usize) {
         let _one_at_a_time = self.frames.lock();
         self.recount(counted.swap(new, Relaxed), new);
     }
 
+    /// Keeps and counts `frame` until its pieces have been taken from the result.
     pub(super) fn hold(self: &Arc<Self>, frame: Bytes) -> Held {
-        self.recount(0, frame.len());
-        let (mut frames, remaining) = (self.frames.lock(), frame.len());
-        frames.count += 1;
-        let key = (Instant::now(), frames.count);
+        let remaining = frame.len();
+        self.recount(0, remaining);
+        let mut frames = self.frames.lock();
+        frames.last_number += 1;
+        let key = FrameKey { last_progress: Instant::now(), number: frames.last_number };
         frames.by_progress.insert(key, frame);
         Held { unsent: self.clone(), key, remaining }
     }
@@ -60,11 +88,7 @@ impl Unsent {
     /// Says whether that has come about.
     pub(super) fn shrink_to(&self, bytes: usize) -> bool {
         while self.bytes() > bytes {
-            let mut frames = self.frames.lock();
-            let stalled =
-                frames.by_progress.first_entry().filter(|it| it.key().0.elapsed() >= STALLED);
-            let Some(frame) = stalled.map(|entry| entry.remove()) else { return false };
-            drop(frames);
+            let Some(frame) = self.frames.lock().remove_stalled() else { return false };
             self.recount(frame.len(), 0);
             tracing::warn!(
                 "dropped {} bytes that their caller does not read (max_call_bytes)",
@@ -78,11 +102,11 @@ impl Unsent {
 /// A large frame on its way out, from [`Endpoint::hold`](super::Endpoint::hold). Take each piece only
 /// when the connection has room for it. Pieces are copies, so that no connection keeps the whole alive.
 ///
-/// It counts against `max_call_bytes` until the last is taken. If memory is short and its reader has
+/// It counts against `max_call_bytes` until the last piece is taken. If memory is short and its reader has
 /// stopped, it is dropped: the pieces then end while some bytes [remain](Held::remaining).
 pub struct Held {
     unsent: Arc<Unsent>,
-    key: (Instant, u64),
+    key: FrameKey,
     remaining: usize,
 }
 
@@ -102,22 +126,26 @@ impl Iterator for Held {
     fn next(&mut self) -> Option<Bytes> {
         let mut frames = self.unsent.frames.lock();
         let frame = frames.by_progress.remove(&self.key)?;
-        let (start, size) = (frame.len() - self.remaining, self.remaining.min(Self::PIECE));
-        (self.remaining, self.key.0) = (self.remaining - size, Instant::now());
+        let start = frame.len() - self.remaining;
+        let size = self.remaining.min(Self::PIECE);
+        self.remaining -= size;
+        self.key.last_progress = Instant::now();
         if self.remaining == 0 {
             self.unsent.recount(frame.len(), 0);
         } else {
             frames.by_progress.insert(self.key, frame.clone());
         }
         drop(frames);
-        Some(Bytes::copy_from_slice(&frame[start..][..size]))
+        Some(Bytes::copy_from_slice(&frame[start..start + size]))
     }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
         let frame = self.unsent.frames.lock().by_progress.remove(&self.key);
-        frame.inspect(|frame| self.unsent.recount(frame.len(), 0));
+        if let Some(frame) = frame {
+            self.unsent.recount(frame.len(), 0);
+        }
     }
 }
 

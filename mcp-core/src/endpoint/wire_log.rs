@@ -1,14 +1,18 @@
 //! A log of the frames that pass, with secrets hidden.
+//!
+//! Secrets are hidden before a line is cut, and a line never has a control character in it.
 
 use std::{collections::VecDeque, fmt, sync::Arc};
 
-use crate::secrets::{Secrets, without_likely_secrets};
 use parking_lot::Mutex;
 
+use crate::secrets::{Secrets, without_likely_secrets};
+
+/// How many bytes of a frame are shown.
 const MAX_LINE: usize = 16 * 1024;
-/// Anything shorter is too likely to be in a frame by chance.
+/// A shorter secret is not hidden, since it is too likely to be in a frame by chance.
 const SHORTEST_SECRET: usize = 8;
-/// A login may bring a new token every few minutes.
+/// How many tokens are remembered. A login may bring a new token every few minutes.
 const MAX_TOKENS: usize = 256;
 
 /// Shows each frame of an [`Endpoint`](crate::Endpoint) as a line: `-> JSON` if it is sent, and `<- JSON`
@@ -20,7 +24,7 @@ const MAX_TOKENS: usize = 256;
 pub struct WireLog {
     write: Arc<dyn Fn(&str) + Send + Sync>,
     secrets: Secrets,
-    /// Those of the secrets that come and go, the oldest first.
+    /// The secrets that came from [`WireLog::hide_token`], the oldest first.
     tokens: Arc<Mutex<VecDeque<String>>>,
 }
 
@@ -57,16 +61,16 @@ impl WireLog {
         self.log("->", frame);
     }
 
-    /// Logs what has come. [`Endpoint::decode`](crate::Endpoint::decode) does this itself.
+    /// Logs a frame that is received. [`Endpoint::decode`](crate::Endpoint::decode) does this itself.
     pub fn received(&self, frame: &[u8]) {
         self.log("<-", frame);
     }
 
     fn log(&self, arrow: &str, frame: &[u8]) {
-        // More than is shown, so that a secret is not cut in two before it is hidden.
+        // More is searched than is shown, so that a secret is not cut in two before it is hidden.
         let start = frame.get(..2 * MAX_LINE).unwrap_or(frame);
-        let mut text = String::from_utf8_lossy(&self.secrets.hide(start.trim_ascii())).into_owned();
-        text = without_likely_secrets(text);
+        let masked = self.secrets.hide(start.trim_ascii());
+        let mut text = without_likely_secrets(String::from_utf8_lossy(&masked).into_owned());
         if text.len() > MAX_LINE || start.len() < frame.len() {
             text.truncate(text.floor_char_boundary(MAX_LINE));
             text += &format!("... ({} bytes)", frame.len());

@@ -1,90 +1,131 @@
 //! One call in progress: its handler's future, merged with what the handler sends meanwhile.
+//!
+//! The response comes after all that the handler has sent, and never after a cancellation. However the call ends, its
+//! share of the limits is released exactly once: here, or by whatever has taken the call over.
 
 use std::{
     mem,
-    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
     task::{self, Poll},
     time::Instant,
 };
 
-use futures::future::BoxFuture;
+use bytes::Bytes;
 use tracing::{Instrument, Span};
 
-use super::{Detached, Outgoing, Peer, Quoted, Refusal};
+use super::{outgoing::Outgoing, span};
 use crate::{
     call::{Context, outbox::End},
-    endpoint::{Endpoint, Quota, admission::Share, observer},
+    endpoint::{
+        Endpoint,
+        admission::{Quota, Share},
+        detached::Detached,
+        observer,
+        work::{self, Work},
+    },
     listeners::MAX_SUBSCRIPTIONS,
-    wire::{Error, ErrorKind, Member, Reply},
+    wire::{Error, ErrorKind, Id, Refusal, Reply},
 };
 
-pub(super) type Work = BoxFuture<'static, Result<Reply, Error>>;
+/// About how many commas a `subscriptions/listen` has apart from those between its URIs.
+const COMMAS_BESIDE_URIS: usize = 32;
+/// About how many bytes one followed URI takes among the listeners.
+const BYTES_PER_URI: usize = 128;
 
-pub(super) struct Running {
+/// A session, as its calls see it: it lists the running requests, so that it can cancel them.
+pub(super) trait CallRegistry: Send + Sync {
+    /// The endpoint that the session belongs to.
+    fn endpoint(&self) -> &Endpoint;
+
+    /// Lists a request, and returns a number that tells it from other requests with the same id.
+    fn register(&self, id: &Id, cx: &Context) -> u64;
+
+    /// Takes a request off the list.
+    fn unregister(&self, id: &Id, number: u64);
+}
+
+/// A call that has been admitted. Dropping it cancels the handler if that still runs.
+pub(super) struct RunningCall {
     owner: Owner,
     cx: Context,
-    step: Step,
-    /// Most calls have none, and a small `Running` is cheaper to move.
+    stage: Stage,
+    /// Boxed, since most calls have no span and a small `RunningCall` is cheaper to move.
     span: Option<Box<Span>>,
     quota: Quota,
-    /// What it counts for against that, until it hands its share on.
-    size: Option<usize>,
+    /// The bytes that the call was admitted with.
+    size: usize,
+    /// False once the call's share of the limits has been handed on, to a parked call or one that winds down.
+    holds_share: bool,
     /// Whether frames have been given out since the handler last ran.
-    unflushed: bool,
-    /// When it began, if anyone is to be told of its end.
-    observed: Option<Instant>,
+    has_unflushed_frames: bool,
+    /// When the call began, if observers are to be told of its end.
+    observed_since: Option<Instant>,
+    /// The kind of failure that observers will be told. Until the call has an outcome, that is `cancelled`.
     failure: Option<&'static str>,
 }
 
+/// What a call belongs to, and keeps alive.
 enum Owner {
     Endpoint(Endpoint),
-    /// The peer that may cancel the call, and the call's number there.
-    Peer(Peer, u64),
+    /// The session that may cancel the call, which lists it under `number`.
+    Session {
+        session: Arc<dyn CallRegistry>,
+        number: u64,
+    },
 }
 
 impl Owner {
     fn endpoint(&self) -> &Endpoint {
         match self {
             Self::Endpoint(endpoint) => endpoint,
-            Self::Peer(peer, _) => peer.endpoint(),
+            Self::Session { session, .. } => session.endpoint(),
         }
     }
 }
 
-enum Step {
+/// How far the handler has come.
+enum Stage {
     Working(Work),
     /// The response waits here until the queued frames are out.
     Finished(Option<Outgoing>),
 }
 
-impl Running {
-    pub(super) fn new(
+impl RunningCall {
+    /// Counts the call against `quota`, and lists a request with its `session`. The handler has not run yet.
+    pub(super) fn admit(
         endpoint: &Endpoint,
+        session: Option<Arc<dyn CallRegistry>>,
         cx: Context,
-        peer: Option<&Peer>,
         quota: Quota,
         work: Work,
     ) -> Result<Self, Refusal> {
-        let size = cx.size() + if quota == Quota::Listen { cost_of_uris(&cx) } else { 0 };
-        if let Err(error) = endpoint.0.admission.admit(quota, size) {
+        let size = match quota {
+            Quota::Call | Quota::Answer => cx.size(),
+            Quota::Listen => cx.size() + cost_of_uris(&cx),
+        };
+        if let Err(error) = endpoint.admission().admit(quota, size) {
             return Err(Refusal::new(cx.request_id().cloned(), error));
         }
-        let span = span(&cx);
-        let owner = match peer.zip(peer.and_then(|peer| peer.register(&cx))) {
-            Some((peer, number)) => Owner::Peer(peer.clone(), number),
-            None => Owner::Endpoint(endpoint.clone()),
+        let span = span::of_call(&cx);
+        let owner = match (session, cx.request_id()) {
+            (Some(session), Some(id)) => {
+                let number = session.register(id, &cx);
+                Owner::Session { session, number }
+            }
+            _ => Owner::Endpoint(endpoint.clone()),
         };
-        let is_request = cx.request_id().is_some() && quota != Quota::Listen;
-        let observed = (is_request && !endpoint.observers().0.is_empty()).then(Instant::now);
+        let is_observed =
+            cx.request_id().is_some() && quota != Quota::Listen && !endpoint.observers().is_empty();
         Ok(Self {
             owner,
             cx,
-            step: Step::Working(work),
+            stage: Stage::Working(work),
             span,
             quota,
-            size: Some(size),
-            unflushed: false,
-            observed,
+            size,
+            holds_share: true,
+            has_unflushed_frames: false,
+            observed_since: if is_observed { Some(Instant::now()) } else { None },
             failure: Some("cancelled"),
         })
     }
@@ -93,66 +134,82 @@ impl Running {
         &self.cx
     }
 
+    /// The next frame to send. Queued frames go first, and the handler runs only when there are none.
     pub(super) fn poll_next(&mut self, task: &mut task::Context<'_>) -> Poll<Option<Outgoing>> {
-        let mut queued = self.cx.output().outbox.poll_next(None);
-        if queued.is_pending() {
-            // Transports flush when we are pending, and the handler may next compute for long.
-            if mem::take(&mut self.unflushed) {
-                task.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            queued = if self.work(task) {
-                Poll::Ready(Err(End::Finished))
-            } else {
-                self.cx.output().outbox.poll_next(Some(task))
-            };
-            // Only now will a question from another task wake this one.
-            if queued.is_pending() && self.cx.has_open_questions() {
-                return Poll::Ready(self.park());
-            }
+        if let Poll::Ready(queued) = self.cx.output().outbox.poll_next(None) {
+            return Poll::Ready(self.outgoing_for(queued));
         }
-        Poll::Ready(match (task::ready!(queued), &mut self.step) {
-            (Ok(frame), _) => {
-                self.unflushed = true;
+        // Transports flush when we are pending, and the handler may next compute for long.
+        if mem::take(&mut self.has_unflushed_frames) {
+            task.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        if self.poll_handler(task) {
+            return Poll::Ready(self.last_frame(End::Finished));
+        }
+        if let Poll::Ready(queued) = self.cx.output().outbox.poll_next(Some(task)) {
+            return Poll::Ready(self.outgoing_for(queued));
+        }
+        // The waker is registered now, so a question that comes after this check wakes this task.
+        if self.cx.has_open_questions() {
+            return Poll::Ready(self.park());
+        }
+        Poll::Pending
+    }
+
+    /// What to send for an item of the outbox, which is a frame or the reason why no more will come.
+    fn outgoing_for(&mut self, queued: Result<Bytes, End>) -> Option<Outgoing> {
+        match queued {
+            Ok(frame) => {
+                self.has_unflushed_frames = true;
                 Some(Outgoing::message(frame))
             }
-            (Err(End::Finished), Step::Finished(response)) => response.take(),
-            (Err(End::Aborted), _) => self.cx.request_id().map(|id| {
+            Err(end) => self.last_frame(end),
+        }
+    }
+
+    /// The response of a call that has ended in this way, if one is owed.
+    fn last_frame(&mut self, end: End) -> Option<Outgoing> {
+        match end {
+            End::Finished => match &mut self.stage {
+                Stage::Finished(response) => response.take(),
+                Stage::Working(_) => None,
+            },
+            End::Aborted => {
+                let id = self.cx.request_id()?;
                 let message = "The call was stopped because its session ended, and may have run in part or to its end";
-                Outgoing::response(Some(id), Err(Error::new(ErrorKind::Closed, message)))
-            }),
-            (Err(End::Failed), _) => {
+                Some(Outgoing::response(Some(id), Err(Error::new(ErrorKind::Closed, message))))
+            }
+            End::Failed => {
                 let outcome = Err(self.cx.reason_for_stopping());
-                self.failure = observer::failure(&outcome);
+                self.failure = observer::failure_kind(&outcome);
                 self.response(outcome)
             }
-            (Err(_), _) => None,
-        })
+            End::Cancelled => None,
+        }
     }
 
-    /// Says whether the handler has finished with nothing queued ahead of its response.
-    fn work(&mut self, task: &mut task::Context<'_>) -> bool {
-        let Step::Working(work) = &mut self.step else { return false };
-        self.owner.endpoint().0.polls.note();
+    /// Polls the handler once. Returns true if it has finished with nothing queued ahead of its response.
+    fn poll_handler(&mut self, task: &mut task::Context<'_>) -> bool {
+        let Stage::Working(work) = &mut self.stage else { return false };
+        self.owner.endpoint().polls().note();
         let _entered = self.span.as_deref().map(Span::enter);
-        let outcome = match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(task))) {
-            Ok(Poll::Pending) => return false,
-            Ok(Poll::Ready(outcome)) => outcome,
-            Err(_) => Err(self.cx.panicked()),
-        };
-        self.failure = observer::failure(&outcome);
-        // Loses to a cancellation that came first, so that there is never a late response.
-        let is_clear = self.cx.output().outbox.close_and_check(End::Finished);
-        self.step = Step::Finished(self.response(outcome));
-        is_clear
+        let Poll::Ready(outcome) = work::poll(work, &self.cx, task) else { return false };
+        self.failure = observer::failure_kind(&outcome);
+        // A cancellation that closed the outbox first wins, so that there is never a late response.
+        let is_response_next = self.cx.output().outbox.close_and_check(End::Finished);
+        self.stage = Stage::Finished(self.response(outcome));
+        is_response_next
     }
 
+    /// The response for `outcome`, unless the call is a notification.
     #[inline]
     fn response(&self, outcome: Result<Reply, Error>) -> Option<Outgoing> {
         let id = self.cx.request_id()?;
         let endpoint = self.owner.endpoint();
-        let frame = endpoint.respond(&self.cx, outcome);
-        Some(Outgoing::response(Some(id), frame.and_then(|frame| endpoint.0.admission.fit(frame))))
+        let frame =
+            endpoint.respond(&self.cx, outcome).and_then(|frame| endpoint.admission().fit(frame));
+        Some(Outgoing::response(Some(id), frame))
     }
 
     /// Hands the handler on, to wait for its answers, and ends this request with its questions.
@@ -161,24 +218,27 @@ impl Running {
         let span = self.span.as_deref().cloned().unwrap_or_else(Span::none);
         let work = Box::pin(self.take_work()?.instrument(span.clone()));
         let call = Detached::new(self.cx.clone(), work, self.take_share());
-        let outcome = span.in_scope(|| self.owner.endpoint().park(call));
-        self.failure = observer::failure(&outcome);
+        let outcome = span.in_scope(|| self.owner.endpoint().parked().park(call));
+        self.failure = observer::failure_kind(&outcome);
         self.response(outcome)
     }
 
     fn take_work(&mut self) -> Option<Work> {
-        match mem::replace(&mut self.step, Step::Finished(None)) {
-            Step::Working(work) => Some(work),
-            Step::Finished(_) => None,
+        match mem::replace(&mut self.stage, Stage::Finished(None)) {
+            Stage::Working(work) => Some(work),
+            Stage::Finished(_) => None,
         }
     }
 
     fn take_share(&mut self) -> Option<Share> {
-        let size = self.size.take()?;
-        Some(Share { endpoint: self.owner.endpoint().clone(), quota: self.quota, size })
+        if !mem::take(&mut self.holds_share) {
+            return None;
+        }
+        Some(Share::new(self.owner.endpoint().clone(), self.quota, self.size))
     }
 
-    /// Cancels the handler if it still runs. What must finish does so in the background, with the call's share.
+    /// Cancels the handler if it still runs. Any part of the call that must finish does so in the background, and
+    /// takes the call's share with it.
     #[cold]
     fn wind_down(&mut self) {
         let span = self.span.take();
@@ -192,67 +252,35 @@ impl Running {
     }
 }
 
-/// A short URI takes far more room among the listeners than in its request. Commas tell well enough how
-/// many there are, beyond the few that every request has.
-fn cost_of_uris(cx: &Context) -> usize {
-    let params = cx.received().raw_params();
-    let commas = params.map_or(0, |it| it.as_str().matches(',').count());
-    commas.saturating_sub(32).min(MAX_SUBSCRIPTIONS) * 128
-}
-
-/// The span that the handler runs in: the call's own within that of its envelope, or whichever there is.
-fn span(cx: &Context) -> Option<Box<Span>> {
-    let around = &cx.origin().envelope.span;
-    let _entered = around.as_deref().map(Span::enter);
-    let own = own_span(cx);
-    if own.is_disabled() { around.clone() } else { Some(Box::new(own)) }
-}
-
-/// A call that brings trace context gets a span at `INFO`. Others get theirs at `DEBUG`, because a
-/// span costs about as much as the rest of a quick call.
-fn own_span(cx: &Context) -> Span {
-    let (request, id) = (cx.received(), cx.request_id());
-    let (method, name) =
-        (request.method(), || request.name().map(|name| Quoted(&name).to_string()));
-    if request.member(Member::TraceParent).is_none() {
-        return tracing::debug_span!(
-            "mcp",
-            ?method,
-            name = name().map(display),
-            id = id.map(debug)
-        );
-    }
-    // The limit is that of W3C Baggage, the longest of the three.
-    let field = |key| request.meta::<String>(key).filter(|value| value.len() <= 8192);
-    tracing::info_span!(
-        "mcp",
-        ?method,
-        name = name().map(display),
-        id = id.map(debug),
-        traceparent = field("traceparent"),
-        tracestate = field("tracestate"),
-        baggage = field("baggage"),
-    )
-}
-
-impl Drop for Running {
+impl Drop for RunningCall {
     fn drop(&mut self) {
-        let is_parked = self.size.is_none();
-        if matches!(self.step, Step::Working(_)) || !is_parked && self.cx.has_leftovers() {
+        // A parked call has handed on its share, and its leftovers are for its new owner to wait for.
+        let is_parked = !self.holds_share;
+        if matches!(self.stage, Stage::Working(_)) || (!is_parked && self.cx.has_leftovers()) {
             self.wind_down();
         }
+        if let Owner::Session { session, number } = &self.owner
+            && let Some(id) = self.cx.request_id()
+        {
+            session.unregister(id, *number);
+        }
         let endpoint = self.owner.endpoint();
-        let cx = &self.cx;
-        if let (Owner::Peer(peer, number), Some(id)) = (&self.owner, cx.request_id()) {
-            peer.unregister(id, *number);
+        if self.holds_share {
+            endpoint.admission().release(self.quota, self.size);
         }
-        if let Some(size) = self.size {
-            endpoint.0.admission.release(self.quota, size);
-        }
-        if let Some(took) = self.observed.map(|began| began.elapsed()) {
-            endpoint
-                .observers()
-                .tell(|it| it.call_ended(cx.received().method(), took, self.failure));
+        if let Some(began) = self.observed_since {
+            let took = began.elapsed();
+            let method = self.cx.received().method();
+            endpoint.observers().tell(|observer| observer.call_ended(method, took, self.failure));
         }
     }
+}
+
+/// The bytes that a listener's URIs will take beyond its request, where a short URI takes far less room. Counting
+/// commas tells well enough how many URIs there are.
+fn cost_of_uris(cx: &Context) -> usize {
+    let Some(params) = cx.received().raw_params() else { return 0 };
+    let commas = params.as_str().matches(',').count();
+    let uris = commas.saturating_sub(COMMAS_BESIDE_URIS).min(MAX_SUBSCRIPTIONS);
+    uris * BYTES_PER_URI
 }

@@ -4,35 +4,42 @@
 //! [`Endpoint::accept`](crate::Endpoint::accept), and any other message to the [`Peer`] of its
 //! session. Either way you get an [`Exchange`], whose items are the frames to send back.
 
-mod backlog;
 mod batch;
 mod call;
-mod detached;
-mod handshake;
+pub(super) mod modern_request;
+mod outgoing;
 mod own_task;
 mod peer;
 mod pending;
-mod running;
+mod span;
+mod subscriptions;
 
 use std::{
     fmt,
     pin::Pin,
+    sync::Arc,
     task::{self, Poll},
 };
 
-use bytes::Bytes;
 use futures::Stream;
 
-use self::{batch::Batch, call::Running, own_task::OwnTask};
-pub use self::{
-    detached::{Detached, Step},
-    peer::Peer,
+use self::{
+    batch::Batch,
+    call::{CallRegistry, RunningCall},
+    own_task::OwnTask,
 };
-use super::{Endpoint, Quota};
-pub use super::{rules::NamedRules, snapshot::Snapshot, unsent::Held, wire_log::WireLog};
+pub use self::{outgoing::Outgoing, peer::Peer};
+use super::{Endpoint, admission::Quota};
+pub use super::{
+    detached::{Detached, Step},
+    rules::NamedRules,
+    snapshot::Snapshot,
+    unsent::Held,
+    wire_log::WireLog,
+};
 use crate::{
     call::Context,
-    wire::{Error, ErrorCode, Id, Reply, encode},
+    wire::{Error, Id, Reply, encode},
 };
 pub use crate::{
     call::{Conduct, Envelope, Supervised},
@@ -44,110 +51,83 @@ pub use crate::{
 /// It owns the handler's future, which runs only while the stream is polled and is cancelled when
 /// the stream is dropped. A notification or a cancelled request ends with no response.
 #[must_use = "the handler runs only while the exchange is polled"]
-pub struct Exchange(State);
+pub struct Exchange {
+    source: Source,
+}
 
-enum State {
+/// Where an exchange's frames come from.
+enum Source {
+    /// Nothing runs. At most the response is left to be taken.
     Done(Option<Outgoing>),
-    Running(Running),
+    Call(RunningCall),
     Batch(Box<Batch>),
     OwnTask(OwnTask),
 }
 
-/// A frame for the peer: JSON with no line break in it.
-#[derive(Debug)]
-pub struct Outgoing {
-    frame: Bytes,
-    is_response: bool,
-    error: Option<ErrorCode>,
-}
-
-impl Outgoing {
-    fn message(frame: Bytes) -> Self {
-        Self { frame, is_response: false, error: None }
-    }
-
-    fn response(id: Option<&Id>, outcome: Result<Bytes, Error>) -> Self {
-        let error = outcome.as_ref().err().map(Error::code);
-        let frame = outcome.unwrap_or_else(|error| encode::error(id, &error));
-        Self { frame, is_response: true, error }
-    }
-
-    /// Whether this is the response, after which nothing follows.
-    pub fn is_response(&self) -> bool {
-        self.is_response
-    }
-
-    /// The code, if this is an error response.
-    pub fn error_code(&self) -> Option<ErrorCode> {
-        self.error
-    }
-
-    /// The frame.
-    pub fn frame(&self) -> &[u8] {
-        &self.frame
-    }
-
-    /// The frame, with no copy.
-    pub fn into_frame(self) -> Bytes {
-        self.frame
-    }
-}
-
 impl Exchange {
-    pub(super) fn nothing() -> Self {
-        Self(State::Done(None))
+    /// The exchange of a message that causes nothing to be sent.
+    fn nothing() -> Self {
+        Self { source: Source::Done(None) }
     }
 
-    /// A legacy request that needs no handler.
-    pub(super) fn answered(id: &Id, outcome: Result<Reply, Error>) -> Self {
+    /// The exchange of a legacy request that needs no handler.
+    fn answered(id: &Id, outcome: Result<Reply, Error>) -> Self {
         let frame = outcome.map(|reply| encode::result(Some(id), &[], reply.into_json()));
-        Self(State::Done(Some(Outgoing::response(Some(id), frame))))
+        Self { source: Source::Done(Some(Outgoing::response(Some(id), frame))) }
     }
 
-    /// Admits a call, and lists it with the `peer` that may cancel it.
-    pub(super) fn start<F>(
+    fn batch(batch: Batch) -> Self {
+        Self { source: Source::Batch(Box::new(batch)) }
+    }
+
+    /// Admits a call, and lists it with the `session` that may cancel it. `make_work` makes the future that serves the
+    /// call, and runs at once, even if the call is then refused.
+    fn start<F>(
         endpoint: &Endpoint,
+        session: Option<Arc<dyn CallRegistry>>,
         cx: Context,
-        peer: Option<&Peer>,
         quota: Quota,
-        work: impl FnOnce(Context) -> F,
+        make_work: impl FnOnce(Context) -> F,
     ) -> Result<Self, Refusal>
     where
         F: Future<Output = Result<Reply, Error>> + Send + 'static,
     {
-        let work = Box::pin(work(cx.clone()));
-        Running::new(endpoint, cx, peer, quota, work).map(|running| Self(State::Running(running)))
+        let work = Box::pin(make_work(cx.clone()));
+        let call = RunningCall::admit(endpoint, session, cx, quota, work)?;
+        Ok(Self { source: Source::Call(call) })
     }
 
     /// Moves the handler to a task of its own, where it sees no task-local value of whoever polls this. Dropping
     /// the exchange still cancels it.
     pub fn on_own_task(self) -> Self {
-        match self.0 {
-            State::Running(_) | State::Batch(_) => Self(State::OwnTask(OwnTask::spawn(self))),
-            State::Done(_) | State::OwnTask(_) => self,
+        match self.source {
+            Source::Call(_) | Source::Batch(_) => {
+                Self { source: Source::OwnTask(OwnTask::spawn(self)) }
+            }
+            Source::Done(_) | Source::OwnTask(_) => self,
         }
     }
 
     /// Whether a response is owed.
     pub fn has_response(&self) -> bool {
-        match &self.0 {
-            State::Done(response) => response.is_some(),
-            State::Running(running) => running.context().request_id().is_some(),
-            State::Batch(batch) => batch.has_response(),
-            State::OwnTask(task) => task.has_response,
+        match &self.source {
+            Source::Done(response) => response.is_some(),
+            Source::Call(call) => call.context().request_id().is_some(),
+            Source::Batch(batch) => batch.has_response(),
+            Source::OwnTask(task) => task.has_response(),
         }
     }
 
     /// The call, while its handler has not finished.
     pub(crate) fn context(&self) -> Option<&Context> {
-        match &self.0 {
-            State::Running(running) => Some(running.context()),
+        match &self.source {
+            Source::Call(call) => Some(call.context()),
             _ => None,
         }
     }
 
     pub(crate) fn is_batch(&self) -> bool {
-        matches!(self.0, State::Batch(_))
+        matches!(self.source, Source::Batch(_))
     }
 }
 
@@ -155,14 +135,15 @@ impl Stream for Exchange {
     type Item = Outgoing;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Outgoing>> {
-        let next = task::ready!(match &mut self.0 {
-            State::Done(response) => return Poll::Ready(response.take()),
-            State::Running(running) => running.poll_next(cx),
-            State::Batch(batch) => batch.poll_next(cx),
-            State::OwnTask(task) => task.poll_next(cx),
+        let next = task::ready!(match &mut self.source {
+            Source::Done(response) => return Poll::Ready(response.take()),
+            Source::Call(call) => call.poll_next(cx),
+            Source::Batch(batch) => batch.poll_next(cx),
+            Source::OwnTask(task) => task.poll_next(cx),
         });
+        // The call is dropped as soon as it has ended, however long the exchange itself is kept.
         if next.as_ref().is_none_or(Outgoing::is_response) {
-            self.0 = State::Done(None);
+            self.source = Source::Done(None);
         }
         Poll::Ready(next)
     }

@@ -1,8 +1,12 @@
 //! Requests of ours that await their responses.
+//!
+//! A request fails as [`ErrorKind::Unsent`] only if it certainly was not queued. If its caller stops waiting after it
+//! was queued, the peer is told to cancel it.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use http::Extensions;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::{
@@ -11,16 +15,19 @@ use crate::{
     session::CallOptions,
     wire::{Error, ErrorKind, Id, Method, Notification, Reply, Request, encode, key},
 };
-use parking_lot::Mutex;
+
+/// The requests that we have sent in one session.
+#[derive(Default)]
+pub(super) struct Pending {
+    table: Mutex<PendingTable>,
+}
 
 #[derive(Default)]
-pub(super) struct Pending(Mutex<Table>);
-
-#[derive(Default)]
-struct Table {
+struct PendingTable {
     last_id: i64,
+    /// Where the outcome of each request goes.
     waiters: BTreeMap<Id, oneshot::Sender<Result<Reply, Error>>>,
-    /// For each `subscriptions/listen`, what is attached to its notifications.
+    /// For each request that stays open, the extensions that are attached to its notifications.
     subscriptions: BTreeMap<Id, Extensions>,
     /// Why no response can come any more.
     closed: Option<Error>,
@@ -30,6 +37,7 @@ struct Table {
 struct Waiting<'a> {
     pending: &'a Pending,
     id: Id,
+    /// Where a cancellation would be sent. It is absent until the request is queued.
     cancel_on: Option<&'a Outbox>,
 }
 
@@ -45,27 +53,20 @@ impl Pending {
         let timeout = options.timeout();
         let (sender, mut response) = oneshot::channel();
         // Register before writing: the response can beat the flush.
-        let mut waiting = {
-            let mut table = self.0.lock();
-            if let Some(reason) = &table.closed {
-                return Err(unsent(reason));
-            }
-            table.last_id += 1;
-            let id = Id::from(table.last_id);
-            table.waiters.insert(id.clone(), sender);
-            if *request.method() == Method::LISTEN {
-                table.subscriptions.insert(id.clone(), options.extensions().clone());
-            }
-            Waiting { pending: self, id, cancel_on: None }
-        };
+        let mut waiting = self.register(request, options, sender)?;
         let exchange = async {
             tokio::select! {
                 biased;
+                // The session may end while the request waits for room in the outbox.
                 failure = &mut response => return failure.unwrap_or_else(|_| Err(ended())),
-                sent = outbox.send(encode::call(Some(&waiting.id), request)) => sent.map_err(|error| unsent(&error))?,
+                sent = outbox.send(encode::call(Some(&waiting.id), request)) => {
+                    sent.map_err(|error| unsent(&error))?;
+                }
             }
             // The specification forbids cancelling `initialize`.
-            waiting.cancel_on = (*request.method() != Method::INITIALIZE).then_some(session);
+            if *request.method() != Method::INITIALIZE {
+                waiting.cancel_on = Some(session);
+            }
             response.await.unwrap_or_else(|_| Err(ended()))
         };
         if timeout == Duration::MAX {
@@ -77,37 +78,58 @@ impl Pending {
         })
     }
 
-    /// What belongs on a message because of the subscription that it names.
-    pub(super) fn extensions_for(&self, message: &Request) -> Extensions {
-        if self.0.lock().subscriptions.is_empty() {
-            return Extensions::new();
+    /// Gives a request its id, and notes that its outcome goes to `waiter`. It fails if the session has ended.
+    fn register(
+        &self,
+        request: &Request,
+        options: &CallOptions,
+        waiter: oneshot::Sender<Result<Reply, Error>>,
+    ) -> Result<Waiting<'_>, Error> {
+        let mut table = self.table.lock();
+        if let Some(reason) = &table.closed {
+            return Err(unsent(reason));
         }
-        let id: Option<Id> = message.meta(key::SUBSCRIPTION_ID);
-        id.and_then(|id| self.0.lock().subscriptions.get(&id.as_ours()).cloned())
-            .unwrap_or_default()
+        table.last_id += 1;
+        let id = Id::from(table.last_id);
+        table.waiters.insert(id.clone(), waiter);
+        if request.method().stays_open() {
+            table.subscriptions.insert(id.clone(), options.extensions().clone());
+        }
+        Ok(Waiting { pending: self, id, cancel_on: None })
     }
 
-    /// A server may cancel a `subscriptions/listen` of ours, and then sends no response.
+    /// The extensions of the subscription that an incoming message names, if it names one of ours.
+    pub(super) fn extensions_for(&self, message: &Request) -> Extensions {
+        if self.table.lock().subscriptions.is_empty() {
+            return Extensions::new();
+        }
+        let Some(id) = message.meta::<Id>(key::SUBSCRIPTION_ID) else { return Extensions::new() };
+        self.table.lock().subscriptions.get(&id.as_ours()).cloned().unwrap_or_default()
+    }
+
+    /// Ends a request of ours that stays open, if `id` is that of one. A server may cancel such a request, and then
+    /// sends no response.
     pub(super) fn end_subscription(&self, id: &Id) {
-        if self.0.lock().subscriptions.contains_key(id) {
+        if self.table.lock().subscriptions.contains_key(id) {
             self.resolve(id, Ok(Reply::empty()));
         }
     }
 
+    /// Has the ids of further requests count up from `id`.
     pub(super) fn start_at(&self, id: i64) {
-        self.0.lock().last_id = id;
+        self.table.lock().last_id = id;
     }
 
-    /// Hands a response to its request. A late or unknown one is dropped.
+    /// Hands a response to its request. A late or unknown response is dropped.
     pub(super) fn resolve(&self, id: &Id, outcome: Result<Reply, Error>) {
-        if let Some(waiter) = self.0.lock().waiters.remove(id) {
+        if let Some(waiter) = self.table.lock().waiters.remove(id) {
             let _ = waiter.send(outcome);
         }
     }
 
     /// Fails every request, now and from now on.
     pub(super) fn close(&self, reason: Option<&Error>) {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         let reason = reason.map_or_else(ended, Error::clone);
         for waiter in std::mem::take(&mut table.waiters).into_values() {
             let _ = waiter.send(Err(reason.clone()));
@@ -126,11 +148,12 @@ fn ended() -> Error {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        let mut table = self.pending.0.lock();
-        let (unanswered, _attached) =
-            (table.waiters.remove(&self.id).is_some(), table.subscriptions.remove(&self.id));
+        let mut table = self.pending.table.lock();
+        let is_unanswered = table.waiters.remove(&self.id).is_some();
+        // The extensions are a user's values, and so are dropped only after the lock.
+        let _extensions = table.subscriptions.remove(&self.id);
         drop(table);
-        if unanswered
+        if is_unanswered
             && let Some(outbox) = self.cancel_on
             && let Ok(cancel) =
                 Notification::new(Method::CANCELLED, &Cancelled::new(self.id.clone()))

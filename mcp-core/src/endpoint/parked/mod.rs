@@ -8,148 +8,123 @@
 mod remote;
 mod table;
 
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::sleep};
 use tracing::Instrument;
 
 pub(super) use self::remote::Replicas;
-use self::table::{Claim, Table};
+use self::table::{Place, Table};
 use super::{
-    Endpoint, EndpointConfig,
-    exchange::{Detached, Step},
+    config::EndpointConfig,
+    detached::{Detached, Step},
 };
 use crate::{
     call::{
         Context,
-        ask::{Answers, Ticket, answers_in, not_waiting},
+        ask::{Answers, Ticket, not_waiting},
     },
-    schema::protocol::InputRequiredResult,
-    wire::{Error, ErrorKind, Member, Notification, Reply, json},
+    random,
+    schema::protocol::{InputRequest, InputRequiredResult},
+    wire::{Error, ErrorKind, Member, Notification, Reply, ResultType, json},
 };
-use parking_lot::Mutex;
 
+/// The ticket that a request brings, if its `requestState` is one.
+#[inline]
+pub(super) fn ticket_of(cx: &Context) -> Result<Option<Ticket>, Error> {
+    let request = cx.received();
+    match request.member(Member::State).and_then(json::string) {
+        Some(state) if request.method().can_ask() => cx.settings().sealer.open_ticket(cx, &state),
+        _ => Ok(None),
+    }
+}
+
+/// The calls that are parked at one endpoint.
 pub(super) struct ParkedCalls {
-    /// Tells this endpoint's tickets from those of other replicas, and of earlier starts.
     replica: u64,
     table: Mutex<Table>,
 }
 
 impl ParkedCalls {
     pub(super) fn new(config: &EndpointConfig) -> Self {
-        Self {
-            replica: getrandom::u64().unwrap_or_default(),
-            table: Mutex::new(Table::new(config.max_waiting_calls, config.max_call_bytes / 2)),
-        }
+        let table = Table::new(config.max_waiting_calls, config.max_call_bytes / 2);
+        Self { replica: random::number(), table: Mutex::new(table) }
     }
-}
 
-/// A parked call that a request has taken over. Dropping it cancels the call.
-struct Resumed {
-    endpoint: Endpoint,
-    /// Absent once it has ended or is parked again.
-    call: Option<Detached>,
-}
-
-/// What a resumed call has for its request.
-enum Output {
-    Notification(Notification),
-    Response(Result<Reply, Error>),
-}
-
-impl Resumed {
-    /// Nothing is lost if this future is dropped.
-    async fn next(&mut self) -> Output {
-        while let Some(call) = &mut self.call {
-            match call.step().await {
-                Step::Notified(notification) => return Output::Notification(notification),
-                Step::Asked if !call.context().has_open_questions() => {}
-                Step::Asked | Step::Succeeded | Step::Failed => break,
-            }
-        }
-        Output::Response(match self.call.take() {
-            Some(call) if call.is_running() => self.endpoint.park(call),
-            Some(call) => call.into_reply(),
-            None => Err(not_waiting()),
-        })
-    }
-}
-
-impl Endpoint {
-    /// The ticket that a request brings, if its `requestState` is one.
-    #[inline]
-    pub(super) fn ticket_of(&self, cx: &Context) -> Result<Option<Ticket>, Error> {
-        let request = cx.received();
-        match request.member(Member::State).and_then(json::string) {
-            Some(state) if request.method().can_ask() => {
-                cx.settings().sealer.open_ticket(cx, &state)
-            }
-            _ => Ok(None),
-        }
+    /// The number that tells this endpoint's tickets from those of other replicas, and of earlier starts.
+    pub(super) fn replica(&self) -> u64 {
+        self.replica
     }
 
     /// Parks a call that has open questions, and gives the result that asks them.
-    pub(super) fn park(&self, call: Detached) -> Result<Reply, Error> {
-        let cx = call.context().clone();
-        self.try_to_park(&cx, call).inspect_err(|error| tracing::warn!("{error}"))
+    pub(super) fn park(self: &Arc<Self>, call: Detached) -> Result<Reply, Error> {
+        self.try_to_park(call).inspect_err(|error| tracing::warn!("{error}"))
     }
 
-    fn try_to_park(&self, cx: &Context, call: Detached) -> Result<Reply, Error> {
-        let parked = &self.0.parked;
+    fn try_to_park(self: &Arc<Self>, call: Detached) -> Result<Reply, Error> {
+        let cx = call.context().clone();
         let questions = cx.open_questions();
-        let params = questions.values().filter_map(|question| question.params.as_ref());
-        let headers = cx.headers().into_iter().flatten();
-        let size = cx.size()
-            + params.map(|params| params.as_str().len()).sum::<usize>()
-            + headers.map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
+        let size = size_while_parked(&cx, &questions);
+        let inserted = self.table.lock().insert(&cx, size);
+        let place = inserted.inspect_err(|refusal| cx.fail(refusal.clone()))?;
+        let ticket = Ticket { replica: self.replica, number: place.number };
 
-        let inserted = parked.table.lock().insert(cx, size);
-        let (number, claim) = inserted.inspect_err(|refusal| cx.fail(refusal.clone()))?;
-        let counted = cx.settings().count_unattended();
-        let keeping = self.clone().keep(number, call, claim);
-        tokio::spawn(
-            async move {
-                keeping.await;
-                drop(counted);
-            }
-            .in_current_span(),
-        );
+        // A shutdown waits for the keeper, as it does for any call that goes on with no request.
+        let unattended = cx.settings().count_unattended();
+        let parked = self.clone();
+        let keeper = async move {
+            parked.keep(call, place).await;
+            drop(unattended);
+        };
+        tokio::spawn(keeper.in_current_span());
 
-        let state = cx.settings().sealer.seal(cx, &Ticket { replica: parked.replica, number })?;
-        let mut result = InputRequiredResult::new("input_required").request_state(state);
-        result.input_requests = Some(questions).filter(|questions| !questions.is_empty());
+        let state = cx.settings().sealer.seal(&cx, &ticket)?;
+        let mut result =
+            InputRequiredResult::new(ResultType::InputRequired.as_str()).request_state(state);
+        if !questions.is_empty() {
+            result.input_requests = Some(questions);
+        }
         Reply::new(&result)
     }
 
     /// Runs a parked call until a request claims it, and stops it if none does.
-    async fn keep(self, number: u64, mut call: Detached, claim: oneshot::Receiver<Claim>) {
+    async fn keep(&self, mut call: Detached, place: Place) {
         let cx = call.context().clone();
         let timeout = cx.settings().answer_timeout;
         // A caller that comes back with no answer gains no time by that.
         let waited = cx.asking_since().map(|since| since.elapsed()).unwrap_or_default();
         let reason = tokio::select! {
             biased;
-            claim = claim => match claim {
-                Ok(claim) => return drop(claim.send(call)),
+            claim = place.claim => match claim {
+                Ok(claim) => {
+                    // If the request has gone meanwhile, the call is dropped here, and so cancelled.
+                    let _ = claim.send(call);
+                    return;
+                }
                 Err(_) => Error::other("The call gave way to those of other callers (max_waiting_calls)"),
             },
-            () = sleep(timeout.saturating_sub(waited)) => Error::other(format!("No answer came in {timeout:?} (answer_timeout)")),
+            () = sleep(timeout.saturating_sub(waited)) => {
+                Error::other(format!("No answer came in {timeout:?} (answer_timeout)"))
+            }
             () = cx.settings().answers_end.cancelled() => {
                 Error::new(ErrorKind::Closed, "The server stopped before the client answered")
             }
             never = call.run_unread() => match never {},
         };
-        self.0.parked.table.lock().remove(number);
+        self.table.lock().remove(place.number);
         cx.fail(reason);
     }
 
-    /// Serves a request that brings a ticket.
-    pub(super) async fn resume(self, cx: Context, ticket: Ticket) -> Result<Reply, Error> {
-        let answers = answers_in(cx.received())?;
-        if ticket.replica != self.0.parked.replica {
-            let replicas = self.0.replicas.get().ok_or_else(not_waiting)?;
-            return replicas.resume(&cx, ticket, answers).await;
-        }
+    /// Serves the request `cx`, which brings `answers` for the call that is parked here under `number`.
+    pub(super) async fn resume(
+        self: &Arc<Self>,
+        cx: &Context,
+        number: u64,
+        answers: Answers,
+    ) -> Result<Reply, Error> {
         let wants_progress = cx.progress_token().is_some();
-        let mut resumed = self.claim(ticket.number, answers, wants_progress).await?;
+        let mut resumed = self.claim(number, answers, wants_progress).await?;
         loop {
             match resumed.next().await {
                 Output::Notification(notification) => cx.pass_on(notification).await,
@@ -158,25 +133,74 @@ impl Endpoint {
         }
     }
 
-    /// Takes a call that is parked here, and gives it its answers. If those are wrong, its ticket stays good.
+    /// Takes a call that is parked here from its keeper, and gives it its answers. If the answers are wrong, the
+    /// call's ticket stays good.
     async fn claim(
-        &self,
+        self: &Arc<Self>,
         number: u64,
         answers: Answers,
         wants_progress: bool,
     ) -> Result<Resumed, Error> {
-        let table = &self.0.parked.table;
-        let cx = table.lock().context(number).ok_or_else(not_waiting)?;
+        let cx = self.table.lock().context(number).ok_or_else(not_waiting)?;
         cx.check_answers(&answers)?;
 
         let (claim, handed_over) = oneshot::channel();
-        let keeper = table.lock().remove(number).ok_or_else(not_waiting)?;
+        let keeper = self.table.lock().remove(number).ok_or_else(not_waiting)?;
         keeper.send(claim).map_err(|_| not_waiting())?;
         let mut call = handed_over.await.map_err(|_| not_waiting())?;
         if wants_progress {
             cx.want_progress();
         }
         call.answer(answers);
-        Ok(Resumed { endpoint: self.clone(), call: Some(call) })
+        Ok(Resumed { parked: self.clone(), call: Some(call) })
+    }
+}
+
+/// The bytes that a parked call holds: its request, its questions and its headers.
+fn size_while_parked(cx: &Context, questions: &BTreeMap<String, InputRequest>) -> usize {
+    let mut size = cx.size();
+    for params in questions.values().filter_map(|question| question.params.as_ref()) {
+        size += params.as_str().len();
+    }
+    if let Some(headers) = cx.headers() {
+        for (name, value) in headers {
+            size += name.as_str().len() + value.len();
+        }
+    }
+    size
+}
+
+/// A parked call that a request has taken over. Dropping it cancels the call.
+struct Resumed {
+    /// Where the call goes if it asks again.
+    parked: Arc<ParkedCalls>,
+    /// Absent once the call has ended or is parked again.
+    call: Option<Detached>,
+}
+
+/// What a resumed call has for its request.
+enum Output {
+    Notification(Notification),
+    /// The call's outcome, or the result that asks its next questions.
+    Response(Result<Reply, Error>),
+}
+
+impl Resumed {
+    /// Runs the call until it has something for its request. Nothing is lost if this future is dropped.
+    async fn next(&mut self) -> Output {
+        while let Some(call) = &mut self.call {
+            match call.step().await {
+                Step::Notified(notification) => return Output::Notification(notification),
+                // The questions have changed only in that none is open any more.
+                Step::Asked if !call.context().has_open_questions() => {}
+                Step::Asked | Step::Succeeded | Step::Failed => break,
+            }
+        }
+        let outcome = match self.call.take() {
+            Some(call) if call.is_running() => self.parked.park(call),
+            Some(call) => call.into_reply(),
+            None => Err(not_waiting()),
+        };
+        Output::Response(outcome)
     }
 }

@@ -9,18 +9,21 @@ use tokio::sync::oneshot;
 use crate::{
     call::Context,
     caller::Caller,
-    endpoint::exchange::Detached,
+    endpoint::detached::Detached,
     wire::{Error, ErrorCode},
 };
 
 /// Where a request wants a parked call sent.
 pub(super) type Claim = oneshot::Sender<Detached>;
 
+/// The id of a call's caller. All callers that have not logged in share `None`.
 type Identity = Option<String>;
 
+/// The parked calls, by number and by caller. The calls themselves are with their keepers, the tasks that run them.
 pub(super) struct Table {
     max_calls: usize,
     max_bytes: usize,
+    /// The sizes of all calls together.
     bytes: usize,
     last_number: u64,
     calls: BTreeMap<u64, Entry>,
@@ -34,11 +37,49 @@ struct Entry {
     keeper: oneshot::Sender<Claim>,
 }
 
-/// The calls of one identity, from the oldest.
+/// A call's place in the table, as its keeper knows it.
+pub(super) struct Place {
+    pub(super) number: u64,
+    /// Gets the claim of the request that takes the call over. It fails if the call must give way.
+    pub(super) claim: oneshot::Receiver<Claim>,
+}
+
+/// The calls of one identity.
 #[derive(Default)]
 struct Holdings {
+    /// The oldest call has the lowest number.
     numbers: BTreeSet<u64>,
     bytes: usize,
+}
+
+/// One of the table's two limits.
+#[derive(Clone, Copy)]
+enum Limit {
+    Calls,
+    Bytes,
+}
+
+impl Limit {
+    /// How much of the limit these calls use.
+    fn used_by(self, holdings: &Holdings) -> usize {
+        match self {
+            Self::Calls => holdings.numbers.len(),
+            Self::Bytes => holdings.bytes,
+        }
+    }
+
+    /// The error for a call that finds no room under this limit.
+    fn refusal(self) -> Error {
+        let setting = match self {
+            Self::Calls => "max_waiting_calls",
+            Self::Bytes => "max_call_bytes",
+        };
+        let message = format!(
+            "The call was stopped at its question, as too many are waiting for answers; try again later, or raise {setting}"
+        );
+        // Not `OVERLOADED`, which would tell the caller that nothing has run.
+        Error::protocol(ErrorCode::INTERNAL_ERROR, message).with_setting(setting)
+    }
 }
 
 fn identity(cx: &Context) -> Identity {
@@ -57,49 +98,40 @@ impl Table {
         }
     }
 
-    /// Gives a call its number, and its keeper the place at which a claim will come.
-    pub(super) fn insert(
-        &mut self,
-        cx: &Context,
-        size: usize,
-    ) -> Result<(u64, oneshot::Receiver<Claim>), Error> {
+    /// Adds a call of `size` bytes. If there is no room, either other calls give way or this one is refused.
+    pub(super) fn insert(&mut self, cx: &Context, size: usize) -> Result<Place, Error> {
         let caller = identity(cx);
         while self.calls.len() >= self.max_calls {
-            self.make_room(&caller, 1, |holdings| holdings.numbers.len(), "max_waiting_calls")?;
+            self.make_room(Limit::Calls, &caller, 1)?;
         }
         while self.bytes + size > self.max_bytes {
-            self.make_room(&caller, size, |holdings| holdings.bytes, "max_call_bytes")?;
+            self.make_room(Limit::Bytes, &caller, size)?;
         }
-        let (keeper, claim) = oneshot::channel();
+
         self.last_number += 1;
+        let number = self.last_number;
+        let (keeper, claim) = oneshot::channel();
         self.bytes += size;
-        self.calls.insert(self.last_number, Entry { cx: cx.clone(), size, keeper });
+        self.calls.insert(number, Entry { cx: cx.clone(), size, keeper });
         let holdings = self.by_caller.entry(caller).or_default();
-        holdings.numbers.insert(self.last_number);
+        holdings.numbers.insert(number);
         holdings.bytes += size;
-        Ok((self.last_number, claim))
+        Ok(Place { number, claim })
     }
 
-    /// Stops the oldest call of whoever holds the most, unless `caller` would hold as much with `more`.
-    fn make_room(
-        &mut self,
-        caller: &Identity,
-        more: usize,
-        measure: fn(&Holdings) -> usize,
-        setting: &'static str,
-    ) -> Result<(), Error> {
-        let own = self.by_caller.get(caller).map_or(0, measure);
-        let largest = self.by_caller.values().max_by_key(|holdings| measure(holdings));
-        let larger = largest.filter(|holdings| measure(holdings) > own + more);
-        let Some(&oldest) = larger.and_then(|holdings| holdings.numbers.first()) else {
-            // Not `OVERLOADED`, which would tell the caller that nothing has run.
-            let message = format!(
-                "The call was stopped at its question, as too many are waiting for answers; try again later, or raise {setting}"
-            );
-            return Err(Error::protocol(ErrorCode::INTERNAL_ERROR, message).with_setting(setting));
-        };
-        self.remove(oldest);
-        Ok(())
+    /// Stops the oldest call of whoever uses the most of `limit`. It fails if `caller` would use as much, once it has
+    /// the `wanted` amount too.
+    fn make_room(&mut self, limit: Limit, caller: &Identity, wanted: usize) -> Result<(), Error> {
+        let own_use = self.by_caller.get(caller).map_or(0, |holdings| limit.used_by(holdings));
+        let largest = self.by_caller.values().max_by_key(|holdings| limit.used_by(holdings));
+        if let Some(largest) = largest
+            && limit.used_by(largest) > own_use + wanted
+            && let Some(&oldest) = largest.numbers.first()
+        {
+            self.remove(oldest);
+            return Ok(());
+        }
+        Err(limit.refusal())
     }
 
     pub(super) fn context(&self, number: u64) -> Option<Context> {

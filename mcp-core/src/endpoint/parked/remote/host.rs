@@ -1,15 +1,26 @@
-//! The replica that has the call: it runs that on, and writes its output to the visit's log.
+//! The replica that has the call: it resumes the call, and writes its output to the visit's log.
+//!
+//! It writes at most [`WINDOW`] events ahead of the visitor, apart from heartbeats and the news of a shutdown.
 
-use std::pin::pin;
+use std::{pin::pin, time::Duration};
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Arrival, Event, HEARTBEAT, News, PATIENCE, Visit, WINDOW, log_key};
+use super::{
+    HEARTBEAT, PATIENCE, WINDOW,
+    messages::{Arrival, Event, News, log_key},
+    visit::Visit,
+};
 use crate::{
     endpoint::{Endpoint, parked::Output},
     store,
     wire::Error,
 };
+
+/// How long the store keeps a log after its last event.
+const LOG_LIFETIME: Duration = PATIENCE.saturating_mul(4);
+/// The time between attempts to write to a store that is away.
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Serves one visit. If the visitor leaves or the store stays away, the call is cancelled.
 pub(super) async fn serve(endpoint: Endpoint, visit: Visit, arrival: Arrival) {
@@ -18,26 +29,30 @@ pub(super) async fn serve(endpoint: Endpoint, visit: Visit, arrival: Arrival) {
     if let Err(error) = run(&endpoint, &mut log, arrival).await {
         tracing::warn!("a call's output could not reach the replica that has its request: {error}");
     }
-    drop((delay, endpoint));
-    // If the store has lost the outcome, the answers come again. They must not be told that nothing has run.
+    drop(delay);
+    drop(endpoint);
+    // The visit stays listed for a while. If the store has lost the outcome, the visitor sends its answers again,
+    // and a new visit would tell it that nothing has run.
     sleep(PATIENCE).await;
 }
 
+/// Resumes the call, and writes its output until it has an outcome or the visitor has left.
 async fn run(endpoint: &Endpoint, log: &mut Log, arrival: Arrival) -> Result<(), Error> {
-    let claiming = endpoint.claim(arrival.number, arrival.answers, arrival.wants_progress);
-    let mut call = match claiming.await {
+    let Arrival { number, answers, wants_progress, .. } = arrival;
+    let mut call = match endpoint.parked().claim(number, answers, wants_progress).await {
         Ok(call) => call,
-        Err(refusal) => return log.write(&Output::Response(Err(refusal)).into()).await,
+        Err(refusal) => return log.write(&Event::failure(&refusal)).await,
     };
     let mut cancelling = pin!(endpoint.cancelling());
     let mut last_heard = Instant::now();
     let mut last_written = Instant::now();
     loop {
-        let has_room = log.written < *log.visit.news.borrow() + WINDOW;
+        let has_room = log.written < log.read() + WINDOW;
         let event = tokio::select! {
             biased;
             heard = log.visit.news.changed() => {
                 if heard.is_err() {
+                    // The visitor has left.
                     return Ok(());
                 }
                 last_heard = Instant::now();
@@ -47,7 +62,7 @@ async fn run(endpoint: &Endpoint, log: &mut Log, arrival: Arrival) -> Result<(),
             () = &mut cancelling => {
                 drop(call);
                 let stopped = Error::other("The server stopped before the call's end");
-                return log.write(&Output::Response(Err(stopped)).into()).await;
+                return log.write(&Event::failure(&stopped)).await;
             }
             output = call.next(), if has_room => Event::from(output),
             () = sleep_until(last_written + HEARTBEAT) => Event::Working,
@@ -60,30 +75,44 @@ async fn run(endpoint: &Endpoint, log: &mut Log, arrival: Arrival) -> Result<(),
     }
 }
 
+/// The writing end of a visit's log.
 struct Log {
     visit: Visit,
+    /// The number of the last event that was written.
     written: u64,
 }
 
 impl Log {
-    /// Waits out a store that is away for a while.
+    /// The number of the last event that the visitor has said it has read.
+    fn read(&self) -> u64 {
+        *self.visit.news.borrow()
+    }
+
+    /// Appends an event, and tells the visitor. If the store is away, it tries again for [`PATIENCE`].
     async fn write(&mut self, event: &Event) -> Result<(), Error> {
         let key = log_key(self.visit.id);
         let event = store::encode(event)?;
-        let unread = *self.visit.news.borrow() + 1;
-        let store = &self.visit.bus.store;
+        let first_unread = self.read() + 1;
+        let store = self.visit.store();
         let began = Instant::now();
         self.written += 1;
-        while let Err(error) = store.append(&key, self.written, &event, unread, 4 * PATIENCE).await
+        while let Err(error) =
+            store.append(&key, self.written, &event, first_unread, LOG_LIFETIME).await
         {
             if began.elapsed() >= PATIENCE {
                 return Err(error);
             }
-            sleep(HEARTBEAT / 4).await;
+            sleep(RETRY_INTERVAL).await;
         }
-        // Without it the visitor looks by itself.
+        // If this signal is lost, the visitor looks at the log by itself.
         let _ = self.visit.tell(News::Written(self.written)).await;
         Ok(())
+    }
+}
+
+impl Event {
+    fn failure(error: &Error) -> Self {
+        Self::Error(error.into())
     }
 }
 
@@ -98,7 +127,7 @@ impl From<Output> for Event {
                 is_public: reply.is_public,
                 json: reply.into_json(),
             },
-            Output::Response(Err(error)) => Self::Error((&error).into()),
+            Output::Response(Err(error)) => Self::failure(&error),
         }
     }
 }

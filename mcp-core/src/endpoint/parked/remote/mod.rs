@@ -1,167 +1,102 @@
 //! An answer that arrives at another replica than its call is parked at.
 //!
-//! The replica with the request is the *visitor*, and the one with the call is the *host*. The visitor sends
-//! the answers over the bus until it hears back, and the host takes them once. The host writes the call's output
-//! to a log in the store, which the visitor reads. The bus may lose or repeat any signal, so each side also
-//! acts once a second by itself, and gives up on the other after [`PATIENCE`].
+//! The replica with the request is the *visitor*, and the one with the call is the *host*. Their dealings over
+//! one request are a *visit*.
+//!
+//! The visitor sends the answers over the bus until it hears back, and the host takes them once. The host writes the
+//! call's output to a log in the store, which the visitor reads. The bus may lose or repeat any signal, so each
+//! side also acts once a second by itself, and gives up on the other after [`PATIENCE`].
 
 mod host;
+mod messages;
+mod visit;
 mod visitor;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Weak},
-    time::Duration,
+use std::{sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt};
+use tokio::task::JoinSet;
+
+use self::{
+    messages::{Arrival, Signal, log_key},
+    visit::Visits,
+    visitor::Visitor,
 };
-
-use bytes::Bytes;
-use futures::StreamExt;
-use serde::{Deserialize, Serialize};
-use tokio::{sync::watch, task::JoinSet};
-
 use crate::{
-    call::ask::Answers,
-    endpoint::{Endpoint, Shared},
-    schema::protocol::TaskError,
-    store::{self, Store},
-    wire::{Error, Method, RawJson},
+    call::{
+        Context,
+        ask::{Answers, Ticket},
+    },
+    endpoint::{Endpoint, WeakEndpoint},
+    random,
+    store::{Heard, Store},
+    wire::{Error, Reply},
 };
-use parking_lot::Mutex;
 
+/// How often each side gives a sign of life.
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// Long enough for a store to fail over.
+/// How long a side waits for a sign of life. It is long enough for a store to fail over.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// How many events a host may write ahead of its visitor.
 const WINDOW: u64 = 128;
 
-/// A message to one replica, about the visit with this number.
-#[derive(Serialize, Deserialize)]
-struct Signal {
-    visit: u64,
-    news: News,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum News {
-    /// To the host, which begins the visit with it.
-    Answers(Arrival),
-    /// To the host: the visitor is still there, and has read the log up to this event.
-    Read(u64),
-    /// To the host: the request was cancelled.
-    Left,
-    /// To the visitor: the log has grown to this event.
-    Written(u64),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Arrival {
-    visitor: u64,
-    /// That of the ticket.
-    number: u64,
-    answers: Answers,
-    wants_progress: bool,
-}
-
-/// An entry of a visit's log.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Event {
-    Working,
-    Notification { method: Method, params: Option<RawJson> },
-    Result { json: RawJson, signature: Option<String>, is_public: bool },
-    Error(TaskError),
-}
-
-fn topic(replica: u64) -> String {
-    format!("answers:{replica:x}")
-}
-
-fn log_key(visit: u64) -> String {
-    format!("answer:{visit:x}")
-}
-
-/// This replica's part in visits.
+/// An endpoint's link to the other replicas.
 pub(in crate::endpoint) struct Replicas {
-    bus: Arc<Bus>,
-    _listener: JoinSet<()>,
-}
-
-struct Bus {
-    store: Arc<dyn Store>,
+    /// The number of this replica.
     replica: u64,
-    /// For each visit that is under way, the latest number of an event that the other side has told of.
-    visits: Mutex<BTreeMap<u64, watch::Sender<u64>>>,
-}
-
-/// This side of one visit, which hears of the other for as long as it lasts.
-struct Visit {
-    bus: Arc<Bus>,
-    id: u64,
-    other_replica: u64,
-    news: watch::Receiver<u64>,
+    visits: Arc<Visits>,
+    /// The task that receives this replica's signals. Dropping the set ends it.
+    _receiver: JoinSet<()>,
 }
 
 impl Replicas {
+    /// Starts to listen for the answers that other replicas get for calls that are parked at `endpoint`.
     pub(in crate::endpoint) fn join(endpoint: &Endpoint, store: &Arc<dyn Store>) -> Self {
-        let replica = endpoint.0.parked.replica;
-        let bus = Arc::new(Bus { store: store.clone(), replica, visits: Mutex::default() });
-        let mut signals = store.subscribe(&topic(replica));
-        let endpoint = Arc::downgrade(&endpoint.0);
-        let hearer = bus.clone();
-        let mut listener = JoinSet::new();
-        listener.spawn(async move {
-            while let Some(message) = signals.next().await {
-                // What was missed is sent again.
-                if let Some(message) = message {
-                    hearer.hear(&message, &endpoint);
-                }
-            }
-        });
-        Self { bus, _listener: listener }
+        let replica = endpoint.parked().replica();
+        let visits = Arc::new(Visits::new(store.clone()));
+        let signals = visits.topic_of(replica).subscribe();
+        let mut receiver = JoinSet::new();
+        receiver.spawn(receive(signals, visits.clone(), endpoint.downgrade()));
+        Self { replica, visits, _receiver: receiver }
+    }
+
+    /// Serves the request `cx`, whose ticket is another replica's, as a visitor.
+    pub(in crate::endpoint) async fn resume(
+        &self,
+        cx: &Context,
+        ticket: Ticket,
+        answers: Answers,
+    ) -> Result<Reply, Error> {
+        let visit_id = u64::from_ne_bytes(random::bytes()?);
+        // This read only checks that the store is there. Once the answers are sent, the caller can no longer be
+        // told to try again.
+        self.visits.store().read(&log_key(visit_id), 0).await?;
+        let arrival = Arrival {
+            visitor: self.replica,
+            number: ticket.number,
+            answers,
+            wants_progress: cx.progress_token().is_some(),
+        };
+        let mut visitor = Visitor::new(self.visits.begin(visit_id, ticket.replica), arrival);
+        visitor.run(cx).await
     }
 }
 
-impl Bus {
-    fn hear(self: &Arc<Self>, message: &Bytes, endpoint: &Weak<Shared>) {
-        let Ok(Signal { visit, news }) = store::decode(message) else { return };
-        let known = self.visits.lock().get(&visit).cloned();
-        match (news, known) {
-            (News::Left, _) => drop(self.visits.lock().remove(&visit)),
-            (News::Read(number) | News::Written(number), Some(known)) => {
-                known.send_modify(|latest| *latest = number.max(*latest));
-            }
-            (News::Answers(_), Some(known)) => known.send_modify(|_| ()),
-            (News::Answers(arrival), None) => {
-                if let Some(endpoint) = endpoint.upgrade().map(Endpoint) {
-                    let visit = self.begin(visit, arrival.visitor);
-                    tokio::spawn(host::serve(endpoint, visit, arrival));
-                }
-            }
-            (_, None) => {}
+/// Passes each signal on to its visit, and becomes the host of each new visit.
+async fn receive(
+    mut signals: impl Stream<Item = Heard<Signal>> + Unpin,
+    visits: Arc<Visits>,
+    endpoint: WeakEndpoint,
+) {
+    while let Some(heard) = signals.next().await {
+        // A gap needs no repair, since whatever was missed is sent again.
+        let Heard::Message(signal) = heard else { continue };
+        let visit_id = signal.visit;
+        if let Some(arrival) = visits.deliver(signal)
+            && let Some(endpoint) = endpoint.upgrade()
+        {
+            let visit = visits.begin(visit_id, arrival.visitor);
+            tokio::spawn(host::serve(endpoint, visit, arrival));
         }
-    }
-
-    fn begin(self: &Arc<Self>, id: u64, other_replica: u64) -> Visit {
-        let (sender, news) = watch::channel(0);
-        self.visits.lock().insert(id, sender);
-        Visit { bus: self.clone(), id, other_replica, news }
-    }
-
-    /// Says whether that replica was listening.
-    async fn send(&self, replica: u64, signal: &Signal) -> Result<bool, Error> {
-        self.store.publish(&topic(replica), &store::encode(signal)?).await
-    }
-}
-
-impl Visit {
-    async fn tell(&self, news: News) -> Result<bool, Error> {
-        self.bus.send(self.other_replica, &Signal { visit: self.id, news }).await
-    }
-}
-
-impl Drop for Visit {
-    fn drop(&mut self) {
-        self.bus.visits.lock().remove(&self.id);
     }
 }

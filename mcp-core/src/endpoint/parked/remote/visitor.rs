@@ -1,4 +1,6 @@
 //! The replica that has the request: it sends the answers, and passes on what it reads in the visit's log.
+//!
+//! Its caller is told that the call is not waiting only if the answers certainly did not reach the host.
 
 use std::time::Duration;
 
@@ -7,58 +9,45 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{Arrival, Event, HEARTBEAT, News, PATIENCE, Replicas, Signal, Visit, WINDOW, log_key};
+use super::{
+    HEARTBEAT, PATIENCE, WINDOW,
+    messages::{Arrival, Event, News, Signal, log_key},
+    visit::Visit,
+};
 use crate::{
-    call::{
-        Context,
-        ask::{Answers, Ticket, not_waiting},
-    },
+    call::{Context, ask::not_waiting},
     store,
     wire::{Error, Notification, Reply},
 };
 
-/// A replica that does not listen for this long has stopped. One that has lost its connection to the store
-/// is back sooner.
+/// A replica that does not listen for this long has stopped. A replica that has only lost its connection to the
+/// store is back sooner.
 const ABSENCE: Duration = Duration::from_secs(5);
+/// How long to wait for news of an event before looking at the log anyway.
+const WAIT_FOR_NEWS: Duration = Duration::from_millis(500);
+/// How long to wait after finding no event. Without it, news of an event that the store has lost would cause a busy loop.
+const WAIT_AFTER_EMPTY_READ: Duration = Duration::from_millis(100);
 
-impl Replicas {
-    /// Serves a request whose ticket is another replica's.
-    pub(in crate::endpoint) async fn resume(
-        &self,
-        cx: &Context,
-        ticket: Ticket,
-        answers: Answers,
-    ) -> Result<Reply, Error> {
-        let id = getrandom::u64().map_err(Error::other)?;
-        // Only until the answers are sent can the caller be told to try again.
-        self.bus.store.read(&log_key(id), 0).await?;
-        let arrival = Arrival {
-            visitor: self.bus.replica,
-            number: ticket.number,
-            answers,
-            wants_progress: cx.progress_token().is_some(),
-        };
-        let mut visitor = Visitor {
-            visit: self.bus.begin(id, ticket.replica),
-            arrival: Signal { visit: id, news: News::Answers(arrival) },
-            read: 0,
-            last_heard: Instant::now(),
-            last_told: None,
-            may_have_arrived: false,
-        };
-        visitor.run(cx).await
-    }
-}
-
-struct Visitor {
+/// The visitor's side of one visit. Dropping it cancels the call if that still runs.
+pub(super) struct Visitor {
     visit: Visit,
+    /// The signal with the answers, which may have to be sent several times.
     arrival: Signal,
     /// The number of the last event that was read.
     read: u64,
+    /// When the last event was passed on, or else when the visit began.
     last_heard: Instant,
-    /// When the host was last sent a signal, and what had been read by then.
-    last_told: Option<(Instant, u64)>,
+    last_told: Option<LastTold>,
+    /// False as long as every signal is known to have found no listener.
     may_have_arrived: bool,
+}
+
+/// The last signal that was sent to the host.
+#[derive(Clone, Copy)]
+struct LastTold {
+    at: Instant,
+    /// How far the log had been read by then.
+    read: u64,
 }
 
 fn outcome_unknown() -> Error {
@@ -68,19 +57,30 @@ fn outcome_unknown() -> Error {
 }
 
 impl Visitor {
-    async fn run(&mut self, cx: &Context) -> Result<Reply, Error> {
+    pub(super) fn new(visit: Visit, arrival: Arrival) -> Self {
+        Self {
+            arrival: Signal { visit: visit.id, news: News::Answers(arrival) },
+            visit,
+            read: 0,
+            last_heard: Instant::now(),
+            last_told: None,
+            may_have_arrived: false,
+        }
+    }
+
+    /// Passes the call's notifications on to the caller of `cx`, and returns the call's outcome.
+    pub(super) async fn run(&mut self, cx: &Context) -> Result<Reply, Error> {
         let key = log_key(self.visit.id);
         loop {
             self.keep_in_touch().await;
             if *self.visit.news.borrow_and_update() <= self.read {
-                let _ = timeout(HEARTBEAT / 2, self.visit.news.changed()).await;
+                let _ = timeout(WAIT_FOR_NEWS, self.visit.news.changed()).await;
             }
             // A store that is away is tried again.
-            let page = self.visit.bus.store.read(&key, self.read).await.unwrap_or_default();
+            let page = self.visit.store().read(&key, self.read).await.unwrap_or_default();
             if page.is_empty() {
                 self.check_silence()?;
-                // The host may have told of an event that the store has lost.
-                let _ = timeout(HEARTBEAT / 10, self.visit.news.changed()).await;
+                let _ = timeout(WAIT_AFTER_EMPTY_READ, self.visit.news.changed()).await;
             }
             for (number, event) in page {
                 self.read = number;
@@ -94,20 +94,25 @@ impl Visitor {
 
     /// Sends the answers until the log shows that they have arrived, and after that how far it has been read.
     async fn keep_in_touch(&mut self) {
-        let is_due = self.last_told.is_none_or(|(moment, read)| {
-            moment.elapsed() >= HEARTBEAT || self.read >= read + WINDOW / 2
+        let is_due = self.last_told.is_none_or(|told| {
+            told.at.elapsed() >= HEARTBEAT || self.read >= told.read + WINDOW / 2
         });
         if !is_due {
             return;
         }
-        self.last_told = Some((Instant::now(), self.read));
+        self.last_told = Some(LastTold { at: Instant::now(), read: self.read });
         let sent = match self.read {
-            0 => self.visit.bus.send(self.visit.other_replica, &self.arrival).await,
+            0 => self.visit.other_side.publish(&self.arrival).await,
             read => self.visit.tell(News::Read(read)).await,
         };
-        self.may_have_arrived |= !matches!(sent, Ok(false));
+        // After an error it is unknown whether the signal went out.
+        let found_no_listener = matches!(sent, Ok(false));
+        if !found_no_listener {
+            self.may_have_arrived = true;
+        }
     }
 
+    /// Fails if the host has been silent for too long.
     fn check_silence(&self) -> Result<(), Error> {
         let silence = self.last_heard.elapsed();
         if silence >= PATIENCE {
@@ -149,13 +154,13 @@ async fn pass_on(event: Event, cx: &Context) -> Result<Option<Reply>, Error> {
 impl Drop for Visitor {
     fn drop(&mut self) {
         let Ok(runtime) = Handle::try_current() else { return };
-        let bus = self.visit.bus.clone();
-        let host = self.visit.other_replica;
+        let store = self.visit.store().clone();
+        let host = self.visit.other_side.clone();
         let visit = self.visit.id;
-        // If either fails, time has the same effect.
+        // If either step fails, a timeout has the same effect later.
         runtime.spawn(async move {
-            let _ = bus.send(host, &Signal { visit, news: News::Left }).await;
-            let _ = bus.store.remove(&log_key(visit)).await;
+            let _ = host.publish(&Signal { visit, news: News::Left }).await;
+            let _ = store.remove(&log_key(visit)).await;
         });
     }
 }

@@ -1,4 +1,6 @@
 //! A call that is driven by hand, and that can outlive the request that brought it.
+//!
+//! The *driver* is whoever holds the [`Detached`]. The call's notifications reach the driver before its outcome does.
 
 use std::{
     collections::BTreeMap,
@@ -6,7 +8,6 @@ use std::{
     fmt,
     future::poll_fn,
     mem,
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     task::{self, Poll},
 };
@@ -14,10 +15,13 @@ use std::{
 use http::Extensions;
 use tokio::task::JoinHandle;
 
-use super::call::Work;
+use super::{
+    admission::Share,
+    observer, reshape,
+    work::{self, Work},
+};
 use crate::{
     call::{Context, Handler, Recipient, outbox::End},
-    endpoint::{admission::Share, observer, reshape},
     schema::protocol::InputRequest,
     wire::{Error, Message, Method, Notification, RawJson, Reply, Request},
 };
@@ -31,19 +35,20 @@ pub struct Detached {
     stage: Stage,
     /// Whether a notification has been given out since the handler last ran.
     has_notified: bool,
-    /// That of a call which the endpoint has parked.
+    /// The share of the limits that a parked call keeps. Other detached calls have none.
     share: Option<Box<Share>>,
     /// The task on which its handler is finishing, after the call has failed.
     winding_down: Option<JoinHandle<()>>,
 }
 
+/// How far the handler has come.
 enum Stage {
     Running(Work),
     /// The outcome, until it is taken.
     Ended(Option<Box<Result<Reply, Error>>>),
 }
 
-/// What a [`Detached`] call has done. The last two repeat.
+/// What a [`Detached`] call has done. Once it has `Succeeded` or `Failed`, every further step says so again.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Step {
@@ -60,10 +65,11 @@ pub enum Step {
 impl Context {
     /// Gives `request` to `handler` as a new call by the same caller, with the same id and headers, and
     /// with `extensions` besides its own. The new call's output comes to you, its questions are asked as this
-    /// call's, and it does not end with this one. [`Tasks`](crate::tasks::Tasks) is built on it.
+    /// call's, and it does not end with this one. `Tasks` is built on it.
     ///
     /// ```
-    /// use mcp_transports::{Handler, Server, exchange::Step};
+    /// use mcp_core::exchange::Step;
+    /// use mcp_transports::{Handler, Server};
     ///
     /// let silenced = Server::new("s", "1").around(|request, cx, next| async move {
     ///     let mut call = cx.detach(next, request, Default::default());
@@ -89,7 +95,7 @@ impl Context {
     }
 
     /// [`Context::detach`], for a `subscriptions/listen` to a handler that may have other names for its resources
-    /// than this caller has. Its trial reads go through that handler alone, so put what it tells of to
+    /// than this caller has. Its trial reads go through that handler alone, so check each change that it reports with
     /// [`Context::may_forward`].
     pub fn listen_to(&self, handler: Arc<dyn Handler>, request: Request) -> Detached {
         let cx = self.apart(request, Extensions::new());
@@ -97,6 +103,7 @@ impl Context {
         cx.start_detached(handler)
     }
 
+    /// Makes the call that runs `handler` in this new context.
     fn start_detached(self, handler: Arc<dyn Handler>) -> Detached {
         let inner = self.clone().never_outermost();
         let work = Box::pin(async move { inner.run_handler(&*handler, None).await });
@@ -105,16 +112,17 @@ impl Context {
 }
 
 impl Detached {
+    /// Takes over the `work` of the call `cx`, which may have begun already.
     pub(super) fn new(cx: Context, work: Work, share: Option<Share>) -> Self {
         let share = share.map(Box::new);
         Self { cx, stage: Stage::Running(work), has_notified: false, share, winding_down: None }
     }
 
-    pub(in crate::endpoint) fn context(&self) -> &Context {
+    pub(super) fn context(&self) -> &Context {
         &self.cx
     }
 
-    pub(in crate::endpoint) fn is_running(&self) -> bool {
+    pub(super) fn is_running(&self) -> bool {
         matches!(self.stage, Stage::Running(_))
     }
 
@@ -124,46 +132,48 @@ impl Detached {
     }
 
     /// Runs the handler, and leaves what it does for a later [`Detached::step`].
-    pub(in crate::endpoint) fn run_unread(&mut self) -> impl Future<Output = Infallible> {
+    pub(super) fn run_unread(&mut self) -> impl Future<Output = Infallible> {
         poll_fn(|task| {
-            self.work(task);
+            self.poll_handler(task);
             Poll::Pending
         })
     }
 
     fn poll_step(&mut self, task: &mut task::Context<'_>) -> Poll<Step> {
-        if let Some(notification) = self.notification(None) {
+        if let Some(notification) = self.next_notification(None) {
             return Poll::Ready(Step::Notified(notification));
         }
-        // A handler that never stops sending must not keep its driver from all else.
+        // A handler that never stops sending must not keep its driver from all other work.
         if mem::take(&mut self.has_notified) {
             task.waker().wake_by_ref();
             return Poll::Pending;
         }
-        self.work(task);
-        if let Some(notification) = self.notification(Some(task)) {
+        self.poll_handler(task);
+        if let Some(notification) = self.next_notification(Some(task)) {
             return Poll::Ready(Step::Notified(notification));
         }
-        // Only now will a failure or a question from another task wake this one.
+        // The waker is registered now, so a failure or a question that comes after these checks wakes this task.
         self.end_if_failed();
         match &self.stage {
             Stage::Running(_) if self.cx.take_change_of_questions() => Poll::Ready(Step::Asked),
             Stage::Running(_) => Poll::Pending,
-            Stage::Ended(Some(outcome)) if observer::failure(outcome).is_none() => {
+            Stage::Ended(Some(outcome)) if observer::failure_kind(outcome).is_none() => {
                 Poll::Ready(Step::Succeeded)
             }
             Stage::Ended(_) => Poll::Ready(Step::Failed),
         }
     }
 
-    fn work(&mut self, task: &mut task::Context<'_>) {
+    /// Polls the handler once, and keeps its outcome if it ends.
+    fn poll_handler(&mut self, task: &mut task::Context<'_>) {
         self.end_if_failed();
         let Stage::Running(work) = &mut self.stage else { return };
-        let outcome = match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(task))) {
-            Ok(Poll::Pending) => return self.end_if_failed(),
-            Ok(Poll::Ready(outcome)) => outcome.or_else(|error| reshape::failure(&self.cx, error)),
-            Err(_) => Err(self.cx.panicked()),
+        let Poll::Ready(outcome) = work::poll(work, &self.cx, task) else {
+            self.end_if_failed();
+            return;
         };
+        let outcome = outcome.or_else(|error| reshape::failure(&self.cx, error));
+        // A failure that closed the outbox first wins over the handler's outcome.
         let outbox = &self.cx.output().outbox;
         outbox.close(End::Finished);
         let has_failed = outbox.end() == Some(End::Failed);
@@ -171,6 +181,7 @@ impl Detached {
         self.stage = Stage::Ended(Some(Box::new(outcome)));
     }
 
+    /// Stops the handler if the call has been ended from outside, and makes the reason its outcome.
     fn end_if_failed(&mut self) {
         if self.is_running() && self.cx.output().outbox.end().is_some() {
             self.winding_down = self.stop();
@@ -178,7 +189,11 @@ impl Detached {
         }
     }
 
-    fn notification(&mut self, mut task: Option<&mut task::Context<'_>>) -> Option<Notification> {
+    /// The next notification that the handler has sent. If there is none, `task` is woken when one comes.
+    fn next_notification(
+        &mut self,
+        mut task: Option<&mut task::Context<'_>>,
+    ) -> Option<Notification> {
         while let Poll::Ready(Ok(frame)) = self.cx.output().outbox.poll_next(task.as_deref_mut()) {
             if let Ok(Message::Notification(notification)) = Message::decode(frame, usize::MAX) {
                 self.has_notified = true;
@@ -189,12 +204,13 @@ impl Detached {
     }
 
     /// Has the call's questions come to you from now on, as [`Step::Asked`], to get their answers in a way of
-    /// your own. The call then holds on to nothing of the one that has made it.
+    /// your own. The call then holds on to nothing of the call that has made it.
     pub fn take_questions(&mut self) {
         self.cx.send_questions_to(Recipient::Driver);
     }
 
-    /// Undoes [`Detached::take_questions`]: they are asked as those of `parent`, the open ones too.
+    /// Undoes [`Detached::take_questions`]: the call's questions are asked as questions of `parent`, even those
+    /// that are open already.
     pub fn give_questions_to(&mut self, parent: &Context) {
         self.cx.send_questions_to(Recipient::Parent(parent.clone()));
     }
@@ -225,9 +241,13 @@ impl Detached {
             Stage::Running(_) => None,
             Stage::Ended(outcome) => outcome.take(),
         };
-        let mut reply =
-            (*outcome.ok_or_else(|| Error::other("The call was stopped before its end"))?)?;
-        reply.signature = reply.signature.or_else(|| self.cx.output().signature.get().cloned());
+        let Some(outcome) = outcome else {
+            return Err(Error::other("The call was stopped before its end"));
+        };
+        let mut reply = (*outcome)?;
+        if reply.signature.is_none() {
+            reply.signature = self.cx.output().signature.get().cloned();
+        }
         Ok(reply)
     }
 
@@ -242,12 +262,14 @@ impl Detached {
         }
     }
 
-    /// Ends the call, and returns the task on which what must finish does so.
+    /// Ends the call. If a part of it must still finish, returns the task on which that part runs.
     fn stop(&mut self) -> Option<JoinHandle<()>> {
         if self.winding_down.is_some() {
             return self.winding_down.take();
         }
-        if let Some(parent) = self.cx.parent().filter(Context::is_cancelled) {
+        if let Some(parent) = self.cx.parent()
+            && parent.is_cancelled()
+        {
             self.cx.fail(parent.reason_for_stopping());
         }
         self.cx.output().outbox.close(End::Cancelled);
@@ -264,6 +286,7 @@ impl Detached {
 
 impl Drop for Detached {
     fn drop(&mut self) {
+        // The parent keeps its share of the limits until this call has stopped too.
         if let Some(winding_down) = self.stop()
             && let Some(parent) = self.cx.parent()
         {
