@@ -1,4 +1,6 @@
 //! Sessions within one process, for tests. Messages are still encoded and decoded.
+//!
+//! Each side is an ordinary [`duplex`] session, so a test sees what it would see over a pipe.
 
 use std::sync::Arc;
 
@@ -16,23 +18,29 @@ use crate::{
     wire::{Error, ErrorKind},
 };
 
+/// How many frames can be on their way in each direction.
+const CHANNEL_CAPACITY: usize = 16;
+
 /// Connects two endpoints, and returns the session of each.
 pub fn pair(a: Endpoint, b: Endpoint) -> (Arc<dyn Session>, Arc<dyn Session>) {
     connect(&a, &b, None)
 }
 
-/// `b` takes `a` for `caller`.
+/// Returns the sessions of `client` and of `server`. The server takes every call to come from `caller`.
 fn connect(
-    a: &Endpoint,
-    b: &Endpoint,
-    caller: Option<&Caller>,
+    client: &Endpoint,
+    server: &Endpoint,
+    caller: Option<Caller>,
 ) -> (Arc<dyn Session>, Arc<dyn Session>) {
-    let (to_a, from_b) = mpsc::channel(16);
-    let (to_b, from_a) = mpsc::channel(16);
-    (side(a, None, from_b, to_b), side(b, caller.cloned(), from_a, to_a))
+    let (to_client, from_server) = mpsc::channel(CHANNEL_CAPACITY);
+    let (to_server, from_client) = mpsc::channel(CHANNEL_CAPACITY);
+    let client_session = spawn_side(client, None, from_server, to_server);
+    let server_session = spawn_side(server, caller, from_client, to_client);
+    (client_session, server_session)
 }
 
-fn side(
+/// Starts the session of `local`, whose peer is `caller`.
+fn spawn_side(
     local: &Endpoint,
     caller: Option<Caller>,
     from: mpsc::Receiver<Bytes>,
@@ -64,15 +72,18 @@ fn side(
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct InMemory(Endpoint, Option<Caller>);
+pub struct InMemory {
+    remote: Endpoint,
+    caller: Option<Caller>,
+}
 
 impl InMemory {
     /// Each connection will be a new session of `remote`.
     pub fn new(remote: Endpoint) -> Self {
-        Self(remote, None)
+        Self { remote, caller: None }
     }
 
-    /// Has the endpoint take every call for one of `caller`, as if that had logged in.
+    /// Has the endpoint take every call to come from `caller`, as if that caller had logged in.
     ///
     /// ```
     /// use mcp_transports::{Caller, Client, Context, Endpoint, Server, memory::InMemory};
@@ -88,14 +99,15 @@ impl InMemory {
     /// ```
     #[must_use]
     pub fn caller(self, caller: Caller) -> Self {
-        Self(self.0, Some(caller))
+        Self { caller: Some(caller), ..self }
     }
 }
 
 #[async_trait]
 impl Transport for InMemory {
     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
-        let (ours, theirs) = connect(&local, &self.0, self.1.as_ref());
+        let (ours, theirs) = connect(&local, &self.remote, self.caller.clone());
+        // Dropping a session ends it, so a task holds the remote session until it has ended by itself.
         tokio::spawn(async move { theirs.closed().await });
         Ok(ours)
     }

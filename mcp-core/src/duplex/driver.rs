@@ -2,128 +2,116 @@
 //!
 //! Reading and writing take turns in one task, and neither waits for the other. A quick call thus
 //! costs no spawn and no wake-up, and the responses to one read leave in one write.
+//!
+//! Reading pauses only for unsent responses, and never for handlers, which may be waiting for an answer that has
+//! yet to be read.
 
 use std::{
-    future::poll_fn,
-    pin::Pin,
     sync::Arc,
     task::{Context, Poll},
 };
 
-use bytes::Bytes;
 use futures::{
-    FutureExt, Sink, Stream, StreamExt,
+    FutureExt, StreamExt,
     future::{BoxFuture, MaybeDone, lazy, maybe_done},
     stream::BoxStream,
 };
 use tokio::{sync::oneshot, task::JoinSet, time::timeout};
 
-use super::{Frame, inline::InlineScores, write_timer::WriteTimer};
+use super::{
+    call::{NewCall, StartedCall},
+    frame::Frame,
+    inline::InlineScores,
+    writer::{Progress, Writer},
+};
 use crate::{
-    endpoint::exchange::{Exchange, Outgoing, Peer},
+    endpoint::exchange::Peer,
     wire::{Error, ErrorKind, Likeness, Refusal},
 };
 
 /// Junk is answered only so often in a row, because some peers answer our error with more junk.
 const MAX_JUNK_ANSWERS: u32 = 32;
-/// How many frames are read, and how many written, before other tasks get a turn.
+/// How many frames are read before other tasks get a turn.
 const FRAMES_PER_TURN: usize = 256;
+/// How many calls get a task of their own before other tasks get a turn.
 const SPAWNS_PER_TURN: usize = 32;
 
+/// Makes the incoming frames end, after those that the transport has accepted already.
+pub(super) type CloseInput = Box<dyn FnOnce() + Send>;
+
+/// Both halves of a session, and its calls. Each time that its task is woken, that task calls
+/// [`begin_turn`](Self::begin_turn), then [`read`](Self::read) until it gives nothing, then
+/// [`end_turn`](Self::end_turn).
 pub(super) struct Driver {
-    pub(super) peer: Peer,
-    pub(super) scores: Arc<InlineScores>,
+    peer: Peer,
+    scores: Arc<InlineScores>,
     incoming: BoxStream<'static, Result<Frame, Error>>,
-    outgoing: Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>,
+    writer: Writer,
+    /// Resolves when the session is closed or the endpoint shuts down.
     ending: BoxFuture<'static, ()>,
+    /// The calls that have tasks of their own.
     calls: JoinSet<()>,
-    junk: u32,
+    /// How many refused frames that were no requests have come since the last request that was accepted.
+    junk_in_a_row: u32,
     is_reading: bool,
-    /// Set once the session is ending.
+    /// Set once the session is ending. It resolves when the running calls have had their time.
     grace: Option<MaybeDone<BoxFuture<'static, ()>>>,
-    /// Makes `incoming` end, for a transport that has promised to take what is in it.
-    pub(super) close_input: Option<Box<dyn FnOnce() + Send>>,
-    write_timer: WriteTimer,
-    unflushed: bool,
+    /// Set for a transport that has promised its peer to serve each frame that it has accepted.
+    close_input: Option<CloseInput>,
 }
 
 /// What has been done since the task was last woken.
 #[derive(Default)]
 pub(super) struct Turn {
-    frames: usize,
+    frames_read: usize,
     spawns: usize,
     /// Whether reading has stopped for unsent responses.
-    paused: bool,
+    is_paused: bool,
 }
 
-/// An exchange that has run up to its first wait, with what that gave.
-pub(super) struct Started {
-    first: Poll<Option<Outgoing>>,
-    exchange: Exchange,
-}
-
-impl Started {
-    /// Runs `exchange`, and scores how long that took under its key.
-    pub(super) fn new(
-        mut exchange: Exchange,
-        key: Option<u64>,
-        scores: &InlineScores,
-        task: &mut Context<'_>,
-    ) -> Self {
-        let began = std::time::Instant::now();
-        let first = exchange.poll_next_unpin(task);
-        if let Some(key) = key {
-            scores.record(key, began.elapsed());
-        }
-        Self { first, exchange }
-    }
-
-    /// Sends all that the exchange yields.
-    async fn forward(self, peer: Peer) {
-        let mut items = self.exchange;
-        let mut next = match self.first {
-            Poll::Ready(item) => item,
-            Poll::Pending => items.next().await,
-        };
-        while let Some(item) = next {
-            if item.is_response() {
-                return peer.respond(item.into_frame());
-            }
-            if peer.outbox().send(item.into_frame()).await.is_err() {
-                return;
-            }
-            next = items.next().await;
-        }
+impl Turn {
+    fn has_room(&self) -> bool {
+        self.frames_read < FRAMES_PER_TURN && self.spawns < SPAWNS_PER_TURN
     }
 }
 
 impl Driver {
     pub(super) fn new(
         peer: Peer,
-        incoming: impl Stream<Item = Result<Frame, Error>> + Send + 'static,
-        outgoing: impl Sink<Bytes, Error = Error> + Send + 'static,
+        incoming: BoxStream<'static, Result<Frame, Error>>,
+        writer: Writer,
+        close_input: Option<CloseInput>,
     ) -> Self {
         Self {
             scores: Arc::default(),
-            incoming: incoming.boxed(),
-            outgoing: Box::pin(outgoing),
+            incoming,
+            writer,
             ending: peer.ending().boxed(),
             calls: JoinSet::new(),
-            junk: 0,
+            junk_in_a_row: 0,
             is_reading: true,
             grace: None,
-            close_input: None,
-            write_timer: WriteTimer::new(),
-            unflushed: false,
+            close_input,
             peer,
         }
     }
 
+    pub(super) fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    pub(super) fn scores(&self) -> &Arc<InlineScores> {
+        &self.scores
+    }
+
+    /// Notices whether the session has begun to end.
     pub(super) fn begin_turn(&mut self, task: &mut Context<'_>) -> Turn {
+        // What is queued during this turn is written at its end, and so need not wake the task.
         self.peer.outbox().disarm();
         if self.grace.is_none() && self.ending.poll_unpin(task).is_ready() {
             self.start_grace();
-            if self.close_input.is_none() || !self.peer.endpoint().is_stopping() {
+            let drains_input = self.close_input.is_some() && self.peer.endpoint().is_stopping();
+            if !drains_input {
                 self.stop_reading();
             }
         }
@@ -136,97 +124,142 @@ impl Driver {
         self.start_grace();
     }
 
+    /// Starts the grace period, unless it has begun. It is cut short if the endpoint cancels its calls.
     fn start_grace(&mut self) {
-        let endpoint = self.peer.endpoint();
-        self.grace.get_or_insert_with(|| {
-            maybe_done(timeout(endpoint.grace_period(), endpoint.cancelling()).map(drop).boxed())
-        });
+        if self.grace.is_none() {
+            let endpoint = self.peer.endpoint();
+            let grace = timeout(endpoint.grace_period(), endpoint.cancelling());
+            self.grace = Some(maybe_done(grace.map(drop).boxed()));
+        }
     }
 
-    /// Takes the frames that have arrived, up to the next that is to start on this task.
+    /// Takes the frames that have arrived, and spawns their calls. It stops at a call that is to start on this task,
+    /// and returns that call. `None` means that there is no more to read in this turn.
     pub(super) fn read(
         &mut self,
         turn: &mut Turn,
         task: &mut Context<'_>,
-    ) -> Result<Option<(Exchange, Option<u64>)>, Error> {
-        while self.is_reading && turn.frames < FRAMES_PER_TURN && turn.spawns < SPAWNS_PER_TURN {
-            turn.paused = self.peer.is_backed_up();
-            if turn.paused {
+    ) -> Result<Option<NewCall>, Error> {
+        while self.is_reading && turn.has_room() {
+            turn.is_paused = self.peer.is_backed_up();
+            if turn.is_paused {
                 break;
             }
-            let Poll::Ready(frame) = self.incoming.poll_next_unpin(task) else { break };
-            turn.frames += 1;
-            match frame.transpose()?.map(|frame| frame.accept(&self.peer)) {
-                None => self.stop_reading(),
-                Some(Err(refusal)) => self.refuse(&refusal),
-                Some(Ok(exchange)) => {
-                    if exchange.has_response() {
-                        self.junk = 0;
-                    }
-                    let key = InlineScores::key(&exchange);
-                    if key.is_none_or(|key| self.scores.is_quick(key)) {
-                        return Ok(Some((exchange, key)));
-                    }
-                    self.spawn(exchange, key);
-                    turn.spawns += 1;
+            let Poll::Ready(next) = self.incoming.poll_next_unpin(task) else { break };
+            turn.frames_read += 1;
+            let Some(frame) = next else {
+                self.stop_reading();
+                break;
+            };
+            let exchange = match frame?.deliver_to(&self.peer) {
+                Ok(exchange) => exchange,
+                Err(refusal) => {
+                    self.refuse(&refusal);
+                    continue;
                 }
+            };
+            if exchange.has_response() {
+                self.junk_in_a_row = 0;
             }
+            let call = NewCall::new(exchange);
+            if call.starts_inline(&self.scores) {
+                return Ok(Some(call));
+            }
+            self.spawn(call);
+            turn.spawns += 1;
         }
         Ok(None)
     }
 
-    fn spawn(&mut self, exchange: Exchange, key: Option<u64>) {
-        let (peer, scores) = (self.peer.clone(), self.scores.clone());
+    /// Answers a refused frame, if an answer can be of use. A request always gets one, and junk only from a server.
+    fn refuse(&mut self, refusal: &Refusal) {
+        let is_request = refusal.id.is_some() && refusal.looks_like == Likeness::Request;
+        if !is_request {
+            self.junk_in_a_row = self.junk_in_a_row.saturating_add(1);
+            if self.junk_in_a_row <= MAX_JUNK_ANSWERS {
+                tracing::warn!("skipped a frame: {}", refusal.error());
+            }
+        }
+        if self.peer.settle(refusal) {
+            return;
+        }
+        let answers_junk =
+            !self.peer.endpoint().is_client() && self.junk_in_a_row <= MAX_JUNK_ANSWERS;
+        if is_request || answers_junk {
+            self.peer.respond(refusal.encode());
+        }
+    }
+
+    /// Starts a call on a task of its own.
+    fn spawn(&mut self, call: NewCall) {
+        let peer = self.peer.clone();
+        let scores = self.scores.clone();
         self.calls.spawn(async move {
-            let started = lazy(|task| Started::new(exchange, key, &scores, task)).await;
+            let started = lazy(|task| call.start(&scores, task)).await;
             started.forward(peer).await;
         });
     }
 
-    /// Sends the response of a call that has started on this task, or gives it a task of its own.
-    pub(super) fn carry_on(&mut self, started: Started, turn: &mut Turn) {
-        match started.first {
-            Poll::Ready(None) => {}
-            Poll::Ready(Some(item)) if item.is_response() => {
-                self.peer.respond(item.into_frame());
-            }
-            _ => {
-                self.calls.spawn(started.forward(self.peer.clone()));
-                turn.spawns += 1;
-            }
+    /// Sends the response of a call that has started on this task, or gives the call a task of its own.
+    pub(super) fn carry_on(&mut self, started: StartedCall, turn: &mut Turn) {
+        if let Some(unfinished) = started.respond_if_ended(&self.peer) {
+            self.calls.spawn(unfinished.forward(self.peer.clone()));
+            turn.spawns += 1;
         }
     }
 
-    /// Counts a call that is blocking another thread as running, and goes on with it when it is sent.
-    pub(super) fn await_blocked(&mut self) -> oneshot::Sender<Started> {
-        let (sender, started) = oneshot::channel::<Started>();
+    /// Counts a call that is blocking another thread as running. That thread sends the call to the returned sender
+    /// when its first poll is over, and the call then goes on like any other.
+    pub(super) fn await_blocked(&mut self) -> oneshot::Sender<StartedCall> {
+        let (sender, receiver) = oneshot::channel::<StartedCall>();
         let peer = self.peer.clone();
         self.calls.spawn(async move {
-            if let Ok(started) = started.await {
+            if let Ok(started) = receiver.await {
                 started.forward(peer).await;
             }
         });
         sender
     }
 
-    /// Writes, and says whether the session is over.
-    pub(super) fn end_turn(&mut self, turn: &Turn, task: &mut Context<'_>) -> Result<bool, Error> {
-        // After a spawn this also lets another worker take us over, in case the call blocks.
-        // After several responses it puts us behind all who awaited them, whose next requests then
-        // leave in one write.
-        let may_have_woken_many = turn.frames > 1 && self.peer.endpoint().is_client();
-        if turn.frames == FRAMES_PER_TURN || turn.spawns > 0 || may_have_woken_many {
+    /// Writes what is queued. It is ready when the session is over.
+    pub(super) fn end_turn(
+        &mut self,
+        turn: &Turn,
+        task: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        if self.wants_another_turn(turn) {
             task.waker().wake_by_ref();
         }
+        // Forget the calls that have ended.
         while let Poll::Ready(Some(_)) = self.calls.poll_join_next(task) {}
-        let flushed = self.write(task)?;
+
+        let progress = self.writer.write(&self.peer, task)?;
+        if progress == Progress::Blocked {
+            self.check_blocked_writer(task)?;
+        }
         self.peer.count_backlog();
-        if turn.paused && !self.peer.is_backed_up() {
+        if turn.is_paused && !self.peer.is_backed_up() {
             task.waker().wake_by_ref();
         }
-        let Some(grace) = &mut self.grace else { return Ok(false) };
-        if self.calls.is_empty() && flushed && !self.is_reading {
-            return Ok(true);
+        self.poll_end(progress, task).map(Ok)
+    }
+
+    /// Whether the task is to run again after others, without waiting to be woken.
+    fn wants_another_turn(&self, turn: &Turn) -> bool {
+        let may_have_more_to_read = turn.frames_read == FRAMES_PER_TURN;
+        // Waking the task after a spawn lets another worker take it over, in case the spawned call blocks.
+        let has_spawned = turn.spawns > 0;
+        // After several responses it puts the task behind all who awaited them, whose next requests then
+        // leave in one write.
+        let may_have_woken_many = turn.frames_read > 1 && self.peer.endpoint().is_client();
+        may_have_more_to_read || has_spawned || may_have_woken_many
+    }
+
+    /// Takes an ending session a step further. It is ready when nothing is left to read, to run or to write.
+    fn poll_end(&mut self, progress: Progress, task: &mut Context<'_>) -> Poll<()> {
+        let Some(grace) = &mut self.grace else { return Poll::Pending };
+        if self.calls.is_empty() && progress == Progress::Flushed && !self.is_reading {
+            return Poll::Ready(());
         }
         if grace.poll_unpin(task).is_ready() {
             if self.is_reading {
@@ -235,83 +268,47 @@ impl Driver {
             }
             self.peer.abort_calls();
         }
-        // Until now a call may have been waiting for an answer.
-        if let Some(close) = self.close_input.take_if(|_| self.calls.is_empty()) {
-            close();
-        }
-        Ok(false)
-    }
-
-    pub(super) async fn close(mut self) -> Result<(), Error> {
-        let limit = self.peer.endpoint().write_timeout();
-        let close = poll_fn(|task| self.outgoing.as_mut().poll_close(task));
-        timeout(limit, close).await.unwrap_or_else(|_| Err(self.stalled()))
-    }
-
-    fn refuse(&mut self, refusal: &Refusal) {
-        let is_client = self.peer.endpoint().is_client();
-        let is_request = refusal.id.is_some() && refusal.looks_like == Likeness::Request;
-        if !is_request {
-            self.junk = self.junk.saturating_add(1);
-            if self.junk <= MAX_JUNK_ANSWERS {
-                tracing::warn!("skipped a frame: {}", refusal.error());
-            }
-        }
-        let answer = is_request || !is_client && self.junk <= MAX_JUNK_ANSWERS;
-        if !self.peer.settle(refusal) && answer {
-            self.peer.respond(refusal.encode());
-        }
-    }
-
-    /// Writes what the sink will take. Returns true if all is written and flushed.
-    fn write(&mut self, task: &mut Context<'_>) -> Result<bool, Error> {
-        self.write_timer.register(task);
-        for _ in 0..=FRAMES_PER_TURN {
-            if self.outgoing.as_mut().poll_ready(&mut self.write_timer.watching())?.is_pending() {
-                return self.wait(task);
-            }
-            let Poll::Ready(Some(frame)) = self.peer.poll_outgoing(task) else {
-                let (sink, watching) = (self.outgoing.as_mut(), &mut self.write_timer.watching());
-                if self.unflushed && sink.poll_flush(watching)?.is_pending() {
-                    return self.wait(task);
-                }
-                self.unflushed = false;
-                self.write_timer.clear();
-                return Ok(true);
-            };
-            if let Some(log) = self.peer.endpoint().wire_log() {
-                log.sent(&frame);
-            }
-            self.outgoing.as_mut().start_send(frame)?;
-            self.unflushed = true;
-            self.write_timer.clear();
-        }
-        task.waker().wake_by_ref();
-        Ok(false)
-    }
-
-    fn wait(&mut self, task: &mut Context<'_>) -> Result<bool, Error> {
-        // A server may read nothing while a tool runs. Each call has a timeout of its own.
-        if self.peer.endpoint().is_client() && self.grace.is_none() {
-            return Ok(false);
-        }
-        if self.write_timer.is_over(self.peer.endpoint().write_timeout(), task) {
-            return Err(self.stalled());
-        }
-        // On stdio there is no other session to make room for.
-        if self.close_input.is_some()
-            && self.write_timer.has_second_passed(task)
-            && self.peer.is_in_the_way()
+        // The input stays open while any call runs, since that call may be waiting for an answer.
+        if self.calls.is_empty()
+            && let Some(close_input) = self.close_input.take()
         {
+            close_input();
+        }
+        Poll::Pending
+    }
+
+    /// Fails if the peer has left our output unread for too long.
+    fn check_blocked_writer(&mut self, task: &mut Context<'_>) -> Result<(), Error> {
+        let endpoint = self.peer.endpoint();
+        // A server may read nothing while a tool runs. Each of a client's calls has a timeout of its own.
+        if endpoint.is_client() && self.grace.is_none() {
+            return Ok(());
+        }
+        let timer = self.writer.timer();
+        if timer.is_over(endpoint.write_timeout(), task) {
+            return Err(self.write_timed_out());
+        }
+        // Only a draining session is one of many. On stdio there is no other session to make room for.
+        let is_one_of_many = self.close_input.is_some();
+        if is_one_of_many && timer.has_second_passed(task) && self.peer.is_in_the_way() {
             let message =
                 "The peer left our output unread while others need the room (max_call_bytes)";
             tracing::warn!("ended a session: {message}");
             return Err(Error::new(ErrorKind::Timeout, message));
         }
-        Ok(false)
+        Ok(())
     }
 
-    fn stalled(&self) -> Error {
+    /// Closes the outgoing half of a session that is over.
+    pub(super) async fn close(mut self) -> Result<(), Error> {
+        let limit = self.peer.endpoint().write_timeout();
+        match timeout(limit, self.writer.close()).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(self.write_timed_out()),
+        }
+    }
+
+    fn write_timed_out(&self) -> Error {
         let timeout = self.peer.endpoint().write_timeout();
         let message = format!("The peer left our output unread for {timeout:?} (write_timeout)");
         Error::new(ErrorKind::Timeout, message)

@@ -1,77 +1,32 @@
 //! A session over any stream and sink of frames. stdio, legacy SSE and the in-memory pair are all
 //! built on it, and so can a transport of your own be.
+//!
+//! One task reads and writes for each session. A call that is not known to be quick gets a task of its own.
 
+mod call;
 mod driver;
+mod frame;
 mod inline;
 mod task;
 mod write_timer;
+mod writer;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::{Sink, Stream, TryStreamExt, future::BoxFuture};
+use futures::{Sink, Stream, StreamExt, TryStreamExt, future::BoxFuture};
 
-use self::driver::Driver;
-use crate::{
-    call::Envelope,
-    endpoint::{
-        Endpoint,
-        exchange::{Exchange, Peer},
-    },
-    session::{CallOptions, Session, SessionInfo},
-    wire::{Error, Message, Notification, Refusal, Reply, Request},
+pub use self::frame::Frame;
+use self::{
+    driver::{CloseInput, Driver},
+    writer::Writer,
 };
-
-/// One incoming message, made from its [`Bytes`] or from the [`Refusal`] of one that was too large
-/// to read.
-#[derive(Debug)]
-pub struct Frame(Contents);
-
-#[derive(Debug)]
-enum Contents {
-    Bytes(Bytes),
-    Message(Box<(Message, Envelope)>),
-    /// With whether the observers have yet to be told.
-    Refusal(Box<Refusal>, bool),
-}
-
-impl From<Bytes> for Frame {
-    fn from(bytes: Bytes) -> Self {
-        Self(Contents::Bytes(bytes))
-    }
-}
-
-impl From<Refusal> for Frame {
-    fn from(refusal: Refusal) -> Self {
-        Self(Contents::Refusal(Box::new(refusal), true))
-    }
-}
-
-impl Frame {
-    /// A message that the transport has decoded itself, and what came with it.
-    pub fn message(message: Message, envelope: Envelope) -> Self {
-        Self(Contents::Message(Box::new((message, envelope))))
-    }
-
-    /// A refusal that the transport has reported to [`Endpoint::refused`] itself.
-    pub fn refused_already(refusal: Refusal) -> Self {
-        Self(Contents::Refusal(Box::new(refusal), false))
-    }
-
-    fn accept(self, peer: &Peer) -> Result<Exchange, Refusal> {
-        let outcome = match self.0 {
-            Contents::Bytes(bytes) => peer
-                .endpoint()
-                .decode(bytes)
-                .and_then(|message| peer.accept(message, peer.envelope())),
-            Contents::Message(delivery) => peer.accept(delivery.0, delivery.1),
-            Contents::Refusal(refusal, true) => Err(*refusal),
-            Contents::Refusal(refusal, false) => return Err(*refusal),
-        };
-        outcome.inspect_err(|refusal| peer.endpoint().refused(refusal.error().code().label()))
-    }
-}
+use crate::{
+    endpoint::{Endpoint, exchange::Peer},
+    session::{CallOptions, Session, SessionInfo},
+    wire::{Error, Notification, Reply, Request},
+};
 
 /// Runs a session in a task of its own. Each frame is one JSON-RPC message, and no outgoing frame
 /// has a line break in it.
@@ -85,15 +40,15 @@ pub fn spawn<F: Into<Frame>>(
     incoming: impl Stream<Item = Result<F, Error>> + Send + 'static,
     outgoing: impl Sink<Bytes, Error = Error> + Send + 'static,
 ) -> Arc<dyn Session> {
-    start(Driver::new(Peer::new(local, info), incoming.map_ok(|frame| frame.into()), outgoing))
+    start(local, info, incoming, outgoing, None)
 }
 
 /// [`spawn`], for a transport that tells its peer of each message that it has accepted.
 ///
 /// At a shutdown it goes on reading. Once no call is running it calls `close_input`, which must make
-/// `incoming` end after the frames that are in it; those are then served too, within the grace period.
+/// `incoming` end after the frames that are in it; those frames are then served too, within the grace period.
 ///
-/// It is taken to be one session of many, and so is ended early if it stops reading while memory is short.
+/// The session is taken to be one of many, and so is ended early if its peer stops reading while memory is short.
 pub fn spawn_draining<F: Into<Frame>>(
     local: &Endpoint,
     info: SessionInfo,
@@ -101,24 +56,33 @@ pub fn spawn_draining<F: Into<Frame>>(
     outgoing: impl Sink<Bytes, Error = Error> + Send + 'static,
     close_input: impl FnOnce() + Send + 'static,
 ) -> Arc<dyn Session> {
-    let mut driver =
-        Driver::new(Peer::new(local, info), incoming.map_ok(|frame| frame.into()), outgoing);
-    driver.close_input = Some(Box::new(close_input));
-    start(driver)
+    start(local, info, incoming, outgoing, Some(Box::new(close_input)))
 }
 
-fn start(driver: Driver) -> Arc<dyn Session> {
-    let peer = driver.peer.clone();
+fn start<F: Into<Frame>>(
+    local: &Endpoint,
+    info: SessionInfo,
+    incoming: impl Stream<Item = Result<F, Error>> + Send + 'static,
+    outgoing: impl Sink<Bytes, Error = Error> + Send + 'static,
+    close_input: Option<CloseInput>,
+) -> Arc<dyn Session> {
+    let peer = Peer::new(local, info);
+    let frames = incoming.map_ok(|frame| frame.into()).boxed();
+    let driver = Driver::new(peer.clone(), frames, Writer::new(outgoing), close_input);
     peer.open();
     task::spawn(driver);
-    Arc::new(Handle(peer))
+    Arc::new(DuplexSession { peer })
 }
 
-struct Handle(Peer);
+/// The session that a transport gets. Unlike a bare [`Peer`], it ends gently when it is closed or dropped.
+struct DuplexSession {
+    peer: Peer,
+}
 
-// What every call goes through passes the inner future on, with no second box.
+// Every call goes through `request` and `closed`. They are written out without `async`, so that they pass on the
+// peer's boxed future and do not box it a second time.
 #[async_trait]
-impl Session for Handle {
+impl Session for DuplexSession {
     fn request<'a: 'f, 'f>(
         &'a self,
         request: Request,
@@ -127,36 +91,36 @@ impl Session for Handle {
     where
         Self: 'f,
     {
-        self.0.request(request, options)
+        self.peer.request(request, options)
     }
 
     async fn notify(&self, notification: Notification) -> Result<(), Error> {
-        self.0.notify(notification).await
+        self.peer.notify(notification).await
     }
 
     async fn initialized(&self) {
-        self.0.initialized().await;
+        self.peer.initialized().await;
     }
 
     async fn close(&self) -> Result<(), Error> {
-        self.0.wind_down();
-        self.0.closed().await
+        self.peer.wind_down();
+        self.peer.closed().await
     }
 
     fn closed<'a: 'f, 'f>(&'a self) -> BoxFuture<'f, Result<(), Error>>
     where
         Self: 'f,
     {
-        self.0.closed()
+        self.peer.closed()
     }
 
     fn info(&self) -> SessionInfo {
-        self.0.info()
+        self.peer.info()
     }
 }
 
-impl Drop for Handle {
+impl Drop for DuplexSession {
     fn drop(&mut self) {
-        self.0.wind_down();
+        self.peer.wind_down();
     }
 }

@@ -1,157 +1,192 @@
-//! The task that runs a driver, and the one that takes its place if a call blocks it.
+//! The task that runs a driver, and the task that takes its place if a call blocks it.
 //!
-//! The driver is set down, outside the task, for as long as a handler runs on that task. That is the
-//! only moment at which another task can pick it up.
+//! While a handler runs on the driver's task, the driver lies in a slot outside that task. If the watchdog finds
+//! it there for too long, it gives the driver to a new task. That is the only moment at which a driver changes tasks.
 
 use std::{
     future::poll_fn,
+    mem,
     sync::Arc,
     task::{Context, Poll},
 };
 
+use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::oneshot};
 
 use super::{
-    driver::{Driver, Started},
+    call::{NewCall, StartedCall},
+    driver::{Driver, Turn},
     inline::InlineScores,
 };
 use crate::{
     endpoint::{
         exchange::Peer,
-        watchdog::{Watchdog, Watched},
+        watchdog::{self, Watched},
     },
     wire::{Error, ErrorKind},
 };
-use parking_lot::Mutex;
 
-struct Shared {
+/// Runs `driver` on a task until its session is over.
+pub(super) fn spawn(driver: Driver) {
+    let runner = SessionRunner {
+        peer: driver.peer().clone(),
+        scores: driver.scores().clone(),
+        runtime: Handle::current(),
+        slot: Mutex::default(),
+    };
+    Arc::new(runner).spawn(Box::new(driver));
+}
+
+/// What the watchdog and the tasks of one session share.
+struct SessionRunner {
     peer: Peer,
     scores: Arc<InlineScores>,
     runtime: Handle,
-    slot: Mutex<Slot>,
+    slot: Mutex<DriverSlot>,
 }
 
 #[derive(Default)]
-struct Slot {
-    /// The driver, while a call is starting.
+struct DriverSlot {
+    /// The driver, while a call is starting on its task.
     driver: Option<Box<Driver>>,
-    /// Counts the calls that have started so.
-    calls: u64,
-    /// That count when the watchdog last looked.
-    calls_seen: u64,
+    /// The number of the latest call that has started on the driver's task.
+    last_call: u64,
+    /// What `last_call` was when the watchdog last looked.
+    last_call_seen: u64,
     is_watched: bool,
-    /// Where each call that has been left behind goes when it stops blocking, by its number.
-    blocked: Vec<(u64, oneshot::Sender<Started>)>,
+    /// The calls that are still blocking a task which the driver has left.
+    blocked: Vec<BlockedCall>,
 }
 
-/// Wakes all who wait on the session if its task panics or the runtime drops it.
-struct Finish(Option<Peer>);
-
-impl Finish {
-    fn dismiss(mut self) {
-        self.0 = None;
-    }
+struct BlockedCall {
+    number: u64,
+    /// Where the call goes when it stops blocking.
+    successor: oneshot::Sender<StartedCall>,
 }
 
-impl Drop for Finish {
-    fn drop(&mut self) {
-        if let Some(peer) = &self.0 {
-            peer.finish(Err(Error::new(ErrorKind::Closed, "The session's task was stopped")));
-        }
-    }
-}
-
-pub(super) fn spawn(driver: Driver) {
-    let (peer, scores) = (driver.peer.clone(), driver.scores.clone());
-    let shared = Shared { peer, scores, runtime: Handle::current(), slot: Mutex::default() };
-    Arc::new(shared).spawn(Box::new(driver));
-}
-
-impl Shared {
+impl SessionRunner {
+    /// Gives the driver a new task.
     fn spawn(self: Arc<Self>, driver: Box<Driver>) {
-        let finish = Finish(Some(self.peer.clone()));
+        let guard = FinishOnDrop { peer: Some(self.peer.clone()) };
         self.runtime.clone().spawn(async move {
             let mut held = Some(driver);
-            let outcome = poll_fn(|task| self.turn(&mut held, task)).await;
-            let outcome = match (outcome, held) {
+            let turns = poll_fn(|task| self.poll_turn(&mut held, task)).await;
+            let outcome = match (turns, held) {
                 (Ok(()), Some(driver)) => driver.close().await,
-                (Ok(()), None) => return finish.dismiss(),
+                // Another task has the driver, and will finish the session.
+                (Ok(()), None) => return guard.dismiss(),
                 (Err(error), _) => Err(error),
             };
             self.peer.finish(outcome);
-            drop(finish);
+            drop(guard);
         });
     }
 
-    /// Ends with the session, or with `held` empty when another task has the driver.
-    fn turn(
+    /// Gives the driver in `held` one turn. It is ready when the session is over, or when another task has taken the
+    /// driver, in which case `held` is left empty.
+    fn poll_turn(
         self: &Arc<Self>,
         held: &mut Option<Box<Driver>>,
         task: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
         let Some(mut driver) = held.take() else { return Poll::Ready(Ok(())) };
         let mut turn = driver.begin_turn(task);
-        while let Some((exchange, key)) = driver.read(&mut turn, task)? {
-            // What has no key must keep its order, so nothing may overtake it.
-            if key.is_none() {
-                driver.carry_on(Started::new(exchange, key, &self.scores, task), &mut turn);
+        while let Some(call) = driver.read(&mut turn, task)? {
+            if call.must_keep_order() {
+                // The driver stays here even if this call blocks, since another task would read on past it.
+                driver.carry_on(call.start(&self.scores, task), &mut turn);
                 continue;
             }
-            let call = self.set_down(driver);
-            let started = Started::new(exchange, key, &self.scores, task);
-            driver = match self.pick_up(call) {
-                Ok(driver) => driver,
-                Err(successor) => {
-                    if let Some(successor) = successor {
-                        let _ = successor.send(started);
-                    }
-                    return Poll::Ready(Ok(()));
-                }
+            driver = match self.start_watched(driver, call, &mut turn, task) {
+                Some(driver) => driver,
+                None => return Poll::Ready(Ok(())),
             };
-            driver.carry_on(started, &mut turn);
         }
-        let is_over = driver.end_turn(&turn, task)?;
+        let session_end = driver.end_turn(&turn, task)?;
         *held = Some(driver);
-        if is_over { Poll::Ready(Ok(())) } else { Poll::Pending }
+        session_end.map(Ok)
     }
 
-    /// Returns the number of the call that is about to start.
-    fn set_down(self: &Arc<Self>, driver: Box<Driver>) -> u64 {
+    /// Starts a call on this task, with the driver where the watchdog can take it. Returns the driver, unless the call
+    /// has blocked and another task has the driver now.
+    fn start_watched(
+        self: &Arc<Self>,
+        driver: Box<Driver>,
+        call: NewCall,
+        turn: &mut Turn,
+        task: &mut Context<'_>,
+    ) -> Option<Box<Driver>> {
+        let number = self.put_in_slot(driver);
+        let started = call.start(&self.scores, task);
+
+        let mut slot = self.slot.lock();
+        // If a later call has started, a driver in the slot is that of another task.
+        if slot.last_call == number
+            && let Some(mut driver) = slot.driver.take()
+        {
+            drop(slot);
+            driver.carry_on(started, turn);
+            return Some(driver);
+        }
+        let blocked = slot.blocked.extract_if(.., |blocked| blocked.number == number).next();
+        drop(slot);
+        if let Some(blocked) = blocked {
+            let _ = blocked.successor.send(started);
+        }
+        None
+    }
+
+    /// Puts the driver in the slot and has that watched. Returns the number of the call that is about to start.
+    fn put_in_slot(self: &Arc<Self>, driver: Box<Driver>) -> u64 {
         let mut slot = self.slot.lock();
         slot.driver = Some(driver);
-        slot.calls += 1;
-        let (call, was_watched) = (slot.calls, std::mem::replace(&mut slot.is_watched, true));
+        slot.last_call += 1;
+        let number = slot.last_call;
+        let was_watched = mem::replace(&mut slot.is_watched, true);
         drop(slot);
         if !was_watched {
-            Watchdog::watch(Arc::downgrade(self) as _, &self.runtime);
+            watchdog::watch(Arc::<Self>::downgrade(self), &self.runtime);
         }
-        call
-    }
-
-    fn pick_up(&self, call: u64) -> Result<Box<Driver>, Option<oneshot::Sender<Started>>> {
-        let mut slot = self.slot.lock();
-        let is_ours = slot.calls == call;
-        slot.driver.take_if(|_| is_ours).ok_or_else(|| {
-            let mut ours = slot.blocked.extract_if(.., |(number, _)| *number == call);
-            ours.next().map(|(_, successor)| successor)
-        })
+        number
     }
 }
 
-impl Watched for Shared {
+impl Watched for SessionRunner {
     fn check(self: Arc<Self>) -> bool {
         let mut slot = self.slot.lock();
-        let calls = slot.calls;
-        if std::mem::replace(&mut slot.calls_seen, calls) != calls {
+        let number = slot.last_call;
+        if slot.last_call_seen != number {
+            slot.last_call_seen = number;
             return true;
         }
+        // No call has started since the last check. Either the session is idle, or its last call is blocking.
         slot.is_watched = false;
         if let Some(mut driver) = slot.driver.take() {
             let _runtime = self.runtime.enter();
-            slot.blocked.push((calls, driver.await_blocked()));
+            slot.blocked.push(BlockedCall { number, successor: driver.await_blocked() });
             drop(slot);
             self.clone().spawn(driver);
         }
         false
+    }
+}
+
+/// Ends the session, and so wakes all who wait on it, if its task panics or the runtime drops that task.
+struct FinishOnDrop {
+    /// Absent once the guard has been dismissed.
+    peer: Option<Peer>,
+}
+
+impl FinishOnDrop {
+    fn dismiss(mut self) {
+        self.peer = None;
+    }
+}
+
+impl Drop for FinishOnDrop {
+    fn drop(&mut self) {
+        if let Some(peer) = &self.peer {
+            peer.finish(Err(Error::new(ErrorKind::Closed, "The session's task was stopped")));
+        }
     }
 }
