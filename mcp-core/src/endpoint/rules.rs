@@ -10,42 +10,43 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use serde::Deserialize;
+use parking_lot::Mutex;
 
 use crate::{
     call::{Context, Handler, Offer, Outline},
-    lists::OfferKind,
+    lists::{List, OfferKind, PageLimits, Pager},
     schema::protocol::ListParams,
-    wire::{Error, ErrorCode, ErrorKind, Method, Request},
+    wire::{Error, ErrorCode, ErrorKind, Method, Request, json::Members},
 };
-use parking_lot::Mutex;
 
-/// How much of a list is read.
-const MAX_PAGES: usize = 100;
+/// How much of one list is read. A longer list is an error, and the call that needed it is refused.
+const PAGE_LIMITS: PageLimits = PageLimits { pages: 10_000, bytes: 256 << 20 };
 
-/// The names in the settings that hold in front of one handler.
+/// The *rules* in front of one handler: each is a setting that names a tool, a prompt or a resource. A rule is *in
+/// doubt* while the handler's outline cannot tell whether the handler has what the rule names.
 #[derive(Default)]
 pub struct NamedRules {
-    /// Most servers have none that are in doubt, and then a call takes no lock.
+    /// Whether any rule is in doubt. For most servers none is, and then a call takes no lock.
     has_doubts: AtomicBool,
     doubts: Mutex<Doubts>,
 }
 
+/// The rules that are in doubt, and what has been found out about them.
 #[derive(Default)]
 struct Doubts {
-    /// What no outline has had so far, and the setting that names it.
+    /// Each offer that no outline has had so far, with the setting that names it.
     rules: BTreeMap<Offer, &'static str>,
-    /// For each kind, the latest list that had all that the rules name.
+    /// For each kind, the latest list in which every offer that the rules name was found.
     lists: BTreeMap<OfferKind, BTreeSet<Offer>>,
 }
 
 impl NamedRules {
-    /// None yet.
+    /// A set with no rules yet.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Notes that `setting` names `offer`. It fails if the handler with this outline is known to lack that.
+    /// Notes that `setting` names `offer`. It fails if the handler with this outline is known to lack the offer.
     pub fn add(&self, setting: &'static str, offer: Offer, outline: &Outline) -> Result<(), Error> {
         match outline.has(&offer) {
             Some(true) => Ok(()),
@@ -79,18 +80,25 @@ impl NamedRules {
         request: &Request,
         cx: &Context,
     ) -> Result<(), Error> {
-        let Some(called) = called_by(request).filter(|called| self.is_in_doubt(called)) else {
+        let Some(called) = called_by(request) else { return Ok(()) };
+        if !self.is_in_doubt(&called) {
             return Ok(());
-        };
-        let kind = called.kind();
+        }
+        // The outline may have grown since the rules were added, and is cheaper than a list.
         self.drop_rules_in(&handler.outline());
         if !self.is_in_doubt(&called) {
             return Ok(());
         }
-        let listed = list(handler, kind, cx).await?;
+        let listed = list_offers(handler, called.kind(), cx).await?;
+        self.check_list(called.kind(), listed)
+    }
+
+    /// Fails if a rule names an offer of this `kind` that is not `listed`. Otherwise it keeps the list for later calls.
+    fn check_list(&self, kind: OfferKind, listed: BTreeSet<Offer>) -> Result<(), Error> {
         let mut doubts = self.doubts.lock();
-        let is_unmet = |offer: &Offer| offer.kind() == kind && !listed.contains(offer);
-        if let Some((offer, setting)) = doubts.rules.iter().find(|(offer, _)| is_unmet(offer)) {
+        let unmet =
+            doubts.rules.iter().find(|(offer, _)| offer.kind() == kind && !listed.contains(offer));
+        if let Some((offer, setting)) = unmet {
             let message = format!(
                 "The call was refused, since {setting} names {offer}, which the server does not list; \
                  its operator must correct that setting"
@@ -102,8 +110,10 @@ impl NamedRules {
         Ok(())
     }
 
-    /// A name that was not listed beside those of the rules may be a new name for one of them. That does not
-    /// hold for a URI, since a template has no end of them.
+    /// Whether the list must be read before a call to `called`.
+    ///
+    /// A name that the last good list lacked may be a new name for an offer that a rule names, and so is in doubt.
+    /// That does not hold for a URI, since one template stands for any number of URIs that no list has.
     fn is_in_doubt(&self, called: &Offer) -> bool {
         let kind = called.kind();
         let doubts = self.doubts.lock();
@@ -114,6 +124,7 @@ impl NamedRules {
         !is_cleared && doubts.rules.keys().any(|offer| offer.kind() == kind)
     }
 
+    /// Forgets the rules whose offers `outline` has, since they are no longer in doubt.
     fn drop_rules_in(&self, outline: &Outline) {
         let mut doubts = self.doubts.lock();
         doubts.rules.retain(|offer, _| outline.has(offer) != Some(true));
@@ -121,6 +132,7 @@ impl NamedRules {
     }
 }
 
+/// The tool, prompt or resource that a request uses, if it uses one.
 fn called_by(request: &Request) -> Option<Offer> {
     let kind = match *request.method() {
         Method::TOOLS_CALL => OfferKind::Tool,
@@ -131,53 +143,62 @@ fn called_by(request: &Request) -> Option<Offer> {
     Some(Offer::new(kind, &request.name()?))
 }
 
-/// A page of any list, with no more of its entries than their names.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Page {
-    #[serde(default, alias = "tools", alias = "prompts", alias = "resources")]
-    #[serde(alias = "resourceTemplates")]
-    entries: Vec<PageEntry>,
-    next_cursor: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct PageEntry {
-    name: Option<String>,
-    #[serde(alias = "uriTemplate")]
-    uri: Option<String>,
-}
-
-/// All of one kind that `handler` lists to this caller.
-async fn list(
+/// Every offer of one kind that `handler` lists to the caller of `cx`.
+async fn list_offers(
     handler: &dyn Handler,
     kind: OfferKind,
     cx: &Context,
 ) -> Result<BTreeSet<Offer>, Error> {
-    let methods: &[Method] = match kind {
-        OfferKind::Tool => &[Method::TOOLS_LIST],
-        OfferKind::Prompt => &[Method::PROMPTS_LIST],
-        OfferKind::Resource => &[Method::RESOURCES_LIST, Method::RESOURCE_TEMPLATES_LIST],
-    };
-    let mut listed = BTreeSet::new();
-    for method in methods {
-        let mut params = ListParams::new();
-        for _ in 0..MAX_PAGES {
-            let request = Request::new(method.clone(), &params)?;
-            let listing = cx.nest("list", request, |request, cx| handler.call(request, cx));
-            let page: Page = match listing.await {
-                Err(error) if error.code() == ErrorCode::METHOD_NOT_FOUND => break,
-                outcome => outcome?.parse()?,
-            };
-            let names = page.entries.into_iter().filter_map(|entry| entry.uri.or(entry.name));
-            listed.extend(names.map(|name| Offer::new(kind, &name)));
-            if page.next_cursor.is_none() || page.next_cursor == params.cursor {
-                break;
-            }
-            params.cursor = page.next_cursor;
+    let mut offers = BTreeSet::new();
+    for list in List::of_kind(kind) {
+        offers.extend(read_list(handler, list, cx).await?);
+    }
+    Ok(offers)
+}
+
+/// The offers on all pages of one list. A handler that does not know the list's method has none.
+async fn read_list(handler: &dyn Handler, list: &List, cx: &Context) -> Result<Vec<Offer>, Error> {
+    // A handler gives the cursors of its caller's era, even if it relays a server of the other era.
+    let is_modern = cx.protocol_version().is_modern();
+    let mut pager = Pager::new(list.method.clone(), is_modern, PAGE_LIMITS);
+    let mut params = ListParams::new();
+    let mut offers = Vec::new();
+    loop {
+        let request = Request::new(list.method.clone(), &params)?;
+        let reply = match cx.nest("list", request, |request, cx| handler.call(request, cx)).await {
+            Ok(reply) => reply,
+            Err(error) if error.code() == ErrorCode::METHOD_NOT_FOUND => return Ok(offers),
+            Err(error) => return Err(error),
+        };
+        let page: Members = reply.parse()?;
+        offers.extend(offers_on(&page, list)?);
+
+        let next_cursor = text_member(&page, "nextCursor")?;
+        params.cursor = pager.next(reply.json().as_str().len(), next_cursor)?;
+        if params.cursor.is_none() {
+            return Ok(offers);
         }
     }
-    Ok(listed)
+}
+
+/// The offers on one page of `list`. An entry that lacks its name or URI is skipped.
+fn offers_on(page: &Members, list: &List) -> Result<Vec<Offer>, Error> {
+    let Some(entries) = page.get(list.member) else { return Ok(Vec::new()) };
+    let mut offers = Vec::new();
+    for entry in entries.parse::<Vec<Members>>()? {
+        if let Some(name) = text_member(&entry, list.identified_by)? {
+            offers.push(Offer::new(list.kind, &name));
+        }
+    }
+    Ok(offers)
+}
+
+/// The string under `name`, or `None` if that member is absent or `null`.
+fn text_member(object: &Members, name: &str) -> Result<Option<String>, Error> {
+    match object.get(name) {
+        Some(value) => value.parse(),
+        None => Ok(None),
+    }
 }
 
 impl fmt::Debug for NamedRules {

@@ -1,6 +1,7 @@
 //! Handlers that wrap each other, for callers of both eras, in memory and over HTTP.
 
 mod blocking;
+mod named_rules;
 mod questions;
 mod random;
 mod replies;
