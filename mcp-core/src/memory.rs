@@ -7,12 +7,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, channel::mpsc};
-use http::Extensions;
 
 use crate::{
-    call::Envelope,
     caller::Caller,
-    duplex::{self, Frame},
+    duplex,
     endpoint::Endpoint,
     session::{Session, SessionInfo, Transport},
     wire::{Error, ErrorKind},
@@ -47,15 +45,8 @@ fn spawn_side(
     to: mpsc::Sender<Bytes>,
 ) -> Arc<dyn Session> {
     let to = to.sink_map_err(|_| Error::new(ErrorKind::Closed, "The other side has closed"));
-    let info = SessionInfo::new("memory").with_caller(caller.clone());
-    let Some(caller) = caller else { return duplex::spawn(local, info, from.map(Ok), to) };
-    let (endpoint, mut extensions) = (local.clone(), Extensions::new());
-    extensions.insert(caller);
-    let identified = move |bytes| match endpoint.decode(bytes) {
-        Ok(message) => Ok(Frame::message(message, Envelope::new().extensions(extensions.clone()))),
-        Err(refusal) => Ok(Frame::refused_already(refusal)),
-    };
-    duplex::spawn(local, info, from.map(identified), to)
+    let info = SessionInfo::new("memory").with_caller(caller);
+    duplex::spawn(local, info, from.map(Ok), to)
 }
 
 /// The transport to an endpoint in this process.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcp_core::{Observer, protocol::CacheScope};
+use mcp_core::{Caller, Observer, protocol::CacheScope};
 use mcp_transports::Server;
 
 use crate::*;
@@ -95,4 +95,25 @@ async fn each_layer_sees_the_meta_that_it_was_given() {
             assert_eq!(result["content"][0]["text"], "checked", "{way:?}");
         }
     }
+}
+
+#[derive(Default)]
+struct Refusals(Mutex<Vec<&'static str>>);
+
+impl Observer for Refusals {
+    fn refused(&self, kind: &'static str) {
+        self.0.lock().unwrap().push(kind);
+    }
+}
+
+#[tokio::test]
+async fn an_unreadable_message_of_a_named_caller_in_memory_is_counted() {
+    let refusals = Arc::new(Refusals::default());
+    let config = EndpointConfig::new().max_depth(8).observer(refusals.clone());
+    let endpoint = Endpoint::with_config(sample::server(), config).unwrap();
+    let client = Client::connect(InMemory::new(endpoint).caller(Caller::new("ann"))).await.unwrap();
+
+    let too_deep = json!({"text": [[[[[[[[[[]]]]]]]]]]});
+    assert!(client.call_tool("echo", too_deep).await.is_err());
+    assert_eq!(refusals.0.lock().unwrap().len(), 1);
 }
