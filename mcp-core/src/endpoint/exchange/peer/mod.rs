@@ -179,7 +179,8 @@ impl Peer {
         }
     }
 
-    /// Queues a response. It never waits: the reader pauses instead, while the session [is backed up](Self::is_backed_up).
+    /// Queues a response. It never waits: the reader pauses instead, while the session
+    /// [is backed up](Self::is_backed_up).
     pub(crate) fn respond(&self, frame: Bytes) {
         self.outbox().respond(frame);
         self.count_backlog();

@@ -25,7 +25,8 @@ use crate::{
 const ABSENCE: Duration = Duration::from_secs(5);
 /// How long to wait for news of an event before looking at the log anyway.
 const WAIT_FOR_NEWS: Duration = Duration::from_millis(500);
-/// How long to wait after finding no event. Without it, news of an event that the store has lost would cause a busy loop.
+/// How long to wait after finding no event. Without this wait, news of an event that the store has lost would
+/// cause a busy loop.
 const WAIT_AFTER_EMPTY_READ: Duration = Duration::from_millis(100);
 
 /// The visitor's side of one visit. Dropping it cancels the call if that still runs.
