@@ -1,53 +1,52 @@
 //! Sessions within one process, for tests. Messages are still encoded and decoded.
+//!
+//! Each side is an ordinary [`duplex`] session, so a test sees what it would see over a pipe.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, channel::mpsc};
-use http::Extensions;
 
 use crate::{
-    call::Envelope,
     caller::Caller,
-    duplex::{self, Frame},
+    duplex,
     endpoint::Endpoint,
     session::{Session, SessionInfo, Transport},
     wire::{Error, ErrorKind},
 };
+
+/// How many frames can be on their way in each direction.
+const CHANNEL_CAPACITY: usize = 16;
 
 /// Connects two endpoints, and returns the session of each.
 pub fn pair(a: Endpoint, b: Endpoint) -> (Arc<dyn Session>, Arc<dyn Session>) {
     connect(&a, &b, None)
 }
 
-/// `b` takes `a` for `caller`.
+/// Returns the sessions of `client` and of `server`. The server takes every call to come from `caller`.
 fn connect(
-    a: &Endpoint,
-    b: &Endpoint,
-    caller: Option<&Caller>,
+    client: &Endpoint,
+    server: &Endpoint,
+    caller: Option<Caller>,
 ) -> (Arc<dyn Session>, Arc<dyn Session>) {
-    let (to_a, from_b) = mpsc::channel(16);
-    let (to_b, from_a) = mpsc::channel(16);
-    (side(a, None, from_b, to_b), side(b, caller.cloned(), from_a, to_a))
+    let (to_client, from_server) = mpsc::channel(CHANNEL_CAPACITY);
+    let (to_server, from_client) = mpsc::channel(CHANNEL_CAPACITY);
+    let client_session = spawn_side(client, None, from_server, to_server);
+    let server_session = spawn_side(server, caller, from_client, to_client);
+    (client_session, server_session)
 }
 
-fn side(
+/// Starts the session of `local`, whose peer is `caller`.
+fn spawn_side(
     local: &Endpoint,
     caller: Option<Caller>,
     from: mpsc::Receiver<Bytes>,
     to: mpsc::Sender<Bytes>,
 ) -> Arc<dyn Session> {
     let to = to.sink_map_err(|_| Error::new(ErrorKind::Closed, "The other side has closed"));
-    let info = SessionInfo::new("memory").with_caller(caller.clone());
-    let Some(caller) = caller else { return duplex::spawn(local, info, from.map(Ok), to) };
-    let (endpoint, mut extensions) = (local.clone(), Extensions::new());
-    extensions.insert(caller);
-    let identified = move |bytes| match endpoint.decode(bytes) {
-        Ok(message) => Ok(Frame::message(message, Envelope::new().extensions(extensions.clone()))),
-        Err(refusal) => Ok(Frame::refused_already(refusal)),
-    };
-    duplex::spawn(local, info, from.map(identified), to)
+    let info = SessionInfo::new("memory").with_caller(caller);
+    duplex::spawn(local, info, from.map(Ok), to)
 }
 
 /// The transport to an endpoint in this process.
@@ -64,15 +63,18 @@ fn side(
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct InMemory(Endpoint, Option<Caller>);
+pub struct InMemory {
+    remote: Endpoint,
+    caller: Option<Caller>,
+}
 
 impl InMemory {
     /// Each connection will be a new session of `remote`.
     pub fn new(remote: Endpoint) -> Self {
-        Self(remote, None)
+        Self { remote, caller: None }
     }
 
-    /// Has the endpoint take every call for one of `caller`, as if that had logged in.
+    /// Has the endpoint take every call to come from `caller`, as if that caller had logged in.
     ///
     /// ```
     /// use mcp_transports::{Caller, Client, Context, Endpoint, Server, memory::InMemory};
@@ -88,14 +90,15 @@ impl InMemory {
     /// ```
     #[must_use]
     pub fn caller(self, caller: Caller) -> Self {
-        Self(self.0, Some(caller))
+        Self { caller: Some(caller), ..self }
     }
 }
 
 #[async_trait]
 impl Transport for InMemory {
     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
-        let (ours, theirs) = connect(&local, &self.0, self.1.as_ref());
+        let (ours, theirs) = connect(&local, &self.remote, self.caller.clone());
+        // Dropping a session ends it, so a task holds the remote session until it has ended by itself.
         tokio::spawn(async move { theirs.closed().await });
         Ok(ours)
     }
