@@ -44,6 +44,11 @@ pub fn read(path: &Path) -> Result<String, BoxError> {
     }
 }
 
+/// Says which file could not be read.
+pub fn unreadable(path: &Path, error: &io::Error) -> String {
+    format!("Cannot read {}: {error}", path.display())
+}
+
 /// An argument as it is given, or for `@FILE` the text of that file.
 pub fn text_or_file(argument: &str) -> Result<String, BoxError> {
     match argument.trim().strip_prefix('@') {

@@ -1,7 +1,6 @@
 //! Connects any MCP host to any MCP server. `mcp-bridge --help` tells how.
 
 mod callers;
-mod edits;
 mod files;
 mod filter;
 mod flags;

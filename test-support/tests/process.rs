@@ -27,8 +27,7 @@ async fn a_sender_that_never_finishes_its_headers_is_cut_off() {
 
 #[tokio::test]
 async fn a_reader_that_stops_is_cut_off() {
-    let server =
-        Process::start(SERVER, &["--port", "0"], &[("RUST_LOG", "info,mcp_transports=debug")]);
+    let server = Process::start(SERVER, &["--port", "0"], &[("RUST_LOG", "info,mcp_runner=debug")]);
     let client = server.http().await.speaking(MODERN).await;
     let chatty =
         with_meta(call(1, "count", json!({"to": 100_000})), "progressToken", "x".repeat(100_000));

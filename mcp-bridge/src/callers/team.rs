@@ -8,11 +8,12 @@ use std::{
     sync::Arc,
 };
 
+use mcp_runner::FileWatch;
 use mcp_transports::{BoxError, Caller, Revocation};
 use tokio::sync::watch;
 
 use super::{Person, token_file::TokenFile};
-use crate::edits::Edits;
+use crate::files;
 
 /// What the token file said when it was last read.
 #[derive(Default)]
@@ -52,27 +53,36 @@ struct Keeper {
 /// Reads the file, in which a mistake stops start-up, and then follows its edits. Beside an issuer, its names
 /// `are_robots`.
 pub fn follow(path: &Path, are_robots: bool) -> Result<watch::Receiver<Arc<Team>>, BoxError> {
-    let (mut edits, bytes) =
-        Edits::begin(path).map_err(|error| format!("--token-file: {error}"))?;
+    let mut watch = FileWatch::new();
+    let bytes = watch
+        .add(path)
+        .map_err(|error| format!("--token-file: {}", files::unreadable(path, &error)))?;
     let keeper = Keeper { path: path.into(), are_robots, team: watch::Sender::default() };
     if let Some(mistake) = TokenFile::parse(&bytes).mistakes.first() {
         return Err(keeper.describe(mistake).into());
     }
     keeper.take(Some(&bytes));
     let team = keeper.team.subscribe();
-    tokio::spawn(async move {
-        loop {
-            let read = edits.next().await;
-            let read =
-                read.inspect_err(|error| tracing::error!("no token of the file is good: {error}"));
-            keeper.take(read.ok().as_deref());
-            tracing::info!("--token-file now has {} tokens", keeper.team.borrow().holders.len());
-        }
-    });
+    tokio::spawn(keeper.follow(watch));
     Ok(team)
 }
 
 impl Keeper {
+    async fn follow(self, mut watch: FileWatch) {
+        loop {
+            watch.edited().await;
+            let read = watch.contents(&self.path);
+            if let Err(error) = &read {
+                tracing::error!(
+                    "no token of the file is good: {}",
+                    files::unreadable(&self.path, error)
+                );
+            }
+            self.take(read.ok().as_deref());
+            tracing::info!("--token-file now has {} tokens", self.team.borrow().holders.len());
+        }
+    }
+
     fn describe(&self, (number, reason): &(usize, &str)) -> String {
         format!("Line {number} of --token-file {:?} {reason}", self.path)
     }

@@ -9,6 +9,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
+use mcp_runner::FileWatch;
 use mcp_transports::BoxError;
 
 use super::{
@@ -17,13 +18,13 @@ use super::{
     rules::Rules,
     server::{LAST_CALLS, Server},
 };
-use crate::edits::Edits;
+use crate::files;
 
 /// Follows the file, and changes the gateway to match.
 pub struct Editor {
     gateway: Arc<Gateway>,
     path: PathBuf,
-    edits: Edits,
+    watch: FileWatch,
     /// The text that could last be read, and the lines of each server in it.
     last_text: String,
     last_lines: BTreeMap<String, String>,
@@ -32,9 +33,10 @@ pub struct Editor {
 impl Editor {
     /// A mistake in a rule stops start-up. Any other fails only its own server.
     pub fn start(gateway: Arc<Gateway>, path: PathBuf) -> Result<(), BoxError> {
-        let (edits, bytes) = Edits::begin(&path)?;
+        let mut watch = FileWatch::new();
+        let bytes = watch.add(&path).map_err(|error| files::unreadable(&path, &error))?;
         let mut editor =
-            Self { gateway, path, edits, last_text: String::new(), last_lines: BTreeMap::new() };
+            Self { gateway, path, watch, last_text: String::new(), last_lines: BTreeMap::new() };
         let file = editor.read(bytes)?;
         for wanted in file.values() {
             if let Some(Mistake::UnclearRule(cause)) = &wanted.mistake {
@@ -64,29 +66,31 @@ impl Editor {
             let servers = self.gateway.all();
             let env_files =
                 servers.iter().filter_map(|server| server.connector.wanted.entry.env_file());
-            self.edits.also_follow(env_files.map(PathBuf::from).collect());
+            self.watch.also_follow(env_files.map(PathBuf::from).collect());
             let waiting: Vec<_> =
                 servers.into_iter().filter(|server| waits_for_a_correction(server)).collect();
 
-            let read = tokio::select! {
-                read = self.edits.next() => read,
-                () = tokio::time::sleep(LAST_CALLS), if !waiting.is_empty() => {
-                    self.stop(waiting);
-                    continue;
-                }
-            };
-            let text = String::from_utf8_lossy(read.as_deref().unwrap_or_default()).into_owned();
-            let is_in_force = match read.map_err(BoxError::from).and_then(|bytes| self.read(bytes))
-            {
-                Ok(file) => self.take(file),
-                Err(error) => {
-                    self.refuse(&text, &error.to_string());
-                    false
-                }
-            };
-            self.gateway.is_outdated.store(!is_in_force, Relaxed);
-            self.gateway.forget_those_who_have_left();
+            tokio::select! {
+                () = self.watch.edited() => self.take_edit(),
+                () = tokio::time::sleep(LAST_CALLS), if !waiting.is_empty() => self.stop(waiting),
+            }
         }
+    }
+
+    /// Reads the file as it now is, and puts in force what may be.
+    fn take_edit(&mut self) {
+        let read =
+            self.watch.contents(&self.path).map_err(|error| files::unreadable(&self.path, &error));
+        let text = String::from_utf8_lossy(read.as_deref().unwrap_or_default()).into_owned();
+        let is_in_force = match read.map_err(BoxError::from).and_then(|bytes| self.read(bytes)) {
+            Ok(file) => self.take(file),
+            Err(error) => {
+                self.refuse(&text, &error.to_string());
+                false
+            }
+        };
+        self.gateway.is_outdated.store(!is_in_force, Relaxed);
+        self.gateway.forget_those_who_have_left();
     }
 
     /// The server with this name, if its entry had no mistake when it was started.

@@ -1,21 +1,23 @@
 //! What `/health` and `/metrics` tell of each server. Anyone may read them, so they hold no causes.
 
-use std::{collections::BTreeMap, fmt::Write, sync::atomic::Ordering::Relaxed};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
+use mcp_runner::Samples;
 use serde::Serialize;
 
 use super::{Gateway, server::Server};
 use crate::callers::Callers;
 
+/// The members that a gateway adds to `/health`.
 #[derive(Serialize)]
 pub struct Health {
-    servers: BTreeMap<String, State>,
+    servers: BTreeMap<String, ServerState>,
     config: &'static str,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum State {
+enum ServerState {
     Starting,
     Ok,
     Failing,
@@ -24,16 +26,18 @@ enum State {
     Unchecked,
 }
 
-fn state_of(server: &Server) -> State {
-    // Asked first, since a trial may also find that the rules hold again.
-    let works = server.has_trials().then(|| server.upstream.works());
-    match works {
-        _ if server.rules().are_closed() => State::Closed,
-        None => State::Unchecked,
-        Some(None) => State::Starting,
-        Some(Some(true)) => State::Ok,
-        Some(Some(false)) => State::Failing,
-    }
+fn state_of(server: &Server) -> ServerState {
+    // This is asked even of a closed server, since it may start a trial which finds that the rules hold again.
+    let state = if server.has_trials() {
+        match server.upstream.works() {
+            None => ServerState::Starting,
+            Some(true) => ServerState::Ok,
+            Some(false) => ServerState::Failing,
+        }
+    } else {
+        ServerState::Unchecked
+    };
+    if server.rules().are_closed() { ServerState::Closed } else { state }
 }
 
 impl Gateway {
@@ -44,7 +48,11 @@ impl Gateway {
 
     pub fn health(&self) -> Health {
         Health {
-            servers: self.all().iter().map(|it| (it.name.clone(), state_of(it))).collect(),
+            servers: self
+                .all()
+                .iter()
+                .map(|server| (server.name.clone(), state_of(server)))
+                .collect(),
             config: if self.has_refused_an_edit() { "refused" } else { "ok" },
         }
     }
@@ -53,66 +61,64 @@ impl Gateway {
     pub fn is_healthy(&self) -> bool {
         let all = self.all();
         all.is_empty()
-            || all.iter().any(|server| !matches!(state_of(server), State::Failing | State::Closed))
+            || all.iter().any(|server| {
+                !matches!(state_of(server), ServerState::Failing | ServerState::Closed)
+            })
     }
 
+    /// The gateway's own part of `/metrics`.
     pub fn metrics(&self) -> String {
-        let all: Vec<_> =
-            self.all().into_iter().map(|it| (it.counts.tally().clone(), it.clone())).collect();
-        let mut text = String::new();
-        let mut family = |name, kind, help, samples: Vec<(String, f64)>| {
-            let _ = writeln!(
-                text,
-                "# HELP mcp_gateway_{name} {help}\n# TYPE mcp_gateway_{name} {kind}"
-            );
-            for (labels, value) in samples {
-                let _ = writeln!(text, "mcp_gateway_{name}{labels} {value}");
-            }
-        };
-        let each = |value: fn(&super::audit::Tally, &Server) -> f64| {
-            all.iter()
-                .map(|(tally, it)| (format!("{{server={:?}}}", it.name), value(tally, it)))
-                .collect()
-        };
-        let up = each(|_, server| matches!(state_of(server), State::Ok | State::Unchecked).into());
-        family(
-            "server_up",
-            "gauge",
-            "Whether a server is neither starting, failing nor closed",
-            up,
-        );
-        family(
-            "connections",
-            "gauge",
-            "Children, or connections to a remote server",
-            each(|_, it| it.relay.connections() as f64),
-        );
-        family("calls_running", "gauge", "Calls in progress", each(|it, _| it.running as f64));
-        family(
-            "call_seconds_total",
-            "counter",
-            "Time spent in calls",
-            each(|it, _| it.time.as_secs_f64()),
-        );
-        let mut calls = Vec::new();
-        for (tally, server) in &all {
-            let mut counts = tally.by_outcome.clone();
-            // A series that appears only with its first event hides that event from `rate()`.
-            counts.extend(
-                ["ok", "internal_error"].map(|it| (it, *tally.by_outcome.get(it).unwrap_or(&0))),
-            );
-            let labels = |outcome| format!("{{server={:?},outcome={outcome:?}}}", server.name);
-            calls
-                .extend(counts.into_iter().map(|(outcome, count)| (labels(outcome), count as f64)));
+        let mut samples = Samples::new();
+        for server in self.all() {
+            add_samples_of(&server, &mut samples);
         }
-        family("calls_total", "counter", "Calls of tools, prompts and resources", calls);
-        let is_current = vec![(String::new(), (!self.has_refused_an_edit()).into())];
-        family(
-            "config_ok",
-            "gauge",
+        let is_current = !self.has_refused_an_edit();
+        samples.gauge(
+            "mcp_gateway_config_ok",
             "Whether the latest edit of each file is in force",
-            is_current,
+            &[],
+            is_current.into(),
         );
-        text
+        samples.to_string()
+    }
+}
+
+fn add_samples_of(server: &Server, samples: &mut Samples) {
+    let labels = [("server", server.name.as_str())];
+    let mut tally = server.counts.tally().clone();
+    let is_up = matches!(state_of(server), ServerState::Ok | ServerState::Unchecked);
+    samples.gauge(
+        "mcp_gateway_server_up",
+        "Whether a server is neither starting, failing nor closed",
+        &labels,
+        is_up.into(),
+    );
+    let connections = server.relay.connections() as f64;
+    samples.gauge(
+        "mcp_gateway_connections",
+        "Children, or connections to a remote server",
+        &labels,
+        connections,
+    );
+    samples.gauge("mcp_gateway_calls_running", "Calls in progress", &labels, tally.running as f64);
+    samples.counter(
+        "mcp_gateway_call_seconds_total",
+        "Time spent in calls",
+        &labels,
+        tally.time.as_secs_f64(),
+    );
+
+    // A series that appears only with its first event hides that event from `rate()`.
+    for outcome in ["ok", "internal_error"] {
+        tally.by_outcome.entry(outcome).or_default();
+    }
+    for (outcome, count) in tally.by_outcome {
+        let labels = [("server", server.name.as_str()), ("outcome", outcome)];
+        samples.counter(
+            "mcp_gateway_calls_total",
+            "Calls of tools, prompts and resources",
+            &labels,
+            count as f64,
+        );
     }
 }

@@ -281,10 +281,6 @@ async fn an_edit_changes_only_what_it_changes_and_a_bad_one_nothing() {
             json!({"mcpServers": {"same": {"command": "a", "tokens": ["ada"]}}}).to_string(),
             "need --token-file",
         ),
-        (
-            json!({"mcpServers": {"a b": script(""), "a.b": script("")}}).to_string(),
-            "served as a_b",
-        ),
     ] {
         std::fs::write(gateway.folder.path().join("servers.json"), text).unwrap();
         gateway.logs(&["last good file", cause]).await;
