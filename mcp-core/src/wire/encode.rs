@@ -1,104 +1,109 @@
 //! Writing messages. Every frame that is sent is made here.
+//!
+//! No frame has anything in it at which a reader could end a line.
 
 use bytes::Bytes;
 
-use crate::wire::{Error, Id, Member, Method, Notification, RawJson, Request};
+use super::{Error, Id, Member, Method, Notification, RawJson, Request, literal::write_string};
+
+/// The spare room that lets [`result`] put a usual response around a result where it lies.
+pub(super) const ROOM: usize = 256;
 
 /// A request, or without an id a notification.
 pub(crate) fn call(id: Option<&Id>, request: &Request) -> Bytes {
     call_of(id, request.method(), request.member(Member::Params))
 }
 
-/// The same from its parts, of which `params` must be a JSON object.
+/// Like [`call`], from the parts of a request. `params` must be a JSON object.
 pub(crate) fn call_of(id: Option<&Id>, method: &Method, params: Option<&str>) -> Bytes {
-    let mut out = open(id, method.as_str().len() + params.map_or(0, str::len));
+    let mut out = start_frame(id, method.as_str().len() + params.map_or(0, str::len));
     out.extend_from_slice(br#""method":"#);
-    string(method.as_str(), &mut out);
+    write_string(method.as_str(), &mut out);
     if let Some(params) = params {
         out.extend_from_slice(br#","params":"#);
-        raw(params, &mut out);
+        write_raw(params, &mut out);
     }
-    close(out)
+    finish_frame(out)
 }
 
 pub(crate) fn notification(notification: &Notification) -> Bytes {
     call(None, &notification.0)
 }
 
-/// The spare room that lets [`result`] put a usual response around a result where it lies.
-pub(crate) const ROOM: usize = 256;
-
 /// A response whose result is the object `result` with `additions`, each `"key":value`, put first.
 /// It is made in the result's own memory, unless that is shared.
 pub(crate) fn result(id: Option<&Id>, additions: &[&str], result: RawJson) -> Bytes {
     let mut out = Vec::from(result.into_text().into_bytes());
-    out.reserve_exact(
-        64 + id.map_or(0, Id::size) + additions.iter().map(|it| it.len() + 1).sum::<usize>(),
-    );
-    unbreak(&mut out);
-    let is_empty = out[1..].trim_ascii_start() == b"}";
+    let additions_size: usize = additions.iter().map(|addition| addition.len() + 1).sum();
+    out.reserve_exact(64 + id.map_or(0, Id::size) + additions_size);
+    replace_line_breaks(&mut out);
+    let is_empty_result = out[1..].trim_ascii_start() == b"}";
     out.push(b'}');
-    // What comes first is written last, and then turned to the front.
-    let end = out.len();
-    head(id, &mut out);
+
+    // The start of the frame is written after its end, and the two then change places.
+    let end_length = out.len();
+    write_envelope_start(id, &mut out);
     out.extend_from_slice(br#""result":"#);
-    let mut separator = b'{';
+    let mut has_additions = false;
     for addition in additions.iter().filter(|addition| !addition.is_empty()) {
-        out.push(std::mem::replace(&mut separator, b','));
-        raw(addition, &mut out);
+        out.push(if has_additions { b',' } else { b'{' });
+        write_raw(addition, &mut out);
+        has_additions = true;
     }
-    if separator == b',' {
-        out[0] = if is_empty { b' ' } else { b',' };
+    if has_additions {
+        // The additions have opened the object, so the result's own `{` must go.
+        out[0] = if is_empty_result { b' ' } else { b',' };
     }
-    out.rotate_left(end);
+    out.rotate_left(end_length);
     escape_separators(out)
 }
 
 /// An error response. MCP forbids a null id, so an unknown one is left out.
 pub(crate) fn error(id: Option<&Id>, error: &Error) -> Bytes {
-    let mut out = open(id, error.message().len());
+    let mut out = start_frame(id, error.message().len());
     out.extend_from_slice(br#""error":{"code":"#);
     out.extend_from_slice(itoa::Buffer::new().format(error.code().get()).as_bytes());
     out.extend_from_slice(br#","message":"#);
-    string(error.message(), &mut out);
+    write_string(error.message(), &mut out);
     if let Some(data) = error.data() {
         out.extend_from_slice(br#","data":"#);
-        raw(data.as_str(), &mut out);
+        write_raw(data.as_str(), &mut out);
     }
     out.push(b'}');
-    close(out)
+    finish_frame(out)
 }
 
+/// One frame that holds the messages of all `frames`.
 pub(crate) fn batch(frames: &[Bytes]) -> Bytes {
-    [b"[", frames.join(&b","[..]).as_slice(), b"]"].concat().into()
+    let joined = frames.join(b",".as_slice());
+    [b"[", joined.as_slice(), b"]"].concat().into()
 }
 
-pub(super) fn string(text: &str, out: &mut Vec<u8>) {
-    serde_json::to_writer(out, text).expect("a string can always be written to memory");
-}
-
-fn raw(json: &str, out: &mut Vec<u8>) {
+/// Appends valid JSON to `out`, on one line.
+fn write_raw(json: &str, out: &mut Vec<u8>) {
     let start = out.len();
     out.extend_from_slice(json.as_bytes());
-    unbreak(&mut out[start..]);
+    replace_line_breaks(&mut out[start..]);
 }
 
-/// Valid JSON has line breaks only between tokens, where a space means the same. They would end a
-/// line or an event early.
-fn unbreak(mut json: &mut [u8]) {
+/// Puts a space for each line break, which would end a line or an event early. Valid JSON has line breaks only between
+/// tokens, where a space means the same.
+fn replace_line_breaks(mut json: &mut [u8]) {
     while let Some(at) = memchr::memchr2(b'\n', b'\r', json) {
         json[at] = b' ';
         json = &mut json[at..];
     }
 }
 
-fn open(id: Option<&Id>, payload: usize) -> Vec<u8> {
-    let mut out = Vec::with_capacity(payload + 96);
-    head(id, &mut out);
+/// Starts a frame that has room for about `payload_size` more bytes.
+fn start_frame(id: Option<&Id>, payload_size: usize) -> Vec<u8> {
+    let mut out = Vec::with_capacity(payload_size + 96);
+    write_envelope_start(id, &mut out);
     out
 }
 
-fn head(id: Option<&Id>, out: &mut Vec<u8>) {
+/// Appends the opening brace, `jsonrpc` and the id, with a comma after each member.
+fn write_envelope_start(id: Option<&Id>, out: &mut Vec<u8>) {
     out.extend_from_slice(br#"{"jsonrpc":"2.0","#);
     if let Some(id) = id {
         out.extend_from_slice(br#""id":"#);
@@ -107,17 +112,19 @@ fn head(id: Option<&Id>, out: &mut Vec<u8>) {
     }
 }
 
-fn close(mut out: Vec<u8>) -> Bytes {
+fn finish_frame(mut out: Vec<u8>) -> Bytes {
     out.push(b'}');
     escape_separators(out)
 }
 
-/// JSON allows U+0085, U+2028 and U+2029 in a string, but some hosts end a line at each.
+/// Escapes U+0085, U+2028 and U+2029. JSON allows them in a string, but some hosts end a line at each.
 fn escape_separators(json: Vec<u8>) -> Bytes {
     if json.is_ascii() {
         return json.into();
     }
-    let (mut escaped, mut copied) = (Vec::new(), 0);
+    let mut escaped = Vec::new();
+    let mut copied_up_to = 0;
+    // The search is for the last byte of each of the three in UTF-8.
     for last in memchr::memchr3_iter(0x85, 0xA8, 0xA9, &json) {
         let (length, escape) = match json[..=last] {
             [.., 0xC2, 0x85] => (2, br"\u0085"),
@@ -125,13 +132,13 @@ fn escape_separators(json: Vec<u8>) -> Bytes {
             [.., 0xE2, 0x80, 0xA9] => (3, br"\u2029"),
             _ => continue,
         };
-        escaped.extend_from_slice(&json[copied..=last - length]);
+        escaped.extend_from_slice(&json[copied_up_to..=last - length]);
         escaped.extend_from_slice(escape);
-        copied = last + 1;
+        copied_up_to = last + 1;
     }
     if escaped.is_empty() {
         return json.into();
     }
-    escaped.extend_from_slice(&json[copied..]);
+    escaped.extend_from_slice(&json[copied_up_to..]);
     escaped.into()
 }

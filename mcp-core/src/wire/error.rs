@@ -1,10 +1,13 @@
 //! The one error type.
+//!
+//! An error that the peer sent stays distinct from a local failure, and a refusal keeps its code, message and data however
+//! it is wrapped on its way out.
 
 use std::{fmt, io, ops::Deref, sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::wire::{Method, RawJson};
+use super::{ErrorCode, Method, Quoted, RawJson};
 
 /// Any error. `?` converts every error type into it, which makes it a handy one for tools.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -28,26 +31,31 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
-/// A refusal with no other cause has this as its source, since a box made by `anyhow` shows nothing else
-/// of the error in it.
+/// The contents of an [`Error`].
+///
+/// A refusal with no other cause gives its details as its `source`. A box made by `anyhow` shows nothing of the error in it
+/// but its sources, so only this lets the refusal be found again.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("JSON-RPC error {}", code.0)]
+#[error("JSON-RPC error {}", code.get())]
 struct Details {
     kind: ErrorKind,
     code: ErrorCode,
     message: String,
     data: Option<RawJson>,
+    /// The HTTP status that the error came with.
     status: Option<u16>,
     retry_after: Option<Duration>,
+    /// The setting that can cure the error.
     setting: Option<&'static str>,
-    /// The message that the peer sent, once it has been reworded.
+    /// The message that the peer sent, once the error has been reworded.
     received: Option<String>,
-    /// Whether it is being passed on, and must keep its code.
+    /// Whether this is a peer's error that is being passed on, and must keep its code.
     is_verbatim: bool,
     cause: Option<Cause>,
 }
 
-/// A bare `Arc` is an error itself, and would hide the type of what it holds from `downcast_ref`.
+/// The error that led to an [`Error`]. A bare `Arc` will not do: it is an error itself, and would hide the type of
+/// what it holds from `downcast_ref`.
 #[derive(Clone, Debug)]
 struct Cause(Arc<dyn std::error::Error + Send + Sync>);
 
@@ -69,7 +77,7 @@ pub enum ErrorKind {
     Peer,
     /// A tool's arguments are wrong. The caller is told in the form that its revision prescribes.
     Arguments,
-    /// A [stateless](crate::Server::stateless) tool has ended its round with questions. Pass this error on.
+    /// A stateless tool (see `Server::stateless`) has ended its round with questions. Pass this error on.
     InputRequired,
     /// A tool was stopped before its end, since nobody waits for it any more.
     Cancelled,
@@ -85,45 +93,6 @@ pub enum ErrorKind {
     Io,
     /// Anything else.
     Other,
-}
-
-/// A JSON-RPC error code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct ErrorCode(i64);
-
-impl ErrorCode {
-    /// The message is not JSON.
-    pub const PARSE_ERROR: Self = Self(-32700);
-    /// The message is not a JSON-RPC message that can be served.
-    pub const INVALID_REQUEST: Self = Self(-32600);
-    /// The method is unknown.
-    pub const METHOD_NOT_FOUND: Self = Self(-32601);
-    /// The params are wrong, or name something that does not exist.
-    pub const INVALID_PARAMS: Self = Self(-32602);
-    /// The receiver failed.
-    pub const INTERNAL_ERROR: Self = Self(-32603);
-    /// How legacy revisions say that a resource does not exist. The endpoint picks the code.
-    pub const LEGACY_RESOURCE_NOT_FOUND: Self = Self(-32002);
-    /// An HTTP header is missing or disagrees with the body.
-    pub const HEADER_MISMATCH: Self = Self(-32020);
-    /// The request needs a capability that the client did not declare.
-    pub const MISSING_CLIENT_CAPABILITY: Self = Self(-32021);
-    /// The request names a revision that is not served.
-    pub const UNSUPPORTED_PROTOCOL_VERSION: Self = Self(-32022);
-    /// A limit on concurrent work is reached. The request did not run and may be sent again.
-    /// This code is ours, so it lies outside the range that JSON-RPC reserves.
-    pub const OVERLOADED: Self = Self(-31000);
-
-    /// A code of your own. JSON-RPC reserves -32768 to -32000.
-    pub const fn new(code: i64) -> Self {
-        Self(code)
-    }
-
-    /// The number.
-    pub const fn get(self) -> i64 {
-        self.0
-    }
 }
 
 impl Error {
@@ -174,6 +143,7 @@ impl Error {
         Self::protocol(ErrorCode::METHOD_NOT_FOUND, message)
     }
 
+    /// The JSON-RPC error that the peer has answered with.
     pub(crate) fn from_peer(code: ErrorCode, message: String, data: Option<RawJson>) -> Self {
         let mut error = Self::new(ErrorKind::Peer, message).with_code(code);
         error.0.data = data;
@@ -182,7 +152,7 @@ impl Error {
 
     /// Attaches the `data` member of the JSON-RPC error. A value that is not JSON is left out.
     pub fn with_data(mut self, data: &impl Serialize) -> Self {
-        self.0.data = RawJson::new(data).ok();
+        self.0.data = serde_json::to_string(data).ok().map(RawJson::trusted);
         self
     }
 
@@ -222,11 +192,18 @@ impl Error {
     /// The JSON-RPC error exactly as the peer sent it, if it did, with no context that was added since.
     /// Returned from a handler, it reaches the caller with that code, message and data.
     pub fn as_received(&self) -> Option<Self> {
-        let message = self.0.received.as_ref().unwrap_or(&self.0.message).clone();
-        let details = Details { message, received: None, is_verbatim: true, ..*self.0.clone() };
-        (self.kind() == ErrorKind::Peer).then(|| Self(Box::new(details)))
+        if self.kind() != ErrorKind::Peer {
+            return None;
+        }
+        let mut details = self.0.clone();
+        if let Some(received) = details.received.take() {
+            details.message = received;
+        }
+        details.is_verbatim = true;
+        Some(Self(details))
     }
 
+    /// Whether the error comes from [`Error::as_received`], and so must reach the caller unchanged.
     pub(crate) fn is_verbatim(&self) -> bool {
         self.0.is_verbatim
     }
@@ -236,7 +213,7 @@ impl Error {
         self.0.status
     }
 
-    /// How long a busy peer has asked us to wait. A [`Client`](crate::Client) has waited by itself
+    /// How long a busy peer has asked us to wait. A `Client` has waited by itself
     /// unless that would have passed the call's timeout.
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after
@@ -262,12 +239,12 @@ impl Error {
         self.0.data.as_ref()
     }
 
-    /// The first of its causes that is an `E`. See [`Server::map_errors`](crate::Server::map_errors).
+    /// The first of its causes that is an `E`. See `Server::map_errors`.
     pub fn find<E: std::error::Error + 'static>(&self) -> Option<&E> {
         chain(self).find_map(<dyn std::error::Error>::downcast_ref)
     }
 
-    /// Whether it means something to the protocol, which a wrapper must not hide.
+    /// Whether the error means something to the protocol, which a wrapper must not hide.
     fn is_refusal(&self) -> bool {
         matches!(self.kind(), ErrorKind::Protocol | ErrorKind::Arguments | ErrorKind::InputRequired)
     }
@@ -282,6 +259,7 @@ impl Error {
     }
 }
 
+/// `error`, its source, the source of that, and so on.
 fn chain<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
@@ -298,7 +276,8 @@ impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match &self.0.cause {
             Some(cause) => Some(&**cause),
-            None => self.is_refusal().then_some(&*self.0),
+            None if self.is_refusal() => Some(&*self.0),
+            None => None,
         }
     }
 }
@@ -315,10 +294,11 @@ impl fmt::Debug for Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        use io::ErrorKind::{BrokenPipe, ConnectionReset};
-        let gone = matches!(error.kind(), BrokenPipe | ConnectionReset);
-        Self::new(if gone { ErrorKind::Closed } else { ErrorKind::Io }, error.to_string())
-            .with_source(error)
+        let kind = match error.kind() {
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => ErrorKind::Closed,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, error.to_string()).with_source(error)
     }
 }
 
@@ -330,29 +310,24 @@ impl From<BoxError> for Error {
             Ok(ours) => return *ours,
             Err(other) => other,
         };
-        let wrapped = chain(&*other).find_map(|cause| {
-            let details = cause.downcast_ref().or(cause.downcast_ref().map(|it: &Self| &*it.0));
-            details.map(|details| Self(Box::new(Details::clone(details))))
-        });
-        wrapped.filter(Self::is_refusal).unwrap_or_else(|| Self::other(&other)).with_source(other)
+        let wrapped = chain(&*other).find_map(as_our_error);
+        match wrapped {
+            Some(refusal) if refusal.is_refusal() => refusal.with_source(other),
+            _ => Self::other(&other).with_source(other),
+        }
     }
+}
+
+/// A copy of the [`Error`] that `cause` is, or whose [`Details`] it is.
+fn as_our_error(cause: &(dyn std::error::Error + 'static)) -> Option<Error> {
+    if let Some(details) = cause.downcast_ref::<Details>() {
+        return Some(Error(Box::new(details.clone())));
+    }
+    cause.downcast_ref::<Error>().cloned()
 }
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::other(&error).with_source(error)
-    }
-}
-
-/// Shows a peer's text in an error or a log line: quoted, escaped and cut to 200 characters.
-#[derive(Debug)]
-pub struct Quoted<'a>(pub &'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.char_indices().nth(200) {
-            Some((end, _)) => write!(f, "{:?}...", &self.0[..end]),
-            None => write!(f, "{:?}", self.0),
-        }
     }
 }

@@ -1,5 +1,7 @@
-//! The members of a message that the protocol itself reads. They are found in the same pass that checks
-//! the message, and stay raw until they are needed.
+//! The members of a message that the protocol itself reads.
+//!
+//! They are found in the same pass that checks the message, and stay raw until they are needed. None of them may be given
+//! twice, since a proxy in front may have acted on the other one.
 
 use super::{
     key,
@@ -19,18 +21,29 @@ pub(crate) enum Member {
     Name,
     Uri,
     Arguments,
+    /// `inputResponses`
     Answers,
+    /// `requestState`
     State,
     Meta,
     Version,
     Capabilities,
     LogLevel,
     TraceParent,
+    /// This must stay the last, since [`MEMBER_COUNT`] is derived from it.
     ProgressToken,
 }
 
+const MEMBER_COUNT: usize = Member::ProgressToken as usize + 1;
+
 impl Member {
-    fn inner(self, key: &str) -> Option<Self> {
+    /// Whether this member is an object whose own members are looked at.
+    fn has_children(self) -> bool {
+        matches!(self, Self::Message | Self::Params | Self::Meta)
+    }
+
+    /// The member that this one has under `key`, if the protocol reads it.
+    fn child(self, key: &str) -> Option<Self> {
         Some(match (self, key) {
             (Self::Message, "jsonrpc") => Self::JsonRpc,
             (Self::Message, "id") => Self::Id,
@@ -54,91 +67,114 @@ impl Member {
     }
 }
 
-/// Where each [`Member`] lies in a text.
+/// Where each [`Member`] lies in a text. It does not hold the text, which must be given again to get a member.
 #[derive(Clone, Default)]
 pub(super) struct Head {
-    spans: [Span; Member::ProgressToken as usize + 1],
-    /// A bit for each that is there and is not null.
+    spans: [Span; MEMBER_COUNT],
+    /// A bit for each member that is there and is not null.
     given: u32,
 }
 
-/// Why a text cannot be taken as it is. Of several reasons, the earliest here counts.
+/// Why a text cannot be taken as it is. Of several faults, the earliest variant counts.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fault {
-    /// It is not JSON that a `RawValue` takes, or has 4 GiB or more.
+    /// The text is not JSON that a `RawValue` takes, or has 4 GiB or more.
     Text,
+    /// The top level of the message is wrong, for this reason.
     Message(String),
-    /// The rest of the head has been read.
+    /// The params or their `_meta` are wrong, for this reason. The rest of the head has been read.
     Params(String),
 }
 
 impl Head {
-    /// Reads `whole`, which is all of `text` from `start`.
-    pub(super) fn read(&mut self, text: &str, start: usize, whole: Member) -> Result<(), Fault> {
-        let (mut scanner, mut fault) = (Scanner::new(text, start), None);
+    /// Checks `text` from `start` to its end, and notes where its members lie. `root` says what that JSON is: a whole
+    /// message, or only params.
+    pub(super) fn read(&mut self, text: &str, start: usize, root: Member) -> Result<(), Fault> {
+        let mut scanner = Scanner::new(text, start);
+        let mut fault = None;
         let is_json =
-            self.note(&mut scanner, whole, &mut fault).is_some() && scanner.peek().is_none();
+            self.read_member(&mut scanner, root, &mut fault).is_some() && scanner.peek().is_none();
         if !is_json || has_private_key(&text[start..]) {
             return Err(Fault::Text);
         }
-        fault.map_or(Ok(()), Err)
+        match fault {
+            Some(fault) => Err(fault),
+            None => Ok(()),
+        }
     }
 
-    fn note(
+    /// Passes the value of `member`, and notes where it lies. The result is `None` if the text is not JSON. Any other
+    /// fault goes into `fault`, and reading goes on.
+    fn read_member(
         &mut self,
         scanner: &mut Scanner,
-        own: Member,
+        member: Member,
         fault: &mut Option<Fault>,
     ) -> Option<()> {
-        let first = scanner.peek()?;
-        let has_members = matches!(own, Member::Message | Member::Params | Member::Meta);
-        self.spans[own as usize] = if has_members && first == b'{' {
-            scanner.object(|scanner, key| {
-                let Some(key) = key else {
-                    blame(fault, own, "a key has half of a surrogate pair".into());
-                    return scanner.value().map(drop);
-                };
-                let Some(inner) = own.inner(key) else { return scanner.value().map(drop) };
-                // A proxy may have acted on the other.
-                if !self.spans[inner as usize].is_nowhere() {
-                    blame(fault, own, format!("duplicate field `{key}`"));
-                }
-                self.note(scanner, inner, fault)
-            })?
+        let first_byte = scanner.peek()?;
+        let is_null = first_byte == b'n';
+        let span = if member.has_children() && first_byte == b'{' {
+            scanner.object(|scanner, key| self.read_child(scanner, member, key, fault))?
         } else {
-            if has_members && (first != b'n' || own == Member::Message) {
-                blame(fault, own, "expected an object".into());
+            // Params and `_meta` may be null, but a message may not.
+            if member.has_children() && (!is_null || member == Member::Message) {
+                note_fault(fault, member, "expected an object".into());
             }
             scanner.value()?
         };
-        self.given |= u32::from(first != b'n') << own as u32;
+        self.spans[member as usize] = span;
+        self.given |= u32::from(!is_null) << member as u32;
         Some(())
     }
 
-    /// Whether it is there and is not null.
+    /// Passes the value that `parent` has under `key`, which is `None` if it is not Unicode.
+    #[inline]
+    fn read_child(
+        &mut self,
+        scanner: &mut Scanner,
+        parent: Member,
+        key: Option<&str>,
+        fault: &mut Option<Fault>,
+    ) -> Option<()> {
+        let Some(key) = key else {
+            note_fault(fault, parent, "a key has half of a surrogate pair".into());
+            return scanner.value().map(drop);
+        };
+        let Some(child) = parent.child(key) else { return scanner.value().map(drop) };
+        if !self.spans[child as usize].is_nowhere() {
+            note_fault(fault, parent, format!("duplicate field `{key}`"));
+        }
+        self.read_member(scanner, child, fault)
+    }
+
+    /// Whether `member` is there and is not null.
     #[inline]
     pub(super) fn has(&self, member: Member) -> bool {
-        self.given >> member as u32 & 1 == 1
+        (self.given >> member as u32) & 1 == 1
     }
 
-    /// Its JSON, unless it is absent or null.
+    /// The JSON of `member`, unless it is absent or null. `text` must be the text that was read.
     #[inline]
     pub(super) fn get<'a>(&self, member: Member, text: &'a str) -> Option<&'a str> {
-        self.has(member).then(|| self.even_null(member, text))?
+        if self.has(member) { self.get_even_if_null(member, text) } else { None }
     }
 
+    /// The JSON of `member`, unless it is absent.
     #[inline]
-    pub(super) fn even_null<'a>(&self, member: Member, text: &'a str) -> Option<&'a str> {
+    pub(super) fn get_even_if_null<'a>(&self, member: Member, text: &'a str) -> Option<&'a str> {
         self.spans[member as usize].within(text)
     }
 }
 
+/// Notes that something is wrong within `member`, unless `fault` holds one that counts before it.
 #[cold]
-fn blame(fault: &mut Option<Fault>, member: Member, reason: String) {
+fn note_fault(fault: &mut Option<Fault>, member: Member, reason: String) {
     let new = match member {
         Member::Message => Fault::Message(reason),
         Member::Meta => Fault::Params(format!("_meta: {reason}")),
         _ => Fault::Params(reason),
     };
-    *fault = fault.take().into_iter().chain([new]).min();
+    if fault.as_ref().is_none_or(|known| new < *known) {
+        *fault = Some(new);
+    }
 }

@@ -1,10 +1,12 @@
-//! Request ids.
+//! Request ids and progress tokens.
+//!
+//! An id goes back to its sender with the type and the value that it came with.
 
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
-use crate::wire::{RawJson, json};
+use super::{Quoted, RawJson, literal};
 
 /// A request id or a progress token: a string or a number, echoed with its type.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,27 +21,40 @@ enum Repr {
 }
 
 impl Id {
-    /// Reads valid JSON. Two spellings of one value give equal ids.
+    /// Reads valid JSON that is a string or a number. Two spellings of one value give equal ids.
     pub(crate) fn from_json(json: &str) -> Option<Self> {
         if let Ok(integer) = json.parse() {
             return Some(Self(Repr::Integer(integer)));
         }
-        if let Some(text) = json::string(json) {
+        if let Some(text) = literal::string(json) {
             return Some(Self(Repr::Text(text.into())));
         }
         let number: f64 = json.parse().ok()?;
-        Some(Self(json::whole_number(number).map_or(Repr::Number(json.into()), Repr::Integer)))
-    }
-
-    /// The number that it spells, or else itself. Our own ids and tokens are numbers, and some peers
-    /// return them as strings.
-    pub(crate) fn as_ours(&self) -> Self {
-        match &self.0 {
-            Repr::Text(text) => text.parse::<i64>().map_or_else(|_| self.clone(), Self::from),
-            _ => self.clone(),
+        match literal::whole_number(number) {
+            Some(integer) => Some(Self(Repr::Integer(integer))),
+            None => Some(Self(Repr::Number(json.into()))),
         }
     }
 
+    /// The integer that the id is, or that it spells as a string.
+    pub(super) fn as_integer(&self) -> Option<i64> {
+        match &self.0 {
+            Repr::Integer(integer) => Some(*integer),
+            Repr::Text(text) => text.parse().ok(),
+            Repr::Number(_) => None,
+        }
+    }
+
+    /// The id as we would have sent it. Our own ids and tokens are integers, and some peers return them as strings.
+    /// An id that spells no integer stays as it is.
+    pub(crate) fn as_ours(&self) -> Self {
+        match self.as_integer() {
+            Some(integer) => Self::from(integer),
+            None => self.clone(),
+        }
+    }
+
+    /// How many bytes of text the id holds on to.
     pub(crate) fn size(&self) -> usize {
         match &self.0 {
             Repr::Integer(_) => 0,
@@ -47,10 +62,13 @@ impl Id {
         }
     }
 
+    /// Appends the id to `out` as JSON.
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
         match &self.0 {
-            Repr::Integer(n) => out.extend_from_slice(itoa::Buffer::new().format(*n).as_bytes()),
-            Repr::Text(text) => super::encode::string(text, out),
+            Repr::Integer(integer) => {
+                out.extend_from_slice(itoa::Buffer::new().format(*integer).as_bytes())
+            }
+            Repr::Text(text) => literal::write_string(text, out),
             Repr::Number(spelling) => out.extend_from_slice(spelling.as_bytes()),
         }
     }
@@ -72,7 +90,7 @@ impl fmt::Debug for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Repr::Integer(integer) => integer.fmt(f),
-            Repr::Text(text) => fmt::Display::fmt(&crate::wire::Quoted(text), f),
+            Repr::Text(text) => fmt::Display::fmt(&Quoted(text), f),
             Repr::Number(spelling) => write!(f, "{spelling:.40}"),
         }
     }

@@ -1,4 +1,4 @@
-//! JSON-RPC messages.
+//! JSON-RPC messages, and the refusal of one that cannot be taken.
 
 use bytes::Bytes;
 
@@ -26,12 +26,13 @@ impl Message {
             Self::Notification(notification) => encode::notification(notification),
             Self::Response(id, Ok(reply)) => encode::result(id.as_ref(), &[], reply.json().clone()),
             Self::Response(id, Err(error)) => encode::error(id.as_ref(), error),
-            Self::Batch(items) => encode::batch(
-                &items
-                    .iter()
-                    .map(|item| item.as_ref().map_or_else(Refusal::encode, Self::encode))
-                    .collect::<Vec<_>>(),
-            ),
+            Self::Batch(items) => {
+                let frames = items.iter().map(|item| match item {
+                    Ok(message) => message.encode(),
+                    Err(refusal) => refusal.encode(),
+                });
+                encode::batch(&frames.collect::<Vec<_>>())
+            }
         }
     }
 
@@ -58,11 +59,15 @@ impl Message {
         single.into_iter().chain(items.iter().flatten())
     }
 
-    /// Reads the ids of responses as those of our own requests.
+    /// Turns the id of each response back into the integer that we sent, if the peer has made a string of it.
     pub(crate) fn read_ids_as_ours(&mut self) {
         match self {
             Self::Response(Some(id), _) => *id = id.as_ours(),
-            Self::Batch(items) => items.iter_mut().flatten().for_each(Self::read_ids_as_ours),
+            Self::Batch(items) => {
+                for message in items.iter_mut().flatten() {
+                    message.read_ids_as_ours();
+                }
+            }
             _ => {}
         }
     }
@@ -92,6 +97,7 @@ pub(crate) enum Likeness {
     Response,
     /// `jsonrpc` and an id alone, which is what JavaScript makes of an undefined result.
     Bare,
+    /// No JSON-RPC at all, such as a line of a log.
     #[default]
     Nothing,
 }
@@ -117,7 +123,7 @@ impl Refusal {
         &self.error
     }
 
-    /// The id of the refused request. That of a refused response belongs to the other side.
+    /// The id of the refused request. A refused response gives `None`, since its id is that of one of our own requests.
     pub(crate) fn request_id(&self) -> Option<&Id> {
         self.id.as_ref().filter(|_| self.looks_like != Likeness::Response)
     }

@@ -1,8 +1,10 @@
-//! Method names.
+//! Method names, and the one table of what the protocol says about each method.
 
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::Quoted;
 
 /// The name of a request or a notification. The constants work as patterns:
 ///
@@ -20,6 +22,7 @@ enum Repr {
     Custom(Box<str>),
 }
 
+/// Defines a constant for each known method, and the conversions between the constants and their names.
 macro_rules! methods {
     ($($constant:ident = $name:literal,)*) => {
         #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -97,7 +100,7 @@ methods! {
     ROOTS_CHANGED = "notifications/roots/list_changed",
 }
 
-/// What the protocol says about a method. This is the one table of that, so a new method needs only its row.
+/// What the protocol says about a method. Each field is explained at the [`Method`] function of its name.
 #[derive(Clone, Copy)]
 struct Traits {
     can_ask: bool,
@@ -134,6 +137,7 @@ const PLAIN: Traits = Traits {
 const LOOKUP: Traits = Traits { is_safe_to_repeat: true, ..PLAIN };
 
 impl Method {
+    /// The method's row in the table. Nothing else lists methods by these traits, so a new method needs only its row.
     #[inline]
     fn traits(&self) -> Traits {
         match *self {
@@ -181,7 +185,7 @@ impl Method {
         self.traits().stays_open
     }
 
-    /// Whether only the legacy revisions have the request. The endpoint answers those itself.
+    /// Whether only the legacy revisions have the request. The endpoint answers such a request itself.
     pub fn is_legacy_only(&self) -> bool {
         self.traits().is_legacy_only
     }
@@ -199,7 +203,7 @@ impl Method {
 
 impl fmt::Debug for Method {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&crate::wire::Quoted(self.as_str()), f)
+        fmt::Display::fmt(&Quoted(self.as_str()), f)
     }
 }
 

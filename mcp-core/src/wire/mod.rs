@@ -1,22 +1,32 @@
 //! Messages as they travel: JSON-RPC, method names, raw JSON, revisions and errors.
+//!
+//! This is the lowest layer, and imports nothing else of the crate. Its own modules build on each other in this order:
+//!
+//! 1. [`RawJson`], [`Id`], [`Method`] and [`Error`] are the values that messages are made of.
+//! 2. [`json`] parses text into types within the [`allowance`], and [`object`] edits it.
+//! 3. [`Request`], [`Notification`] and [`Reply`] hold their JSON as text, and a [`Message`] is one of them with its id.
+//! 4. [`Message::decode`] and [`Message::encode`] go between messages and frames.
 
 pub mod allowance;
 mod change;
+mod count;
 mod decode;
 pub(crate) mod encode;
 mod error;
+mod error_code;
 mod head;
 mod id;
 pub mod json;
 pub mod key;
+mod literal;
 mod lossy;
 mod message;
-mod metered;
 mod method;
-pub mod names;
+pub(crate) mod names;
 pub mod object;
 mod outcome;
 mod params;
+mod quoted;
 mod raw;
 mod reply;
 mod request;
@@ -29,10 +39,12 @@ mod version;
 
 pub use self::{
     change::Change,
-    error::{BoxError, Error, ErrorCode, ErrorKind, Quoted},
+    error::{BoxError, Error, ErrorKind},
+    error_code::ErrorCode,
     id::Id,
     message::{Message, Refusal},
     method::{Method, Subject},
+    quoted::Quoted,
     raw::RawJson,
     reply::Reply,
     request::{Notification, Request},

@@ -1,14 +1,13 @@
 //! JSON that is kept as text until someone needs its contents.
+//!
+//! The text is always valid JSON with no space around it. An `Error` holds such a text, so this module lies below
+//! errors, and `RawJson::new` and `RawJson::parse`, which can fail, are in `json::typed`.
 
 use std::fmt;
 
 use bytestring::ByteString;
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned, ser::Error as _,
-};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error as _};
 use serde_json::value::RawValue;
-
-use super::{Error, json::parse};
 
 /// Valid JSON, held as text. Clones share the text.
 ///
@@ -22,12 +21,7 @@ use super::{Error, json::parse};
 pub struct RawJson(ByteString);
 
 impl RawJson {
-    /// Serializes `value`.
-    pub fn new(value: &(impl Serialize + ?Sized)) -> Result<Self, Error> {
-        Ok(Self(serde_json::to_string(value)?.into()))
-    }
-
-    /// `text` must be valid JSON with no space around it.
+    /// Takes `text` unchecked. It must be valid JSON with no space around it.
     pub(crate) fn trusted(text: impl Into<ByteString>) -> Self {
         Self(text.into())
     }
@@ -41,15 +35,7 @@ impl RawJson {
         &self.0
     }
 
-    /// Parses the text. An error names the path of the value that is wrong.
-    ///
-    /// It also fails if a `T` would take over 16 MiB and over 8 times the size of the text. For a text
-    /// that you trust, give [`RawJson::as_str`] to `serde_json`, which has no such limit.
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        parse(&self.0).map_err(Error::other)
-    }
-
-    pub(crate) fn into_text(self) -> ByteString {
+    pub(super) fn into_text(self) -> ByteString {
         self.0
     }
 

@@ -1,4 +1,7 @@
 //! The result of a request.
+//!
+//! A reply is always a JSON object. What the endpoint must know of it is noted beside the text, so that the text is read
+//! at most once on its way out.
 
 use std::sync::Arc;
 
@@ -32,9 +35,12 @@ pub struct Reply {
     pub(crate) shape: Shape,
     /// The `_meta` member, with its key, that names the server to modern callers.
     pub(crate) signature: Option<Arc<str>>,
+    /// Whether this is the result of a tool that has failed.
     pub(crate) is_tool_error: bool,
-    /// Kept out of the JSON, so that no reply that is made from this one inherits it.
+    /// Whether `cacheScope` is `public`. This is kept out of the JSON, so that no reply that is made from this one
+    /// inherits it.
     pub(crate) is_public: bool,
+    /// The revision that a server made this reply for: see [`Reply::in_revision`].
     pub(crate) revision: Option<ProtocolVersion>,
 }
 
@@ -47,10 +53,11 @@ pub(crate) enum Shape {
     Complete,
     /// It ends a round with questions.
     InputRequired,
+    /// It has not been [examined](Reply::examine) yet.
     Unknown,
 }
 
-/// The members that say what kind of result it is.
+/// The members of a result that [`Reply::examine`] reads. They are raw, so that one of the wrong type is no error.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Marks<'a> {
@@ -78,6 +85,7 @@ impl Reply {
         Self { revision: Some(revision), ..self }
     }
 
+    /// A reply of which nothing is known yet. It fails unless `json` is an object.
     pub(crate) fn from_raw(json: RawJson) -> Result<Self, Error> {
         if json.is_object() {
             Ok(Self::shaped(json, Shape::Unknown))
@@ -86,6 +94,7 @@ impl Reply {
         }
     }
 
+    /// A reply whose shape the caller knows. `json` must be an object.
     pub(crate) fn shaped(json: RawJson, shape: Shape) -> Self {
         Self {
             json,
@@ -102,16 +111,12 @@ impl Reply {
         if self.shape != Shape::Unknown {
             return Ok(());
         }
-        let is = |member: Option<&RawValue>, word| {
-            member.and_then(|it| json::string(it.get())).is_some_and(|it| it == word)
-        };
-        let Marks { result_type, is_error, cache_scope } =
-            serde_json::from_str(self.json.as_str())?;
-        let asks = is(result_type, "input_required");
+        let marks: Marks = serde_json::from_str(self.json.as_str())?;
+        let asks = is_string(marks.result_type, ResultType::InputRequired.as_str());
         self.shape = if asks { Shape::InputRequired } else { Shape::Complete };
-        self.is_tool_error =
-            *method == Method::TOOLS_CALL && is_error.is_some_and(|it| it.get() == "true");
-        self.is_public = method.is_cacheable() && is(cache_scope, "public");
+        self.is_tool_error = *method == Method::TOOLS_CALL
+            && marks.is_error.is_some_and(|flag| flag.get() == "true");
+        self.is_public = method.is_cacheable() && is_string(marks.cache_scope, "public");
         if self.is_public {
             let mut members: Members<&RawValue> = allowance::from_str(self.json.as_str())?;
             members.remove("cacheScope");
@@ -144,4 +149,10 @@ impl Reply {
     pub(crate) fn into_json(self) -> RawJson {
         self.json
     }
+}
+
+/// Whether `member` is there, and is the string `expected`.
+fn is_string(member: Option<&RawValue>, expected: &str) -> bool {
+    let Some(member) = member else { return false };
+    json::string(member.get()).is_some_and(|text| text == expected)
 }

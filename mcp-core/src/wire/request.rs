@@ -1,13 +1,16 @@
 //! Requests and notifications.
+//!
+//! Params stay as text until a handler asks for them. They have been checked, and the members that the protocol reads
+//! have been found, before a request exists.
 
 use std::{borrow::Cow, fmt, sync::Arc};
 
 use bytestring::ByteString;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::head::{Fault, Head, Member};
-use crate::wire::{
-    Error, Method, ProtocolVersion, RawJson, allowance,
+use super::{
+    Error, Method, ProtocolVersion, RawJson, Subject, allowance,
+    head::{Fault, Head, Member},
     json::{self, Members},
 };
 
@@ -26,12 +29,14 @@ use crate::wire::{
 /// # Ok::<_, mcp_transports::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Request(Arc<Parts>);
+pub struct Request(Arc<RequestParts>);
 
-struct Parts {
+/// What the clones of a [`Request`] share.
+struct RequestParts {
     method: Method,
-    /// Valid JSON that holds the params: themselves, or a whole message.
+    /// Valid JSON that holds the params: either the params alone, or the whole message. It is empty if there are none.
     text: ByteString,
+    /// Where the params and their members lie in `text`.
     head: Head,
 }
 
@@ -41,28 +46,26 @@ impl Request {
         Self::from_raw(method.into(), Some(RawJson::new(params)?))
     }
 
+    /// A request with params that are JSON already. The error is fit to send to the caller.
     pub(crate) fn from_raw(method: Method, params: Option<RawJson>) -> Result<Self, Error> {
-        let (text, mut head) =
-            (params.map(RawJson::into_text).unwrap_or_default(), Head::default());
-        let read = if text.is_empty() { Ok(()) } else { head.read(&text, 0, Member::Params) };
-        let reason = match read {
-            Ok(()) => return Ok(Self::within(method, text, head)),
-            Err(Fault::Text) => "they are over 4 GiB, or have serde_json's private key".into(),
-            Err(Fault::Message(reason) | Fault::Params(reason)) => reason,
-        };
-        Err(Error::invalid_params(format!("Invalid params: {reason}")))
+        let text = params.map(RawJson::into_text).unwrap_or_default();
+        let mut head = Head::default();
+        if !text.is_empty() {
+            head.read(&text, 0, Member::Params).map_err(invalid_params)?;
+        }
+        Ok(Self::from_parts(method, text, head))
     }
 
-    /// `head` was read from `text`.
-    /// The same, in memory of its own and not in the connection's buffer.
-    pub(crate) fn copy(&self) -> Self {
-        let Parts { method, text, head } = &*self.0;
-        Self::within(method.clone(), ByteString::from(&**text), head.clone())
-    }
-
+    /// A request whose `head` has been read from `text` without a fault.
     #[inline]
-    pub(super) fn within(method: Method, text: ByteString, head: Head) -> Self {
-        Self(Arc::new(Parts { method, text, head }))
+    pub(super) fn from_parts(method: Method, text: ByteString, head: Head) -> Self {
+        Self(Arc::new(RequestParts { method, text, head }))
+    }
+
+    /// The same request in memory of its own, so that it does not keep the connection's buffer alive.
+    pub(crate) fn copy(&self) -> Self {
+        let RequestParts { method, text, head } = &*self.0;
+        Self::from_parts(method.clone(), ByteString::from(&**text), head.clone())
     }
 
     /// The method.
@@ -79,31 +82,33 @@ impl Request {
 
     /// The params as they were sent.
     pub fn raw_params(&self) -> Option<RawJson> {
-        Some(RawJson::trusted(self.0.text.slice_ref(self.member(Member::Params)?)))
+        let params = self.member(Member::Params)?;
+        Some(RawJson::trusted(self.0.text.slice_ref(params)))
     }
 
     /// The tool, prompt or resource URI that a `tools/call`, `prompts/get` or `resources/read`
     /// is about.
     pub fn name(&self) -> Option<Cow<'_, str>> {
-        json::string(self.member(match self.0.method {
-            Method::TOOLS_CALL | Method::PROMPTS_GET => Member::Name,
-            Method::RESOURCES_READ => Member::Uri,
-            _ => return None,
-        })?)
+        let member = match self.0.method.subject()? {
+            Subject::Name => Member::Name,
+            Subject::Uri => Member::Uri,
+            Subject::TaskId => return None,
+        };
+        json::string(self.member(member)?)
     }
 
     /// The task that a `tasks/get`, `tasks/update` or `tasks/cancel` is about.
     pub fn task_id(&self) -> Option<String> {
-        #[derive(serde::Deserialize)]
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Params {
-            #[serde(rename = "taskId")]
-            id: String,
+            task_id: String,
         }
-        let has_one = matches!(
-            self.0.method,
-            Method::TASKS_GET | Method::TASKS_UPDATE | Method::TASKS_CANCEL
-        );
-        has_one.then(|| self.params().ok())?.map(|Params { id }| id)
+        if self.0.method.subject() != Some(Subject::TaskId) {
+            return None;
+        }
+        let params: Params = self.params().ok()?;
+        Some(params.task_id)
     }
 
     /// The revision that `_meta` names, as every modern request's does.
@@ -113,11 +118,13 @@ impl Request {
 
     /// Whether the request stands alone, as modern ones do, and not on an earlier `initialize`.
     pub fn is_modern(&self) -> bool {
-        let is_legacy =
-            |date: Cow<str>| ProtocolVersion::find(&date).is_some_and(|v| !v.is_modern());
-        self.0.method == Method::DISCOVER
-            || self.member(Member::Version).is_some()
-                && !self.protocol_version().is_some_and(is_legacy)
+        if self.0.method == Method::DISCOVER {
+            return true;
+        }
+        let Some(named) = self.member(Member::Version) else { return false };
+        // Only modern requests name a revision, so an unknown one counts as modern.
+        let known = json::string(named).and_then(|date| ProtocolVersion::find(&date));
+        known.is_none_or(ProtocolVersion::is_modern)
     }
 
     /// The entry `key` of `_meta`, if it is there and is a `T`.
@@ -135,9 +142,11 @@ impl Request {
     /// The text of a tool's or a prompt's arguments, which is a JSON object: `{}` if there are none.
     /// The error is fit to send to the caller.
     pub fn arguments(&self) -> Result<&str, Error> {
-        Some(self.member(Member::Arguments).unwrap_or("{}"))
-            .filter(|arguments| arguments.starts_with('{'))
-            .ok_or_else(|| Error::invalid_params("Invalid params: arguments must be an object"))
+        let arguments = self.member(Member::Arguments).unwrap_or("{}");
+        if !arguments.starts_with('{') {
+            return Err(Error::invalid_params("Invalid params: arguments must be an object"));
+        }
+        Ok(arguments)
     }
 
     /// Whether this is a clone of `other`. It does not compare contents, and so is quick.
@@ -150,6 +159,15 @@ impl Request {
     pub(crate) fn size(&self) -> usize {
         self.0.method.as_str().len() + self.0.text.len()
     }
+}
+
+/// The refusal of params that have this fault.
+fn invalid_params(fault: Fault) -> Error {
+    let reason = match &fault {
+        Fault::Text => "they are over 4 GiB, or have serde_json's private key",
+        Fault::Message(reason) | Fault::Params(reason) => reason,
+    };
+    Error::invalid_params(format!("Invalid params: {reason}"))
 }
 
 // Params stay out of logs: they hold the user's data.

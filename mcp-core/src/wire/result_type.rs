@@ -1,6 +1,6 @@
 //! What kind of result a reply is, as its `resultType` says.
 
-/// The kind of a result. One that names no kind, as every legacy result does, is complete.
+/// The kind of a result. A result that names no kind is complete, and no legacy result names one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ResultType {

@@ -6,7 +6,7 @@
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::json;
+use super::literal;
 
 /// Where a value lies in a text. The default is nowhere.
 #[derive(Clone, Copy, Default)]
@@ -20,15 +20,21 @@ impl Span {
         self.end == 0
     }
 
+    /// The value's JSON, given the text that was scanned.
     #[inline]
     pub(super) fn within(self, text: &str) -> Option<&str> {
-        text.get(self.start as usize..self.end as usize).filter(|_| !self.is_nowhere())
+        if self.is_nowhere() {
+            return None;
+        }
+        text.get(self.start as usize..self.end as usize)
     }
 }
 
-/// Each method gives `None` if the text is not JSON, or is 4 GiB or more.
+/// A position in a text, which moves forward over JSON. Each method gives `None` if the text is not JSON, or is 4 GiB
+/// or more.
 pub(super) struct Scanner<'a> {
     text: &'a str,
+    /// The offset of the next byte to read.
     at: usize,
 }
 
@@ -37,7 +43,7 @@ impl<'a> Scanner<'a> {
         Self { text, at }
     }
 
-    /// The next byte that is not space.
+    /// Passes any space, and gives the byte after it without passing that.
     #[inline]
     pub(super) fn peek(&mut self) -> Option<u8> {
         loop {
@@ -48,11 +54,17 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Passes `byte`, if that is next.
     #[inline]
     fn take(&mut self, byte: u8) -> Option<()> {
-        (self.peek()? == byte).then(|| self.at += 1)
+        if self.peek()? != byte {
+            return None;
+        }
+        self.at += 1;
+        Some(())
     }
 
+    /// The span from `start` to the current position.
     #[inline]
     fn since(&self, start: usize) -> Option<Span> {
         Some(Span { start: start as u32, end: self.at.try_into().ok()? })
@@ -63,10 +75,11 @@ impl<'a> Scanner<'a> {
     fn plain_string(&mut self) -> Option<&'a str> {
         let rest = self.text.get(self.at..)?.strip_prefix('"')?;
         let (contents, after) = rest.split_at_checked(plain_length(rest.as_bytes())?)?;
-        after.starts_with('"').then(|| {
-            self.at += contents.len() + 2;
-            contents
-        })
+        if !after.starts_with('"') {
+            return None;
+        }
+        self.at += contents.len() + 2;
+        Some(contents)
     }
 
     /// Passes any value.
@@ -82,23 +95,25 @@ impl<'a> Scanner<'a> {
         self.since(start)
     }
 
-    /// Passes an object. `member` is given each key, or `None` for one that is not Unicode, and must pass
-    /// its value.
+    /// Passes an object. `read_member` is given each key, or `None` for a key that is not Unicode, and must pass the
+    /// member's value.
     pub(super) fn object(
         &mut self,
-        mut member: impl FnMut(&mut Self, Option<&str>) -> Option<()>,
+        mut read_member: impl FnMut(&mut Self, Option<&str>) -> Option<()>,
     ) -> Option<Span> {
         self.take(b'{')?;
         let start = self.at - 1;
         let mut has_more = self.peek()? != b'}';
         while has_more {
-            self.peek().filter(|byte| *byte == b'"')?;
+            if self.peek()? != b'"' {
+                return None;
+            }
             let key = match self.plain_string() {
                 Some(key) => Some(key.into()),
-                None => json::string(self.value()?.within(self.text)?),
+                None => literal::string(self.value()?.within(self.text)?),
             };
             self.take(b':')?;
-            member(self, key.as_deref())?;
+            read_member(self, key.as_deref())?;
             has_more = self.take(b',').is_some();
         }
         self.take(b'}')?;
@@ -110,23 +125,37 @@ impl<'a> Scanner<'a> {
 /// to pay, so this looks at the eight bytes of a word at once.
 #[inline]
 fn plain_length(bytes: &[u8]) -> Option<usize> {
-    const EACH: u64 = u64::MAX / 255;
-    // Sets the top bit of the first byte that is below `limit`, and of none before it.
-    let below = |word: u64, limit: u8| word.wrapping_sub(EACH * u64::from(limit)) & !word;
-    let equal = |word: u64, byte: u8| below(word ^ (EACH * u64::from(byte)), 1);
     let (words, rest) = bytes.as_chunks();
     for (index, word) in words.iter().copied().map(u64::from_le_bytes).enumerate() {
-        let found = (below(word, b' ') | equal(word, b'"') | equal(word, b'\\')) & (EACH << 7);
-        if found != 0 {
-            return Some(8 * index + found.trailing_zeros() as usize / 8);
+        let marks = mark_below(word, b' ') | mark_equal(word, b'"') | mark_equal(word, b'\\');
+        if marks != 0 {
+            return Some(8 * index + marks.trailing_zeros() as usize / 8);
         }
     }
-    Some(8 * words.len() + rest.iter().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\'))?)
+    let in_rest = rest.iter().position(|byte| literal::needs_escape(*byte))?;
+    Some(8 * words.len() + in_rest)
+}
+
+/// A word in which each byte is 1.
+const ONES: u64 = u64::MAX / 255;
+
+/// Sets the top bit of the first byte of `word` that is below `limit`, and no bit before it. Later bytes may be marked
+/// wrongly.
+#[inline]
+fn mark_below(word: u64, limit: u8) -> u64 {
+    word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7)
+}
+
+/// Like [`mark_below`], for the first byte that equals `byte`.
+#[inline]
+fn mark_equal(word: u64, byte: u8) -> u64 {
+    mark_below(word ^ (ONES * u64::from(byte)), 1)
 }
 
 /// Whether valid JSON has serde_json's private key, under which a `Value` would take a string for JSON and
 /// parse it beyond every limit. `RawValue` refuses that.
 pub(super) fn has_private_key(json: &str) -> bool {
+    // The cheap searches come first, and rule out nearly every message. The key may also be written with escapes.
     memchr::memchr2(b'$', b'\\', json.as_bytes()).is_some()
         && (json.contains("$serde_json") || json.contains("\\u00"))
         && serde_json::from_str::<&RawValue>(json).is_err()
@@ -137,6 +166,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::wire::json;
 
     const TOKENS: [&str; 20] = [
         "{",
@@ -162,7 +192,8 @@ mod tests {
     ];
 
     fn members(text: &str) -> Option<Vec<(String, &str)>> {
-        let (mut scanner, mut found) = (Scanner::new(text, 0), Vec::new());
+        let mut scanner = Scanner::new(text, 0);
+        let mut found = Vec::new();
         scanner.object(|scanner, key| {
             found.push((key?.to_owned(), scanner.value()?.within(text)?));
             Some(())
@@ -191,7 +222,7 @@ mod tests {
             }
             let text = tokens.concat();
             let expected = serde_json::from_str::<json::Members<&RawValue>>(&text).ok();
-            let expected = expected.map(|it| it.0.into_iter().map(|(key, it)| (key, it.get())).collect());
+            let expected = expected.map(|members| members.0.into_iter().map(|(key, value)| (key, value.get())).collect());
             prop_assert_eq!(members(&text).map(|found| json::Members::new(found).0), expected, "{}", text);
         }
     }

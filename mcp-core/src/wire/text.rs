@@ -1,59 +1,94 @@
 //! The result of a tool that returns one text, as most do. It is made in the text's own memory, so
 //! a large one is never held twice.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use bytes::{Buf, Bytes};
 use bytestring::ByteString;
 
-use crate::wire::{Error, RawJson, encode::ROOM};
+use super::{Error, RawJson, count::count_bytes, encode::ROOM, literal::needs_escape};
 
+/// The JSON before the text.
 const BEFORE: &[u8] = br#"{"content":[{"type":"text","text":""#;
+/// The JSON after the text.
 const AFTER: &[u8] = br#""}]}"#;
 /// A text below this size is copied, since allocators hand out a small block faster than they grow one.
 const SHORT: usize = 512;
+/// The most that escaping adds to a byte, as when it becomes `\u0001`.
+const MAX_GROWTH_OF_A_BYTE: usize = 5;
 
+/// The JSON of a tool's result whose only content is `text`.
+///
+/// The buffer ends up as spare [`ROOM`], [`BEFORE`], the escaped text and [`AFTER`]. The spare room is in front, since
+/// `Bytes` takes over a vector with no allocation only if the vector is full.
 pub(crate) fn result(text: String) -> Result<RawJson, Error> {
-    let needs_escape = |byte: &u8| matches!(byte, ..b' ' | b'"' | b'\\');
-    let mut json = text.into_bytes();
-    // Counted in narrow sums, which compile to vector instructions.
-    let count = |chunk: &[u8]| chunk.iter().map(|byte| u8::from(needs_escape(byte))).sum::<u8>();
-    let escapes: usize = json.chunks(128).map(|chunk| usize::from(count(chunk))).sum();
+    let escapes = count_bytes(text.as_bytes(), needs_escape);
+    let text_start = ROOM + BEFORE.len();
+    // The text first moves back by the most that it can grow, so that writing never overtakes reading.
+    let unescaped_start = text_start + MAX_GROWTH_OF_A_BYTE * escapes;
+    let mut buffer = move_back(text.into_bytes(), unescaped_start);
+    buffer[ROOM..text_start].copy_from_slice(BEFORE);
+    if escapes > 0 {
+        escape_in_place(&mut buffer, unescaped_start, text_start)?;
+    }
+    buffer.extend_from_slice(AFTER);
 
-    // The text moves back by the most that it can grow, so that writing never overtakes reading.
-    // The spare room is in front, since `Bytes` takes a vector that is full with no allocation.
-    let (length, start) = (json.len(), ROOM + BEFORE.len());
-    let gap = start + 5 * escapes;
-    let size = length + gap + AFTER.len();
-    if length < SHORT {
-        let short = std::mem::replace(&mut json, Vec::with_capacity(size));
-        json.extend_from_slice(&short);
-    }
-    json.reserve_exact(size - length);
-    json.resize(length + gap, 0);
-    json.copy_within(..length, gap);
-    json[ROOM..start].copy_from_slice(BEFORE);
-    let (mut read, mut written) = (gap, start);
-    while escapes > 0 && read < json.len() {
-        let plain = json[read..].iter().position(needs_escape).unwrap_or(json.len() - read);
-        json.copy_within(read..read + plain, written);
-        (read, written) = (read + plain + 1, written + plain);
-        let Some(&byte) = json.get(read - 1) else { break };
-        let mut room = &mut json[written..read];
-        match byte {
-            b'\n' => room.write_all(br"\n"),
-            b'\r' => room.write_all(br"\r"),
-            b'\t' => room.write_all(br"\t"),
-            b'"' | b'\\' => room.write_all(&[b'\\', byte]),
-            _ => write!(room, "\\u{byte:04x}"),
-        }?;
-        written = read - room.len();
-    }
-    json.truncate(if escapes > 0 { written } else { json.len() });
-    json.extend_from_slice(AFTER);
-    let mut json = Bytes::from(json);
+    let mut json = Bytes::from(buffer);
     json.advance(ROOM);
     Ok(RawJson::trusted(ByteString::try_from(json).map_err(Error::other)?))
+}
+
+/// A buffer that has `text` at the offset `start`, and the capacity for [`AFTER`] behind it.
+#[inline]
+fn move_back(text: Vec<u8>, start: usize) -> Vec<u8> {
+    let length = text.len();
+    let capacity = start + length + AFTER.len();
+    let mut buffer = if length < SHORT {
+        let mut copy = Vec::with_capacity(capacity);
+        copy.extend_from_slice(&text);
+        copy
+    } else {
+        text
+    };
+    buffer.reserve_exact(capacity - length);
+    buffer.resize(start + length, 0);
+    buffer.copy_within(..length, start);
+    buffer
+}
+
+/// Escapes the text that fills `buffer` from `read_at` on, and writes it from `write_at` on. The buffer then ends with
+/// the escaped text.
+fn escape_in_place(
+    buffer: &mut Vec<u8>,
+    mut read_at: usize,
+    mut write_at: usize,
+) -> io::Result<()> {
+    loop {
+        let unread = &buffer[read_at..];
+        let plain_length =
+            unread.iter().position(|byte| needs_escape(*byte)).unwrap_or(unread.len());
+        buffer.copy_within(read_at..read_at + plain_length, write_at);
+        read_at += plain_length;
+        write_at += plain_length;
+
+        let Some(&byte) = buffer.get(read_at) else { break };
+        read_at += 1;
+        let mut room = &mut buffer[write_at..read_at];
+        write_escape(byte, &mut room)?;
+        write_at = read_at - room.len();
+    }
+    buffer.truncate(write_at);
+    Ok(())
+}
+
+fn write_escape(byte: u8, out: &mut impl Write) -> io::Result<()> {
+    match byte {
+        b'\n' => out.write_all(br"\n"),
+        b'\r' => out.write_all(br"\r"),
+        b'\t' => out.write_all(br"\t"),
+        b'"' | b'\\' => out.write_all(&[b'\\', byte]),
+        _ => write!(out, "\\u{byte:04x}"),
+    }
 }
 
 #[test]

@@ -1,31 +1,42 @@
 //! Comparing the URIs of resources, which hosts percent-encode as they see fit.
+//!
+//! Two URIs are compared only in their [`normal`] spellings.
 
 use percent_encoding::{percent_decode_str, percent_encode_byte};
 
 /// The characters that mean something else when they are escaped.
 const RESERVED: &[u8] = b":/?#[]@!$&'()*+,;=";
 
-/// One spelling for all that mean the same: ASCII, with just those escapes that are needed.
+/// The one spelling of all URIs that mean the same as `uri`: ASCII, with only the escapes that are needed.
 pub fn normal(uri: &str) -> String {
-    let (mut normal, mut rest) = (String::with_capacity(uri.len()), uri.as_bytes());
-    while let Some((&first, after)) = rest.split_first() {
-        let mut decoded = [first];
-        let is_escape = first == b'%'
-            && after
-                .get(..2)
-                .is_some_and(|digits| hex::decode_to_slice(digits, &mut decoded).is_ok());
-        let byte = if is_escape { decoded[0] } else { first };
-        if byte.is_ascii_alphanumeric()
-            || b"-._~".contains(&byte)
-            || !is_escape && RESERVED.contains(&byte)
-        {
+    let mut normal = String::with_capacity(uri.len());
+    let mut rest = uri.as_bytes();
+    while let Some(&first) = rest.first() {
+        let escaped = leading_escape(rest);
+        let byte = escaped.unwrap_or(first);
+        let is_unreserved = byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
+        let is_delimiter = escaped.is_none() && RESERVED.contains(&byte);
+        if is_unreserved || is_delimiter {
             normal.push(byte.into());
         } else {
             normal.push_str(percent_encode_byte(byte));
         }
-        rest = if is_escape { &after[2..] } else { after };
+        rest = if escaped.is_some() { &rest[3..] } else { &rest[1..] };
     }
     normal
+}
+
+/// The byte that the escape at the start of `text` stands for, if it starts with one such as `%2F`.
+fn leading_escape(text: &[u8]) -> Option<u8> {
+    let digits = text.strip_prefix(b"%")?.get(..2)?;
+    let mut byte = [0];
+    hex::decode_to_slice(digits, &mut byte).ok()?;
+    Some(byte[0])
+}
+
+/// The length of the scheme with its `://`, or 0 if `uri` has no `://`.
+fn scheme_length(uri: &str) -> usize {
+    uri.find("://").map_or(0, |offset| offset + "://".len())
 }
 
 /// The text that a part of a URI stands for, if that is UTF-8.
@@ -35,10 +46,12 @@ pub fn decoded(part: &str) -> Option<String> {
 
 /// The URIs that `uri` is a part of: `a://b/c#d` is in `a://b/c`, `a://b/` and `a://b`.
 pub fn parents(uri: &str) -> impl Iterator<Item = &str> {
-    let start = uri.find("://").map_or(0, |scheme| scheme + 3);
-    let marks = uri.match_indices(['/', '?', '#']).filter(move |(at, _)| *at >= start);
-    let ends = marks.flat_map(|(at, mark)| [Some(at), (mark == "/").then_some(at + 1)]).flatten();
-    ends.filter(move |end| (start + 1..uri.len()).contains(end)).map(|end| &uri[..end])
+    let start = scheme_length(uri);
+    let delimiters = uri.match_indices(['/', '?', '#']).filter(move |(at, _)| *at >= start);
+    // A parent ends before any delimiter, and another one ends after a slash.
+    let ends =
+        delimiters.flat_map(|(at, delimiter)| if delimiter == "/" { at..=at + 1 } else { at..=at });
+    ends.filter(move |end| start < *end && *end < uri.len()).map(|end| &uri[..end])
 }
 
 /// Whether `uri` is `whole` or one of its parts, however each is spelled. `a://doc1/page` lies within `a://doc1`,
@@ -49,28 +62,40 @@ pub fn is_within(uri: &str, whole: &str) -> bool {
     uri == whole || parents(&uri).any(|parent| parent == whole)
 }
 
-/// The ways in which a rule that is written in plain text must take a [normal] URI. The first is decoded but for
-/// the signs that part a URI. Where it differs, the second is what a function makes of it that takes its
-/// variables for a path: wholly decoded, and with no empty or `.` segments.
+/// The spellings of a [normal] URI that a rule written in plain text must be tried against.
+///
+/// The first is decoded, except for the signs that divide a URI into its parts. The second is the URI as a function
+/// sees it that uses its variables as a path: wholly decoded, and with no empty or `.` segments. It is left out if it
+/// equals the first.
 pub fn plain_spellings(normal: &str) -> Vec<String> {
-    let mut kept = normal.replace("%25", "%2525");
-    for sign in b"/?#" {
-        let escape = percent_encode_byte(*sign);
-        kept = kept.replace(escape, &escape.replace('%', "%25"));
+    let decoded = decoded_but_for_delimiters(normal);
+    let as_path = decoded_as_path(normal);
+    if as_path == decoded { vec![decoded] } else { vec![decoded, as_path] }
+}
+
+/// A normal URI with every escape decoded, except for those of `%`, `/`, `?` and `#`.
+fn decoded_but_for_delimiters(normal: &str) -> String {
+    // An escape that is to stay is escaped once more, so that decoding restores it.
+    let mut protected = normal.replace("%25", "%2525");
+    for delimiter in b"/?#" {
+        let escape = percent_encode_byte(*delimiter);
+        protected = protected.replace(escape, &escape.replace('%', "%25"));
     }
-    let first = percent_decode_str(&kept).decode_utf8_lossy().into_owned();
+    percent_decode_str(&protected).decode_utf8_lossy().into_owned()
+}
 
+/// A normal URI wholly decoded, with `/` for `\`, and without the segments that a file system would ignore.
+fn decoded_as_path(normal: &str) -> String {
     let decoded = percent_decode_str(normal).decode_utf8_lossy().replace('\\', "/");
-    let start = decoded.find("://").map_or(0, |scheme| scheme + 3);
-    let (scheme, rest) = decoded.split_at(start);
-    let last = rest.matches('/').count();
-    let is_kept = |(index, segment): &(usize, &str)| match *segment {
-        "" => *index == 0 || *index == last,
-        other => other != ".",
-    };
-    let segments: Vec<_> =
-        rest.split('/').enumerate().filter(is_kept).map(|(_, segment)| segment).collect();
-    let second = scheme.to_owned() + &segments.join("/");
-
-    if second == first { vec![first] } else { vec![first, second] }
+    let (scheme, path) = decoded.split_at(scheme_length(&decoded));
+    let last_index = path.matches('/').count();
+    let mut segments = Vec::new();
+    for (index, segment) in path.split('/').enumerate() {
+        // An empty segment at either end stands for a leading or a trailing slash.
+        let is_doubled_slash = segment.is_empty() && index != 0 && index != last_index;
+        if !is_doubled_slash && segment != "." {
+            segments.push(segment);
+        }
+    }
+    scheme.to_owned() + &segments.join("/")
 }

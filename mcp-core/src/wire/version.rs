@@ -2,9 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
-use crate::wire::{Error, ErrorKind, Quoted};
+use super::{Error, ErrorKind, Quoted};
 
 /// A revision of MCP that this crate speaks. Later revisions compare greater.
 ///
@@ -19,6 +19,7 @@ use crate::wire::{Error, ErrorKind, Quoted};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProtocolVersion(u8);
 
+/// The name of each revision, oldest first. A [`ProtocolVersion`] is an index into this list.
 const DATES: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
 
 impl ProtocolVersion {
@@ -45,12 +46,14 @@ impl ProtocolVersion {
         self >= Self::V2026_07_28
     }
 
+    /// The revision that `date` names, if this crate speaks it.
     pub(crate) fn find(date: &str) -> Option<Self> {
         // The first revision's draft, which early SDKs still name.
         let date = if date == "2024-10-07" { DATES[0] } else { date };
         Self::ALL.iter().copied().find(|version| version.as_str() == date)
     }
 
+    /// The dates of `versions` with commas between them, for a message.
     pub(crate) fn list(versions: &[Self]) -> String {
         versions.iter().map(|version| version.as_str()).collect::<Vec<_>>().join(", ")
     }
@@ -86,8 +89,8 @@ impl Serialize for ProtocolVersion {
     }
 }
 
-impl<'de> serde::Deserialize<'de> for ProtocolVersion {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+impl<'de> Deserialize<'de> for ProtocolVersion {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
     }
 }

@@ -1,6 +1,9 @@
-//! A deserializer that counts what is built from it against the [`allowance`].
+//! A deserializer that counts what is built from it against the allowance.
+//!
+//! Serde hands a value down through deserializers, visitors, seeds and accessors. Each of these is wrapped on the way,
+//! so that no list, map or string is built uncounted. The wrappers change nothing else.
 
-use std::fmt;
+use std::{collections::HashMap, fmt};
 
 use serde::{
     Deserialize, Deserializer,
@@ -8,26 +11,68 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::allowance::{self, ALLOCATION, MAP_NODE, spend};
+use super::{
+    balance::spend,
+    cost::{self, ALLOCATION, MAP_NODE},
+};
 
-/// serde_json's deserializer of a `str`, or a part of it, or what reads from one.
+/// Wraps serde_json's deserializer of a `str`, or the deserializer, seed or enum accessor for a part of that text.
 pub(super) struct Metered<T>(pub(super) T);
 
-/// A visitor, or the entries that it is given.
-struct Counting<T> {
-    inner: T,
+/// Wraps a visitor, and hands it metered input.
+struct MeteredVisitor<V> {
+    visitor: V,
     /// Whether each entry takes new memory, as in a `Vec` but not in a struct.
     grows: bool,
-    /// Whether it is a map of nodes, and not a struct that is read as a map.
+}
+
+/// Wraps the items of a list, and spends what the list grows by.
+struct MeteredItems<A> {
+    items: A,
+    /// As in [`MeteredVisitor`].
+    grows: bool,
+    count: usize,
+}
+
+/// Wraps the members of an object, and spends what the map grows by.
+struct MeteredMembers<A> {
+    members: A,
+    /// As in [`MeteredVisitor`].
+    grows: bool,
+    /// Whether a map of nodes is being built, and not a struct that is read as a map.
     has_nodes: bool,
     count: usize,
+    /// The size of the type that the latest key was read into.
     key_size: usize,
 }
 
-fn counting<T>(inner: T, grows: bool) -> Counting<T> {
-    Counting { inner, grows, has_nodes: false, count: 0, key_size: 0 }
+impl<V> MeteredVisitor<V> {
+    /// For a type that has room for its entries in itself, such as a struct or a tuple.
+    fn fixed_size(visitor: V) -> Self {
+        Self { visitor, grows: false }
+    }
+
+    /// For a collection, which allocates room for its entries.
+    fn growing(visitor: V) -> Self {
+        Self { visitor, grows: true }
+    }
 }
 
+impl<A> MeteredMembers<A> {
+    /// What the latest member takes, with the text of its key.
+    fn cost_of_latest(&self, member_size: usize) -> usize {
+        if !self.grows {
+            return 0;
+        }
+        match self.count {
+            1 if self.has_nodes => cost::first_map_node(member_size),
+            ..=MAP_NODE if self.has_nodes => ALLOCATION,
+            _ => cost::later_map_member(member_size) + ALLOCATION,
+        }
+    }
+}
+
+/// Defines methods for values that allocate nothing, and so need no counting.
 macro_rules! forward_scalars {
     ($($method:ident)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
@@ -36,10 +81,11 @@ macro_rules! forward_scalars {
     )*};
 }
 
-macro_rules! forward_counting {
-    ($($method:ident($($name:ident: $type:ty),*) $grows:literal,)*) => {$(
+/// Defines methods for values that hold others. Each names the constructor of its [`MeteredVisitor`].
+macro_rules! forward_containers {
+    ($($method:ident($($name:ident: $type:ty),*) => $wrap:ident,)*) => {$(
         fn $method<V: Visitor<'de>>(self, $($name: $type,)* visitor: V) -> Result<V::Value, D::Error> {
-            self.0.$method($($name,)* counting(visitor, $grows))
+            self.0.$method($($name,)* MeteredVisitor::$wrap(visitor))
         }
     )*};
 }
@@ -47,10 +93,10 @@ macro_rules! forward_counting {
 impl<'de, D: Deserializer<'de>> Deserializer<'de> for Metered<D> {
     type Error = D::Error;
 
-    /// Whoever takes anything builds something like a `Value`, so it is weighed before it is built.
+    /// A type that accepts any JSON builds something like a `Value`. So the cost of a `Value` is spent before it starts.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
         let json = <&RawValue>::deserialize(self.0)?.get();
-        spend(allowance::weight(json))?;
+        spend(cost::as_value(json))?;
         serde_json::Deserializer::from_str(json).deserialize_any(visitor).map_err(Error::custom)
     }
 
@@ -59,12 +105,12 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Metered<D> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value, D::Error> {
-        // That is how a `RawValue` asks for its text.
+        // A `RawValue` asks for its text under such a name.
         if name.starts_with("$serde_json") {
             spend(ALLOCATION)?;
             return self.0.deserialize_newtype_struct(name, visitor);
         }
-        self.0.deserialize_newtype_struct(name, counting(visitor, false))
+        self.0.deserialize_newtype_struct(name, MeteredVisitor::fixed_size(visitor))
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
@@ -79,52 +125,55 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Metered<D> {
         deserialize_f32 deserialize_f64 deserialize_unit deserialize_identifier deserialize_ignored_any
     }
 
-    forward_counting! {
-        deserialize_seq() true,
-        deserialize_map() true,
-        deserialize_option() false,
-        deserialize_unit_struct(name: &'static str) false,
-        deserialize_tuple(length: usize) false,
-        deserialize_tuple_struct(name: &'static str, length: usize) false,
-        deserialize_struct(name: &'static str, fields: &'static [&'static str]) false,
-        deserialize_enum(name: &'static str, variants: &'static [&'static str]) false,
+    forward_containers! {
+        deserialize_seq() => growing,
+        deserialize_map() => growing,
+        deserialize_option() => fixed_size,
+        deserialize_unit_struct(name: &'static str) => fixed_size,
+        deserialize_tuple(length: usize) => fixed_size,
+        deserialize_tuple_struct(name: &'static str, length: usize) => fixed_size,
+        deserialize_struct(name: &'static str, fields: &'static [&'static str]) => fixed_size,
+        deserialize_enum(name: &'static str, variants: &'static [&'static str]) => fixed_size,
     }
 }
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Counting<V> {
+impl<'de, V: Visitor<'de>> Visitor<'de> for MeteredVisitor<V> {
     type Value = V::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.inner.expecting(f)
+        self.visitor.expecting(f)
     }
 
     fn visit_unit<E: Error>(self) -> Result<V::Value, E> {
-        self.inner.visit_unit()
+        self.visitor.visit_unit()
     }
 
     fn visit_none<E: Error>(self) -> Result<V::Value, E> {
-        self.inner.visit_none()
+        self.visitor.visit_none()
     }
 
     fn visit_some<D: Deserializer<'de>>(self, input: D) -> Result<V::Value, D::Error> {
-        self.inner.visit_some(Metered(input))
+        self.visitor.visit_some(Metered(input))
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, input: D) -> Result<V::Value, D::Error> {
-        self.inner.visit_newtype_struct(Metered(input))
+        self.visitor.visit_newtype_struct(Metered(input))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<V::Value, A::Error> {
-        self.inner.visit_seq(counting(items, self.grows))
+        self.visitor.visit_seq(MeteredItems { items, grows: self.grows, count: 0 })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<V::Value, A::Error> {
-        let has_nodes = size_of::<V::Value>() <= size_of::<std::collections::HashMap<(), ()>>();
-        self.inner.visit_map(Counting { has_nodes, ..counting(members, self.grows) })
+        // A real map is only a handle to its nodes. A larger type is a struct that reads its fields as a map.
+        let has_nodes = size_of::<V::Value>() <= size_of::<HashMap<(), ()>>();
+        let members =
+            MeteredMembers { members, grows: self.grows, has_nodes, count: 0, key_size: 0 };
+        self.visitor.visit_map(members)
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, variant: A) -> Result<V::Value, A::Error> {
-        self.inner.visit_enum(Metered(variant))
+        self.visitor.visit_enum(Metered(variant))
     }
 }
 
@@ -136,23 +185,23 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Metered<S> {
     }
 }
 
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Counting<A> {
+impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for MeteredItems<A> {
     type Error = A::Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, A::Error> {
-        let item = self.inner.next_element_seed(Metered(seed))?;
+        let item = self.items.next_element_seed(Metered(seed))?;
         if self.grows && item.is_some() {
             self.count += 1;
-            spend(allowance::growth(self.count, size_of::<S::Value>()))?;
+            spend(cost::list_growth(self.count, size_of::<S::Value>()))?;
         }
         Ok(item)
     }
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Counting<A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for MeteredMembers<A> {
     type Error = A::Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
@@ -160,19 +209,13 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Counting<A> {
         seed: S,
     ) -> Result<Option<S::Value>, A::Error> {
         self.key_size = size_of::<S::Value>();
-        self.inner.next_key_seed(seed)
+        self.members.next_key_seed(seed)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        let size = self.key_size + size_of::<S::Value>();
         self.count += 1;
-        spend(match self.count {
-            _ if !self.grows => 0,
-            1 if self.has_nodes => MAP_NODE * size + ALLOCATION,
-            ..=MAP_NODE if self.has_nodes => ALLOCATION,
-            _ => allowance::member_cost(size) + ALLOCATION,
-        })?;
-        self.inner.next_value_seed(Metered(seed))
+        spend(self.cost_of_latest(self.key_size + size_of::<S::Value>()))?;
+        self.members.next_value_seed(Metered(seed))
     }
 }
 
@@ -204,7 +247,7 @@ impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Metered<A> {
         length: usize,
         visitor: V,
     ) -> Result<V::Value, A::Error> {
-        self.0.tuple_variant(length, counting(visitor, false))
+        self.0.tuple_variant(length, MeteredVisitor::fixed_size(visitor))
     }
 
     fn struct_variant<V: Visitor<'de>>(
@@ -212,6 +255,6 @@ impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Metered<A> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, A::Error> {
-        self.0.struct_variant(fields, counting(visitor, false))
+        self.0.struct_variant(fields, MeteredVisitor::fixed_size(visitor))
     }
 }
