@@ -29,6 +29,8 @@ pub struct List {
     pub member: &'static str,
     /// The member of an entry that identifies it.
     pub identified_by: &'static str,
+    /// The member of a server's capabilities that says that it has the list.
+    pub capability: &'static str,
     /// What a message calls an entry.
     pub noun: &'static str,
     /// What its entries are.
@@ -42,6 +44,7 @@ pub static TOOLS: List = List {
     method: Method::TOOLS_LIST,
     member: "tools",
     identified_by: "name",
+    capability: "tools",
     noun: "tool",
     kind: OfferKind::Tool,
     change: Change::Tools,
@@ -52,6 +55,7 @@ pub static PROMPTS: List = List {
     method: Method::PROMPTS_LIST,
     member: "prompts",
     identified_by: "name",
+    capability: "prompts",
     noun: "prompt",
     kind: OfferKind::Prompt,
     change: Change::Prompts,
@@ -62,6 +66,7 @@ pub static RESOURCES: List = List {
     method: Method::RESOURCES_LIST,
     member: "resources",
     identified_by: "uri",
+    capability: "resources",
     noun: "resource",
     kind: OfferKind::Resource,
     change: Change::Resources,
@@ -72,6 +77,7 @@ pub static TEMPLATES: List = List {
     method: Method::RESOURCE_TEMPLATES_LIST,
     member: "resourceTemplates",
     identified_by: "uriTemplate",
+    capability: "resources",
     noun: "resource template",
     kind: OfferKind::Resource,
     change: Change::Resources,
@@ -108,7 +114,9 @@ pub struct Pager {
     limits: PageLimits,
     /// Only the modern revision says that an empty cursor is a cursor too. Legacy servers send one for "no more".
     follows_empty_cursor: bool,
+    /// The cursors that have been asked for.
     followed: BTreeSet<String>,
+    /// The size of all pages so far.
     bytes: usize,
 }
 

@@ -1,4 +1,6 @@
 //! Repeating a request with the answers to its questions.
+//!
+//! The client and a stack of handlers both do this, and must do it alike.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,15 +9,17 @@ use crate::wire::{Error, RawJson, Request, json::Members};
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-/// The rounds that ask nothing new, by which a server says "not yet", as while the user is on a page.
-/// They are limited by their time, and not by their number.
-#[derive(Default)]
+/// Paces the rounds that ask nothing new, by which a server says "not yet", as while the user is on a page. Such
+/// rounds are limited by their time, and not by their number.
+#[derive(Debug, Default)]
 pub struct Polling {
+    /// All pauses so far together.
     waited: Duration,
 }
 
 impl Polling {
-    /// Waits before the next round, unless `limit` has been waited already.
+    /// Waits before the next round, for longer as time goes on. It returns `false` at once if the pauses have reached
+    /// `limit`.
     pub async fn pause(&mut self, limit: Duration) -> bool {
         if self.waited >= limit {
             return false;

@@ -1,16 +1,18 @@
 //! Arguments that a model has put in quotes: `"3"`, `"true"` or `"{\"a\":1}"` where the schema has no string.
+//!
+//! A value is converted only if the schema does not allow it as it is, so no valid argument is ever changed.
 
 use std::borrow::Cow;
 
 use serde_json::{Value, value::RawValue};
 
+use super::subschemas::{self, branches};
 use crate::wire::{allowance, json, object::Object};
 
 /// A string can hide any nesting from `max_depth`, and a schema can refer to itself.
 const MAX_DEPTH: usize = 32;
-const MAX_BRANCHES: usize = 256;
 
-/// `arguments` with each such value converted, if there is one.
+/// `arguments` with each wrongly quoted value converted, or `None` if there is no such value.
 pub fn converted(schema: &Value, arguments: &str) -> Option<String> {
     if !allowance::has_room_for(arguments) {
         return None;
@@ -21,87 +23,109 @@ pub fn converted(schema: &Value, arguments: &str) -> Option<String> {
     }
 }
 
+/// Converts a value that `schemas`, which are parts of `root`, describe. It stays borrowed if nothing in it changes.
 fn convert<'a>(root: &Value, schemas: &[&Value], json: &'a str, depth: usize) -> Cow<'a, str> {
     let schemas = branches(root, schemas);
     if depth == MAX_DEPTH || schemas.is_empty() {
         return json.into();
     }
-    let inner = |part: &dyn Fn(&Value) -> Option<&Value>, json| {
-        let parts: Vec<_> = schemas.iter().filter_map(|schema| part(schema)).collect();
-        convert(root, &parts, json, depth + 1)
-    };
-    let allows = |kind| schemas.iter().any(|schema| allows(schema, kind));
-    match kind_of(json) {
-        "string" if !allows("string") => match unquoted(json) {
-            Some(value)
-                if value == "null" || kind_of(&value) != "string" && allows(kind_of(&value)) =>
-            {
-                convert(root, &schemas, &value, depth + 1).into_owned().into()
-            }
-            _ => json.into(),
-        },
-        "object" => Object::read(json).map_or(json.into(), |mut object| {
-            object.edit_each(|key, json| {
-                Some(inner(
-                    &|it| it["properties"].get(key).or(it.get("additionalProperties")),
-                    json,
-                ))
-            });
-            object.write()
-        }),
-        "array" if json::is_empty_list(json) && !allows("array") && allows("object") => {
-            String::from("{}").into()
-        }
-        "array" => {
-            let items: Vec<&RawValue> = allowance::from_str(json).unwrap_or_default();
-            let items: Vec<_> = (items.iter().enumerate())
-                .map(|(index, item)| {
-                    inner(&|it| it["prefixItems"].get(index).or(it.get("items")), item.get())
-                })
-                .collect();
-            let is_same = items.iter().all(|item| matches!(item, Cow::Borrowed(_)));
-            if is_same { json.into() } else { format!("[{}]", items.join(",")).into() }
-        }
+    match type_of(json) {
+        "string" => convert_string(root, &schemas, json, depth),
+        "object" => convert_object(root, &schemas, json, depth),
+        "array" => convert_array(root, &schemas, json, depth),
         _ => json.into(),
     }
 }
 
-/// The JSON in a string. Python's `True` counts too.
+/// Takes the JSON out of a string, if the schemas allow that JSON and no string.
+fn convert_string<'a>(
+    root: &Value,
+    schemas: &[&Value],
+    json: &'a str,
+    depth: usize,
+) -> Cow<'a, str> {
+    if any_allows(schemas, "string") {
+        return json.into();
+    }
+    let Some(inner) = unquoted(json) else { return json.into() };
+    if inner != "null" && !any_allows(schemas, type_of(&inner)) {
+        return json.into();
+    }
+    Cow::Owned(convert(root, schemas, &inner, depth + 1).into_owned())
+}
+
+fn convert_object<'a>(
+    root: &Value,
+    schemas: &[&Value],
+    json: &'a str,
+    depth: usize,
+) -> Cow<'a, str> {
+    let Some(mut object) = Object::read(json) else { return json.into() };
+    object.edit_each(|name, member| {
+        let member_schemas = subschemas::all_for_member(schemas, name);
+        Some(convert(root, &member_schemas, member, depth + 1))
+    });
+    object.write()
+}
+
+/// Converts the items of a list. An empty list becomes `{}` where only an object is allowed.
+fn convert_array<'a>(
+    root: &Value,
+    schemas: &[&Value],
+    json: &'a str,
+    depth: usize,
+) -> Cow<'a, str> {
+    if json::is_empty_list(json) && !any_allows(schemas, "array") && any_allows(schemas, "object") {
+        return Cow::Owned("{}".into());
+    }
+    let given: Vec<&RawValue> = allowance::from_str(json).unwrap_or_default();
+    let mut items = Vec::with_capacity(given.len());
+    for (index, item) in given.iter().enumerate() {
+        let item_schemas = subschemas::all_for_item(schemas, index);
+        items.push(convert(root, &item_schemas, item.get(), depth + 1));
+    }
+    let is_unchanged = items.iter().all(|item| matches!(item, Cow::Borrowed(_)));
+    if is_unchanged { json.into() } else { format!("[{}]", items.join(",")).into() }
+}
+
+/// The JSON within a JSON string. Python's `True` and `False` count too.
 fn unquoted(string: &str) -> Option<String> {
     let text = json::string(string)?;
-    let word = ["true", "false"].into_iter().find(|word| text.trim().eq_ignore_ascii_case(word));
-    word.or_else(|| Some(serde_json::from_str::<&RawValue>(&text).ok()?.get())).map(String::from)
-}
-
-/// The schemas that `schemas` are made of, with no references or combinations left.
-pub(super) fn branches<'s>(root: &'s Value, schemas: &[&'s Value]) -> Vec<&'s Value> {
-    let (mut all, mut leaves) = (schemas.to_vec(), Vec::new());
-    for index in 0..MAX_BRANCHES {
-        let Some(&schema) = all.get(index) else { break };
-        let target = schema["$ref"].as_str().and_then(|it| root.pointer(it.strip_prefix('#')?));
-        let parts = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|it| schema[it].as_array());
-        let before = all.len();
-        all.extend(target.into_iter().chain(parts.flatten()));
-        let says_more = schema.get("type").or(schema.get("properties")).is_some();
-        if schema != false && (all.len() == before || says_more) {
-            leaves.push(schema);
+    for word in ["true", "false"] {
+        if text.trim().eq_ignore_ascii_case(word) {
+            return Some(word.into());
         }
     }
-    leaves
+    let inner: &RawValue = serde_json::from_str(&text).ok()?;
+    Some(inner.get().into())
 }
 
-fn allows(schema: &Value, kind: &str) -> bool {
-    let names = |name: &Value| name == kind || kind == "number" && name == "integer";
-    let is_example = |value: &Value| kind_of(&value.to_string()) == kind;
+fn any_allows(schemas: &[&Value], json_type: &str) -> bool {
+    schemas.iter().any(|schema| allows(schema, json_type))
+}
+
+/// Whether `schema` allows some value of `json_type`. With no `type`, the values that it lists decide.
+fn allows(schema: &Value, json_type: &str) -> bool {
     match (&schema["type"], &schema["enum"], schema.get("const")) {
-        (Value::Array(types), ..) => types.iter().any(names),
-        (name @ Value::String(_), ..) => names(name),
-        (_, Value::Array(values), _) => values.iter().any(is_example),
-        (.., only) => only.is_none_or(is_example),
+        (Value::Array(names), ..) => names.iter().any(|name| names_type(name, json_type)),
+        (name @ Value::String(_), ..) => names_type(name, json_type),
+        (_, Value::Array(values), _) => values.iter().any(|value| has_type(value, json_type)),
+        (.., Some(only)) => has_type(only, json_type),
+        (.., None) => true,
     }
 }
 
-fn kind_of(json: &str) -> &'static str {
+/// Whether `name`, from a schema's `type`, stands for values of `json_type`.
+fn names_type(name: &Value, json_type: &str) -> bool {
+    name == json_type || (json_type == "number" && name == "integer")
+}
+
+fn has_type(value: &Value, json_type: &str) -> bool {
+    type_of(&value.to_string()) == json_type
+}
+
+/// The type of valid JSON, by its name in JSON Schema. An integer counts as a number.
+fn type_of(json: &str) -> &'static str {
     match json.bytes().next() {
         Some(b'"') => "string",
         Some(b'{') => "object",

@@ -1,4 +1,6 @@
 //! JSON Schemas of Rust types, in the plain form that hosts and model APIs accept.
+//!
+//! An error from here completes a sentence that starts with the name of the tool or prompt.
 
 use schemars::{
     JsonSchema, Schema,
@@ -7,9 +9,9 @@ use schemars::{
 };
 use serde_json::{Value, json};
 
-use super::plain;
+use super::{plain, subschemas};
 
-/// Exactly what deserializing a `T` accepts.
+/// The schema of exactly what deserializing a `T` accepts.
 pub fn accepted<T: JsonSchema>() -> Value {
     generate::<T>(SchemaSettings::draft2020_12().for_deserialize()).to_value()
 }
@@ -24,6 +26,7 @@ pub fn produced<T: JsonSchema>() -> Value {
     schema.to_value()
 }
 
+/// The schema of a `T` as one document, with its parts written in place and no `true` or `false` for a schema.
 fn generate<T: JsonSchema>(mut settings: SchemaSettings) -> Schema {
     settings.inline_subschemas = true;
     settings.meta_schema = None;
@@ -52,8 +55,8 @@ pub fn advertised(accepted: Value) -> Result<Value, String> {
     Ok(schema)
 }
 
-/// The same before it is made plain. A form shows the titles of an enum's variants.
-pub fn as_object(accepted: Value) -> Result<Value, String> {
+/// Like [`advertised`], but not made plain, since a form shows the titles of an enum's variants.
+pub(super) fn as_object(accepted: Value) -> Result<Value, String> {
     let mut schema = if is_unit(&accepted) {
         Schema::default()
     } else {
@@ -72,14 +75,15 @@ pub fn as_object(accepted: Value) -> Result<Value, String> {
 
 /// Makes sure that `schema` describes an object, as arguments always are.
 pub fn rooted(schema: Value) -> Result<Value, String> {
-    let not_object = || "must have a struct with named fields, or (), as its input".to_owned();
-    let mut schema = Schema::try_from(schema).map_err(|_| not_object())?;
+    const NOT_AN_OBJECT: &str = "must have a struct with named fields, or (), as its input";
+    let mut schema = Schema::try_from(schema).map_err(|_| NOT_AN_OBJECT)?;
     mark_as_object(&mut schema);
-    if ["oneOf", "anyOf"].iter().all(|union| schema.get(*union).is_none()) {
+    let is_union = schema.get("oneOf").is_some() || schema.get("anyOf").is_some();
+    if !is_union {
         schema.ensure_object().entry("type").or_insert("object".into());
     }
     let schema = schema.to_value();
-    if schema["type"] == "object" { Ok(schema) } else { Err(not_object()) }
+    if schema["type"] == "object" { Ok(schema) } else { Err(NOT_AN_OBJECT.into()) }
 }
 
 /// A union of objects is an object, and hosts need to be told so.
@@ -90,6 +94,7 @@ fn mark_as_object(schema: &mut Schema) {
     }
 }
 
+/// Removes each `"additionalProperties": true`, which says only what holds anyway.
 fn drop_open_markers(schema: &mut Schema) {
     if schema.get("additionalProperties") == Some(&Value::Bool(true)) {
         schema.remove("additionalProperties");
@@ -99,9 +104,10 @@ fn drop_open_markers(schema: &mut Schema) {
 
 /// Formats such as `uint32` are schemars' own, and validators warn about them or fail.
 fn drop_rust_formats(schema: &mut Schema) {
-    let is_numeric =
-        |format: &str| ["int", "uint", "float", "double"].iter().any(|p| format.starts_with(p));
-    if schema.get("format").and_then(Value::as_str).is_some_and(is_numeric) {
+    const NUMERIC_PREFIXES: [&str; 4] = ["int", "uint", "float", "double"];
+    if let Some(format) = schema.get("format").and_then(Value::as_str)
+        && NUMERIC_PREFIXES.iter().any(|prefix| format.starts_with(prefix))
+    {
         schema.remove("format");
     }
     transform_subschemas(&mut drop_rust_formats, schema);
@@ -109,7 +115,7 @@ fn drop_rust_formats(schema: &mut Schema) {
 
 /// An `Option` field is simply not required. A null is still accepted for it.
 fn drop_optional_nulls(schema: &mut Schema) {
-    let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    let required = subschemas::list(schema.as_value(), "required").to_vec();
     if let Some(Value::Object(properties)) = schema.get_mut("properties") {
         for (name, property) in properties {
             if !required.iter().any(|required| required == name) {
@@ -120,6 +126,8 @@ fn drop_optional_nulls(schema: &mut Schema) {
     transform_subschemas(&mut drop_optional_nulls, schema);
 }
 
+/// Takes null out of a property's `default`, `enum`, `type` and `anyOf`. A lone alternative that is left replaces its
+/// list.
 fn drop_null(property: &mut Value) {
     let Value::Object(property) = property else { return };
     property.retain(|keyword, value| !(keyword == "default" && value.is_null()));

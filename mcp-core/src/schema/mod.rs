@@ -1,4 +1,14 @@
 //! The protocol's typed params and results, and the JSON Schemas of Rust types.
+//!
+//! | For | See |
+//! |---|---|
+//! | the protocol's structs, and mending what a peer wrote loosely | [`protocol`], [`repair()`] |
+//! | the schema of a Rust type | [`derive`](mod@derive) |
+//! | checking a tool's arguments | [`convert`], [`rules`], [`Mirrors`] |
+//! | checking a tool's structured output | [`Expected`] |
+//! | the fields of a form, a prompt or a URI | [`fields()`], [`TextArguments`] |
+//! | making replies quickly | [`replies`] |
+//! | answering a server's questions, and waiting for its tasks | [`answers`], [`waiting`] |
 
 pub mod answers;
 pub mod convert;
@@ -10,12 +20,15 @@ mod plain;
 pub mod protocol;
 pub mod replies;
 pub mod rules;
+mod shape;
+mod subschemas;
 pub mod waiting;
 
 pub use self::{
-    expected::{Expected, mistyped},
+    expected::Expected,
     fields::{Field, TextArguments, fields},
     mirrors::Mirrors,
     protocol::repair::repair,
     rules::Rules,
+    shape::mistyped,
 };

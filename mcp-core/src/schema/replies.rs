@@ -11,33 +11,37 @@ pub fn text(text: String) -> Result<Reply, Error> {
     Ok(Reply::shaped(text::result(text)?, Shape::Plain))
 }
 
+/// A tool's result, with what the endpoint must know of it noted already.
 pub fn tool_result(result: &CallToolResult) -> Result<Reply, Error> {
     let mut reply = Reply::shaped(RawJson::new(result)?, shape(result.is_plain()));
     reply.is_tool_error = result.failed();
     Ok(reply)
 }
 
-/// `json` must be an object. A plain one has no `_meta` or cache hints, and suits every revision.
+/// A reply from JSON that is written already, and must be an object. `is_plain` promises that it has no `_meta` or
+/// cache hints, and suits every revision.
 pub fn written(json: String, is_plain: bool) -> Result<Reply, Error> {
     Ok(Reply::shaped(RawJson::trusted(json), shape(is_plain)))
 }
 
+/// A reply that is not plain must still be examined by the endpoint.
 fn shape(is_plain: bool) -> Shape {
     if is_plain { Shape::Plain } else { Shape::Unknown }
 }
 
 /// A server's name and version, which each modern result has in its `_meta`.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Signature(Arc<str>);
 
 impl Signature {
-    /// Every result carries it, so icons are left to `server/discover`.
+    /// The signature of the server `info`. Every result carries it, so icons and the like are left to `server/discover`.
     pub fn new(info: &Implementation) -> Self {
         let brief =
             serde_json::json!({ key::SERVER_INFO: { "name": info.name, "version": info.version } });
         Self(format!(r#""_meta":{brief}"#).into())
     }
 
+    /// Has the endpoint add this signature to `reply`, if the caller is modern.
     pub fn sign(&self, mut reply: Reply) -> Reply {
         reply.signature = Some(self.0.clone());
         reply

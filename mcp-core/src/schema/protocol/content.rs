@@ -1,13 +1,21 @@
 //! What tools, prompts and models say.
+//!
+//! Reading a block never fails: one that is of an unknown type, or beyond repair, is kept as it was sent.
+
+use std::borrow::Cow;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{
-    JsonObject, Resource, ResourceContents, ToolUse, ToolUseResult,
-    object::{Object, Tag, object},
+    JsonObject,
+    annotations::Annotations,
+    fit::fit_struct,
+    layout::{HasLayout, Layout},
+    object::{ProtocolObject, Tag, object},
+    resource::{Resource, ResourceContents},
 };
-use crate::wire::{RawJson, allowance};
+use crate::wire::{Error, RawJson, allowance, json, object::Object};
 
 /// One block of content. A caller whose revision lacks a type gets the nearest one that it has.
 ///
@@ -38,17 +46,6 @@ pub enum Content {
     ToolResult(ToolUseResult),
     /// A type that this crate does not know, or a block that it cannot read, as it was sent.
     Other(RawJson),
-}
-
-/// A side of a conversation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Role {
-    /// The person.
-    User,
-    /// The model.
-    Assistant,
 }
 
 object! {
@@ -87,15 +84,27 @@ object! {
         meta: JsonObject = "_meta",
     }
 
-    /// Hints on how to use or show content.
-    #[derive(Default)]
-    struct Annotations {} optional {
-        /// Whom it is for.
-        audience: Vec<Role> = "audience",
-        /// How much it matters, from 0 to 1.
-        priority: f64 = "priority",
-        /// When it last changed, in ISO 8601.
-        last_modified: String = "lastModified",
+    /// A model's wish to call a tool.
+    struct ToolUse {
+        /// What its result will refer to.
+        id: String = "id",
+        /// The tool.
+        name: String = "name",
+        /// The arguments.
+        input: JsonObject = "input",
+    } optional {}
+
+    /// The outcome of a [`ToolUse`], for the model.
+    struct ToolUseResult {
+        /// The id of the use.
+        tool_use_id: String = "toolUseId",
+        /// What the tool returned.
+        content: Vec<Content> = "content",
+    } optional {
+        /// The same for programs.
+        structured_content: RawJson = "structuredContent",
+        /// Whether the tool failed.
+        is_error: bool = "isError",
     }
 }
 
@@ -166,30 +175,66 @@ impl Serialize for Content {
 impl<'de> Deserialize<'de> for Content {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let json = RawJson::deserialize(input)?;
+        if let Ok(block) = read_block(&json) {
+            return Ok(block);
+        }
         // One odd block must not cost a result the others.
-        let repaired = || Self::read(&super::repair::block(&json)?).ok();
-        Ok(Self::read(&json).ok().or_else(repaired).unwrap_or(Self::Other(json)))
+        Ok(read_repaired_block(&json).unwrap_or(Self::Other(json)))
     }
 }
 
-impl Content {
-    fn read(json: &RawJson) -> Result<Self, crate::wire::Error> {
-        // What nearly every block is.
-        let text = json.as_str().strip_prefix(r#"{"type":"text","text":"#);
-        if let Some(text) = text.and_then(|it| it.strip_suffix('}')).filter(|it| it.ends_with('"'))
-            && let Ok(text) = allowance::from_str::<String>(text)
-        {
-            return Ok(Self::text(text));
-        }
-        json.parse().and_then(|tag: Tag| match tag.r#type.as_str() {
-            "text" => Object::read_tagged(json).map(Self::Text),
-            "image" => Object::read_tagged(json).map(Self::Image),
-            "audio" => Object::read_tagged(json).map(Self::Audio),
-            "resource_link" => Object::read_tagged(json).map(Self::ResourceLink),
-            "resource" => Object::read_tagged(json).map(Self::Resource),
-            "tool_use" => Object::read_tagged(json).map(Self::ToolUse),
-            "tool_result" => Object::read_tagged(json).map(Self::ToolResult),
-            _ => Ok(Self::Other(json.clone())),
-        })
+impl HasLayout for Content {
+    const LAYOUT: Layout = Layout::Union(fit_block);
+}
+
+/// Reads a block as it is. It fails if the block is malformed for its `type`.
+fn read_block(json: &RawJson) -> Result<Content, Error> {
+    if let Some(text) = read_bare_text(json.as_str()) {
+        return Ok(Content::text(text));
     }
+    let tag: Tag = json.parse()?;
+    match tag.r#type.as_str() {
+        "text" => Text::read_tagged(json).map(Content::Text),
+        "image" => Media::read_tagged(json).map(Content::Image),
+        "audio" => Media::read_tagged(json).map(Content::Audio),
+        "resource_link" => Resource::read_tagged(json).map(Content::ResourceLink),
+        "resource" => EmbeddedResource::read_tagged(json).map(Content::Resource),
+        "tool_use" => ToolUse::read_tagged(json).map(Content::ToolUse),
+        "tool_result" => ToolUseResult::read_tagged(json).map(Content::ToolResult),
+        _ => Ok(Content::Other(json.clone())),
+    }
+}
+
+/// The quick way for what nearly every block is: a text with no other member, written with no spaces.
+fn read_bare_text(json: &str) -> Option<String> {
+    let string = json.strip_prefix(r#"{"type":"text","text":"#)?.strip_suffix('}')?;
+    if !string.ends_with('"') {
+        return None;
+    }
+    allowance::from_str(string).ok()
+}
+
+fn read_repaired_block(json: &RawJson) -> Option<Content> {
+    let repaired = fit_block(json.as_str())?;
+    read_block(&RawJson::trusted(repaired.into_owned())).ok()
+}
+
+/// Fits a block to the layout of its `type`. A bare string is a text, and so is an object with `text` and no `type`.
+fn fit_block(json: &str) -> Option<Cow<'_, str>> {
+    if json.starts_with('"') {
+        return Some(format!(r#"{{"type":"text","text":{json}}}"#).into());
+    }
+    let mut object = Object::read(json)?;
+    if object.get("type").is_none() && object.get("text").is_some() {
+        object.set("type", r#""text""#.into());
+        return fit_struct(Text::LAYOUT.fields(), object);
+    }
+    let layout = match &*json::string(object.get("type")?)? {
+        "text" => Text::LAYOUT,
+        "image" | "audio" => Media::LAYOUT,
+        "resource_link" => Resource::LAYOUT,
+        "resource" => EmbeddedResource::LAYOUT,
+        _ => return None,
+    };
+    fit_struct(layout.fields(), object)
 }

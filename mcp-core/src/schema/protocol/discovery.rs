@@ -2,7 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{JsonObject, object::object};
+use super::{
+    JsonObject,
+    fit::{fit, fit_capabilities},
+    layout::HasLayout,
+    object::object,
+};
+use crate::wire::{json, key};
 
 object! {
     /// The program on one side. It is the program's own claim, so base no decision on it.
@@ -39,10 +45,10 @@ object! {
     #[derive(Default)]
     struct ClientCapabilities {} optional {
         /// It can ask its user: a tool does so with [`Form`](crate::ask::Form), and a client answers in
-        /// [`on_form`](crate::ClientConfig::on_form).
+        /// `ClientConfig::on_form`.
         elicitation: ElicitationCapability = "elicitation",
         /// It can ask its model: a tool does so with [`CreateMessageParams`](super::CreateMessageParams), and a
-        /// client answers in [`on_sampling`](crate::ClientConfig::on_sampling).
+        /// client answers in `ClientConfig::on_sampling`.
         sampling: SamplingCapability = "sampling",
         /// It can list its roots.
         roots: JsonObject = "roots",
@@ -108,12 +114,27 @@ object! {
     }
 }
 
+impl Implementation {
+    /// Reads a peer's name and version, and repairs them if they are written loosely.
+    pub(crate) fn read_loosely(json: &str) -> Option<Self> {
+        json::parse(&fit(&Self::LAYOUT, json)?).ok()
+    }
+}
+
+impl ClientCapabilities {
+    /// Reads capabilities, and repairs them if they are written loosely. One odd capability must not cost a client the
+    /// others.
+    pub(crate) fn read_loosely(json: &str) -> Option<Self> {
+        json::parse(&fit_capabilities(&Self::LAYOUT, json)?).ok()
+    }
+}
+
 impl DiscoverResult {
     /// Names the server, in `_meta`.
     #[must_use]
     pub fn server_info(mut self, info: &Implementation) -> Self {
         if let Ok(info) = serde_json::to_value(info) {
-            self.meta.get_or_insert_default().insert(crate::wire::key::SERVER_INFO.into(), info);
+            self.meta.get_or_insert_default().insert(key::SERVER_INFO.into(), info);
         }
         self
     }

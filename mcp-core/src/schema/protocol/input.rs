@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{JsonObject, object::object};
+use super::{
+    JsonObject,
+    layout::{HasLayout, Layout},
+    object::object,
+};
 use crate::wire::{Method, RawJson};
 
 /// What the user did with a question.
@@ -18,6 +22,10 @@ pub enum ElicitAction {
     Decline,
     /// Closed it without choosing.
     Cancel,
+}
+
+impl HasLayout for ElicitAction {
+    const LAYOUT: Layout = Layout::Word(&["accept", "decline", "cancel"]);
 }
 
 object! {
@@ -56,7 +64,7 @@ object! {
         url: String = "url",
     }
 
-    /// The result of `elicitation/create`, which [`on_form`](crate::ClientConfig::on_form) returns.
+    /// The result of `elicitation/create`, which `ClientConfig::on_form` returns.
     ///
     /// ```
     /// use mcp_transports::{RawJson, protocol::{ElicitAction, ElicitResult}};

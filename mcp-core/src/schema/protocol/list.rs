@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{JsonObject, object::object};
+use super::{
+    JsonObject,
+    layout::{HasLayout, Layout},
+    object::object,
+};
 
 /// Who may be served a cached result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +17,10 @@ pub enum CacheScope {
     Public,
     /// Only the caller who asked.
     Private,
+}
+
+impl HasLayout for CacheScope {
+    const LAYOUT: Layout = Layout::Word(&["public", "private"]);
 }
 
 object! {

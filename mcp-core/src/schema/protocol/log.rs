@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::object::object;
+use super::{
+    layout::{HasLayout, Layout},
+    object::object,
+};
 
 /// How grave a log message is, as in syslog. Graver levels compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,6 +29,19 @@ pub enum LogLevel {
     Alert,
     /// The system is unusable.
     Emergency,
+}
+
+impl HasLayout for LogLevel {
+    const LAYOUT: Layout = Layout::Word(&[
+        "debug",
+        "info",
+        "notice",
+        "warning",
+        "error",
+        "critical",
+        "alert",
+        "emergency",
+    ]);
 }
 
 object! {

@@ -12,10 +12,12 @@
 //! assert_eq!(tool.name, "search");
 //! ```
 
+mod annotations;
 mod content;
 mod discovery;
-mod form;
+mod fit;
 mod input;
+mod layout;
 mod list;
 mod log;
 mod object;
@@ -28,8 +30,34 @@ mod task;
 mod tool;
 
 pub use self::{
-    content::*, discovery::*, input::*, list::*, log::*, progress::*, prompt::*, resource::*,
-    sampling::*, task::*, tool::*,
+    annotations::{Annotations, Role},
+    content::{Content, EmbeddedResource, Media, Text, ToolUse, ToolUseResult},
+    discovery::{
+        ClientCapabilities, DiscoverResult, ElicitationCapability, Icon, Implementation,
+        ListCapability, SamplingCapability, ServerCapabilities,
+    },
+    input::{
+        ElicitAction, ElicitParams, ElicitResult, InputRequest, InputRequiredResult,
+        ListRootsResult, Root,
+    },
+    list::{CacheScope, ListParams, ListenParams, SubscriptionFilter},
+    log::{LogLevel, LogMessage},
+    progress::{Cancelled, Progress},
+    prompt::{
+        CompleteContext, CompleteParams, CompleteResult, Completion, GetPromptParams,
+        GetPromptResult, ListPromptsResult, PartialArgument, Prompt, PromptArgument, PromptMessage,
+        Reference,
+    },
+    resource::{
+        ListResourceTemplatesResult, ListResourcesResult, ReadResourceResult, Resource,
+        ResourceContents, ResourceParams, ResourceTemplate,
+    },
+    sampling::{
+        CreateMessageParams, CreateMessageResult, ModelHint, ModelPreferences, SamplingContent,
+        SamplingMessage, ToolChoice,
+    },
+    task::{Task, TaskError, TaskParams, TaskStatus},
+    tool::{CallToolParams, CallToolResult, ListToolsResult, Tool, ToolAnnotations},
 };
 
 /// A JSON object whose members the protocol leaves open, such as `_meta`.

@@ -3,13 +3,18 @@
 //! It stands in for `#[serde(flatten)]`, which would keep unknown members too, but is slow, cannot
 //! hold raw JSON, and breaks when any crate turns on serde_json's `arbitrary_precision`.
 
-use serde::{Serialize, Serializer, de::DeserializeOwned, ser::SerializeMap};
+use std::borrow::Cow;
 
-use crate::wire::{RawJson, json::Members};
+use serde::{Deserialize, Serialize, Serializer, de::DeserializeOwned, ser::SerializeMap};
+
+use crate::wire::{Error, RawJson, json::Members};
 
 /// A struct made by [`object!`].
-pub(super) trait Object: DeserializeOwned {
+pub(super) trait ProtocolObject: DeserializeOwned {
+    /// Writes all members, the unknown ones too, into a map that is already open.
     fn write_members<M: SerializeMap>(&self, map: &mut M) -> Result<(), M::Error>;
+
+    /// The members that the struct has no field for.
     fn unknown(&mut self) -> &mut Members;
 
     /// Writes the struct as the variant `tag` of a union that `type` tells apart.
@@ -20,7 +25,8 @@ pub(super) trait Object: DeserializeOwned {
         map.end()
     }
 
-    fn read_tagged(json: &RawJson) -> Result<Self, crate::wire::Error> {
+    /// Reads the struct as a variant of such a union, without keeping `type` among its unknown members.
+    fn read_tagged(json: &RawJson) -> Result<Self, Error> {
         let mut object: Self = json.parse()?;
         object.unknown().remove("type");
         Ok(object)
@@ -28,20 +34,31 @@ pub(super) trait Object: DeserializeOwned {
 }
 
 /// A member's name, copied only if it has escapes.
-#[derive(serde::Deserialize)]
+#[derive(Deserialize)]
 #[serde(transparent)]
-pub(super) struct Key<'a>(#[serde(borrow)] pub(super) std::borrow::Cow<'a, str>);
+pub(super) struct Key<'a>(#[serde(borrow)] pub(super) Cow<'a, str>);
 
 /// The `type` member of a union.
-#[derive(Serialize, serde::Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct Tag {
     pub(super) r#type: String,
 }
 
 /// Defines a struct with `new` for its required members and a setter for each optional one.
-/// A null member is read as absent, an absent one is not written, and unknown ones are kept.
-/// `or` gives the JSON that [`repair`](super::repair) puts in for a required member that is left out.
-/// `merged by` names the function with which a setter keeps a part of the value that it replaces.
+///
+/// ```text
+/// struct Name {
+///     field: Type = "key",
+///     field: Type = "key" or "JSON",
+/// } optional {
+///     field: Type = "key",
+///     field: Type = "key" merged by function,
+/// }
+/// ```
+///
+/// - An optional member that is null is read as absent, and an absent one is not written. Unknown members are kept.
+/// - `or` gives the JSON that [`repair`](super::repair) puts in for a required member that is left out.
+/// - `merged by` names the function with which a setter keeps a part of the value that it replaces.
 macro_rules! object {
     ($(
         $(#[$attribute:meta])*
@@ -82,31 +99,31 @@ macro_rules! object {
             )*
         }
 
+        // The block keeps these imports and `Reader` apart from those of the next struct.
         const _: () = {
             use serde::{de, ser::SerializeMap};
             use $crate::schema::protocol::{
-                form::{Absent, Field, Form, HasForm},
-                object::Object,
+                layout::{Field, HasLayout, Layout},
+                object::{Key, ProtocolObject},
             };
 
-            impl HasForm for $name {
-                const FORM: Form = Form::Struct(&[
-                    $(Field {
-                        key: $required_key,
-                        form: &<$required_type>::FORM,
-                        absent: [$(Absent::Means($default),)? Absent::Malformed][0],
-                    },)*
-                    $(Field { key: $optional_key, form: &<$optional_type>::FORM, absent: Absent::Allowed },)*
+            impl HasLayout for $name {
+                const LAYOUT: Layout = Layout::Struct(&[
+                    $(Field::required($required_key, &<$required_type>::LAYOUT)$(.or($default))?,)*
+                    $(Field::optional($optional_key, &<$optional_type>::LAYOUT),)*
                 ]);
             }
 
-            impl Object for $name {
+            impl ProtocolObject for $name {
                 fn write_members<M: SerializeMap>(&self, map: &mut M) -> Result<(), M::Error> {
                     $(map.serialize_entry($required_key, &self.$required)?;)*
                     $(if let Some(value) = &self.$optional {
                         map.serialize_entry($optional_key, value)?;
                     })*
-                    self.unknown.0.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))
+                    for (key, value) in &self.unknown.0 {
+                        map.serialize_entry(key, value)?;
+                    }
+                    Ok(())
                 }
 
                 fn unknown(&mut self) -> &mut $crate::wire::json::Members {
@@ -135,7 +152,7 @@ macro_rules! object {
                     $(let mut $required = None;)*
                     $(let mut $optional = None;)*
                     let mut unknown = Vec::new();
-                    while let Some($crate::schema::protocol::object::Key(key)) = map.next_key()? {
+                    while let Some(Key(key)) = map.next_key()? {
                         match &*key {
                             $($required_key => $required = Some(map.next_value()?),)*
                             $($optional_key => $optional = map.next_value()?,)*

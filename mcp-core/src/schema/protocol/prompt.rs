@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{CacheScope, Content, Icon, JsonObject, Role, object::object};
+use super::{
+    JsonObject, annotations::Role, content::Content, discovery::Icon, list::CacheScope,
+    object::object,
+};
 
 object! {
     /// A message template that the user picks.

@@ -1,8 +1,10 @@
-//! Resources.
+//! Resources: what a client can read by URI, their templates, and their contents.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::{Annotations, CacheScope, Icon, JsonObject, object::object};
+use super::{
+    JsonObject, annotations::Annotations, discovery::Icon, list::CacheScope, object::object,
+};
 
 object! {
     /// Something that a client can read by its URI.

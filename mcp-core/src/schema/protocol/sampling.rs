@@ -2,7 +2,14 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
-use super::{Content, JsonObject, Role, Tool, object::object};
+use super::{
+    JsonObject,
+    annotations::Role,
+    content::Content,
+    layout::{HasLayout, Layout},
+    object::object,
+    tool::Tool,
+};
 use crate::wire::RawJson;
 
 object! {
@@ -92,29 +99,6 @@ object! {
         /// `auto`, `required` or `none`.
         mode: String = "mode",
     }
-
-    /// A model's wish to call a tool.
-    struct ToolUse {
-        /// What its result will refer to.
-        id: String = "id",
-        /// The tool.
-        name: String = "name",
-        /// The arguments.
-        input: JsonObject = "input",
-    } optional {}
-
-    /// The outcome of a [`ToolUse`], for the model.
-    struct ToolUseResult {
-        /// The id of the use.
-        tool_use_id: String = "toolUseId",
-        /// What the tool returned.
-        content: Vec<Content> = "content",
-    } optional {
-        /// The same for programs.
-        structured_content: RawJson = "structuredContent",
-        /// Whether the tool failed.
-        is_error: bool = "isError",
-    }
 }
 
 impl CreateMessageParams {
@@ -128,6 +112,7 @@ impl CreateMessageParams {
 #[derive(Clone, Debug, PartialEq)]
 pub struct SamplingContent {
     blocks: Vec<Content>,
+    /// Whether the blocks are written as a list, even if there is only one.
     pub(crate) is_list: bool,
 }
 
@@ -155,6 +140,10 @@ impl From<Vec<Content>> for SamplingContent {
     }
 }
 
+impl HasLayout for SamplingContent {
+    const LAYOUT: Layout = Layout::OneOrList(&Content::LAYOUT);
+}
+
 impl Serialize for SamplingContent {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match self.blocks.as_slice() {
@@ -167,11 +156,11 @@ impl Serialize for SamplingContent {
 impl<'de> Deserialize<'de> for SamplingContent {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let json = RawJson::deserialize(input)?;
-        if json.is_object() {
+        let content = if json.is_object() {
             json.parse::<Content>().map(Self::from)
         } else {
             json.parse::<Vec<Content>>().map(Self::from)
-        }
-        .map_err(D::Error::custom)
+        };
+        content.map_err(D::Error::custom)
     }
 }

@@ -1,10 +1,17 @@
-//! The tasks extension.
+//! The tasks extension: calls that go on without their request, and are polled for their outcome.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClientCapabilities, InputRequest, JsonObject, Progress, object::object};
+use super::{
+    JsonObject,
+    discovery::ClientCapabilities,
+    input::InputRequest,
+    layout::{HasLayout, Layout},
+    object::object,
+    progress::Progress,
+};
 use crate::wire::{Error, ErrorCode, ErrorKind, RawJson, key};
 
 /// Where a [`Task`] stands.
@@ -24,9 +31,14 @@ pub enum TaskStatus {
     Cancelled,
 }
 
+impl HasLayout for TaskStatus {
+    const LAYOUT: Layout =
+        Layout::Word(&["working", "input_required", "completed", "failed", "cancelled"]);
+}
+
 object! {
     /// A call that goes on without its request, as it stood at one moment. A server makes one with
-    /// [`Tasks`](crate::tasks::Tasks).
+    /// `tasks::Tasks`.
     struct Task {
         /// Its id, which is all that is needed to return to it.
         task_id: String = "taskId",
@@ -84,27 +96,35 @@ impl Task {
 
     /// The call's result or error, if the task has ended.
     pub fn outcome(&self) -> Option<Result<RawJson, Error>> {
-        let said = |what| match &self.status_message {
-            Some(message) => format!("The task {what}: {message}"),
-            None => format!("The task {what}"),
+        let outcome = match self.status {
+            TaskStatus::Working | TaskStatus::InputRequired => return None,
+            TaskStatus::Completed => match &self.result {
+                Some(result) => Ok(result.clone()),
+                None => Err(Error::other(self.describe("ended with no result"))),
+            },
+            TaskStatus::Failed => match self.error.clone() {
+                Some(error) => Err(Error::from_peer(error.code, error.message, error.data)),
+                None => Err(Error::other(self.describe("has failed"))),
+            },
+            TaskStatus::Cancelled => {
+                Err(Error::new(ErrorKind::Closed, self.describe("was cancelled")))
+            }
         };
-        Some(match (self.status, &self.result, self.error.clone()) {
-            (TaskStatus::Working | TaskStatus::InputRequired, ..) => return None,
-            (TaskStatus::Completed, Some(result), _) => Ok(result.clone()),
-            (TaskStatus::Completed, None, _) => Err(Error::other(said("ended with no result"))),
-            (TaskStatus::Failed, _, Some(TaskError { code, message, data, .. })) => {
-                Err(Error::from_peer(code, message, data))
-            }
-            (TaskStatus::Failed, _, None) => Err(Error::other(said("has failed"))),
-            (TaskStatus::Cancelled, ..) => {
-                Err(Error::new(ErrorKind::Closed, said("was cancelled")))
-            }
-        })
+        Some(outcome)
+    }
+
+    /// A sentence that tells how the task has ended, with its status message if it has one.
+    fn describe(&self, ending: &str) -> String {
+        match &self.status_message {
+            Some(message) => format!("The task {ending}: {message}"),
+            None => format!("The task {ending}"),
+        }
     }
 
     /// The latest progress, if the server is built on this crate. Others have only a `status_message`.
     pub fn progress(&self) -> Option<Progress> {
-        RawJson::new(self.meta.as_ref()?.get(key::TASK_PROGRESS)?).ok()?.parse().ok()
+        let progress = self.meta.as_ref()?.get(key::TASK_PROGRESS)?;
+        RawJson::new(progress).ok()?.parse().ok()
     }
 
     /// How long to wait between polls: a second if the server does not say, and at least 10 ms.

@@ -1,9 +1,10 @@
-//! Tools.
+//! Tools: how they are listed, how they are called, and what they return.
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{CacheScope, Content, Icon, JsonObject, object::object};
-use crate::wire::RawJson;
+use super::{JsonObject, content::Content, discovery::Icon, list::CacheScope, object::object};
+use crate::wire::{Error, RawJson};
 
 object! {
     /// A function that a model can call.
@@ -90,8 +91,12 @@ impl CallToolResult {
     /// The text of all its text blocks, one to a line.
     pub fn text(&self) -> String {
         let mut texts = self.content.iter().filter_map(Content::as_text);
-        let first = texts.next().unwrap_or_default().to_owned();
-        texts.fold(first, |all, text| all + "\n" + text)
+        let mut joined = texts.next().unwrap_or_default().to_owned();
+        for text in texts {
+            joined.push('\n');
+            joined.push_str(text);
+        }
+        joined
     }
 
     /// Whether the tool failed, in which case its text says why.
@@ -100,12 +105,14 @@ impl CallToolResult {
     }
 
     /// Parses the structured output.
-    pub fn structured<T: serde::de::DeserializeOwned>(&self) -> Result<T, crate::wire::Error> {
-        let none = || crate::wire::Error::other("The result has no structured content");
-        self.structured_content.as_ref().ok_or_else(none)?.parse()
+    pub fn structured<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        match &self.structured_content {
+            Some(json) => json.parse(),
+            None => Err(Error::other("The result has no structured content")),
+        }
     }
 
-    /// Whether every revision takes this as it is.
+    /// Whether every revision takes this result as it is.
     pub(crate) fn is_plain(&self) -> bool {
         self.unknown.0.is_empty()
             && self.meta.is_none()
@@ -118,7 +125,7 @@ impl CallToolResult {
 }
 
 impl Tool {
-    /// Has hosts show the page at `uri` with this tool's result: see [`Server::ui`](crate::Server::ui).
+    /// Has hosts show the page at `uri` with this tool's result: see `Server::ui`.
     #[must_use]
     pub fn ui(mut self, uri: &str) -> Self {
         link_page(self.meta.get_or_insert_default(), uri);
@@ -131,10 +138,12 @@ impl Tool {
     }
 }
 
+/// The URI of the page that a tool's `_meta` links to.
 fn page_of(meta: &JsonObject) -> Option<&str> {
     meta.get("ui")?["resourceUri"].as_str()
 }
 
+/// Links a tool's `_meta` to the page at `uri`, and keeps the page's other settings.
 fn link_page(meta: &mut JsonObject, uri: &str) {
     let mut settings = meta.get("ui").and_then(Value::as_object).cloned().unwrap_or_default();
     settings.insert("resourceUri".into(), uri.into());

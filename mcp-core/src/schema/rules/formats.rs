@@ -7,59 +7,74 @@
 use serde_json::{Value, json};
 
 use super::ArgumentType;
-use crate::schema::convert::branches;
+use crate::schema::subschemas::{self, branches};
 
-/// Each format with a good text and a bad one. They are equally long, since an error may name a column.
-const SAMPLES: [(&str, &str, &str); 2] =
-    [("email", "a@b.example", "no address!"), ("uri", "https://b.example/", "this is no address")];
+/// A good and a bad text for one format. They are equally long, since an error may name a column.
+struct Sample {
+    format: &'static str,
+    good: &'static str,
+    bad: &'static str,
+}
+
+const SAMPLES: [Sample; 2] = [
+    Sample { format: "email", good: "a@b.example", bad: "no address!" },
+    Sample { format: "uri", good: "https://b.example/", bad: "this is no address" },
+];
 
 /// The first format in `schema` that the type does not check.
-pub(super) fn unchecked(schema: &Value, kind: &ArgumentType) -> Option<&'static str> {
-    let refusal = |arguments: &Value| (kind.refusal)(&arguments.to_string());
-    for (format, good, bad) in SAMPLES {
+pub(super) fn first_unchecked(
+    schema: &Value,
+    argument_type: &ArgumentType,
+) -> Option<&'static str> {
+    for Sample { format, good, bad } in SAMPLES {
         let with_good =
-            Placing { root: schema, format, text: good }.within(schema, &mut Vec::new());
-        let with_bad = Placing { root: schema, format, text: bad }.within(schema, &mut Vec::new());
-        if with_good.iter().zip(&with_bad).any(|(good, bad)| refusal(good) == refusal(bad)) {
-            return Some(format);
+            Probe { root: schema, format, text: good }.values_for(schema, &mut Vec::new());
+        let with_bad =
+            Probe { root: schema, format, text: bad }.values_for(schema, &mut Vec::new());
+        for (good, bad) in with_good.iter().zip(&with_bad) {
+            if argument_type.refusal_of(good) == argument_type.refusal_of(bad) {
+                return Some(format);
+            }
         }
     }
     None
 }
 
-struct Placing<'a> {
+/// Builds arguments that have `text` where the schema `root` has `format`.
+struct Probe<'a> {
     root: &'a Value,
     format: &'a str,
     text: &'a str,
 }
 
-impl<'a> Placing<'a> {
-    /// A value for each place in `schema` that has the format, with the text there and nothing else. `around` has
-    /// the schemas on the way here, so that one which holds itself is entered once.
-    fn within(&self, schema: &'a Value, around: &mut Vec<&'a Value>) -> Vec<Value> {
+impl<'a> Probe<'a> {
+    /// A value for each place in `schema` that has the format, with the text there and nothing else. `ancestors` has
+    /// the schemas on the way here, so that a schema which holds itself is entered once.
+    fn values_for(&self, schema: &'a Value, ancestors: &mut Vec<&'a Value>) -> Vec<Value> {
         let mut values = Vec::new();
         for branch in branches(self.root, &[schema]) {
-            if around.iter().any(|outer| std::ptr::eq(*outer, branch)) {
+            if ancestors.iter().any(|ancestor| std::ptr::eq(*ancestor, branch)) {
                 continue;
             }
             if branch["format"] == self.format {
                 values.push(self.text.into());
             }
-            around.push(branch);
-            let properties = branch["properties"].as_object().into_iter().flatten();
-            let named = properties.map(|(name, inner)| (name.as_str(), inner));
-            for (name, inner) in
-                named.chain(branch.get("additionalProperties").map(|inner| ("0", inner)))
-            {
-                values.extend(
-                    self.within(inner, around).into_iter().map(|value| json!({name: value})),
-                );
+            ancestors.push(branch);
+            let properties =
+                subschemas::properties(branch).map(|(name, member)| (name.as_str(), member));
+            // The key "0" suits a map of numbers as well as a map of texts.
+            let map_entry = branch.get("additionalProperties").map(|member| ("0", member));
+            for (name, member) in properties.chain(map_entry) {
+                for value in self.values_for(member, ancestors) {
+                    values.push(json!({name: value}));
+                }
             }
-            let tuple = branch["prefixItems"].as_array().into_iter().flatten();
-            for inner in tuple.chain(branch.get("items")) {
-                values.extend(self.within(inner, around).into_iter().map(|value| json!([value])));
+            for item in subschemas::list(branch, "prefixItems").iter().chain(branch.get("items")) {
+                for value in self.values_for(item, ancestors) {
+                    values.push(json!([value]));
+                }
             }
-            around.pop();
+            ancestors.pop();
         }
         values
     }

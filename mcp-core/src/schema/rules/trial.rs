@@ -8,73 +8,87 @@ use serde::de::{
     self, DeserializeOwned, IntoDeserializer, Visitor,
     value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer},
 };
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use crate::schema::protocol::JsonObject;
 
-thread_local!(static DUPLICATE: Cell<Option<&'static str>> = const { Cell::new(None) });
+thread_local! {
+    /// The first field that serde has found to be a duplicate, in the trial that runs on this thread.
+    static DUPLICATE: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
 
 /// Tells by its object and its name whether a member is to be given twice.
-pub(super) type Doubled<'a> = &'a dyn Fn(&JsonObject, &str) -> bool;
+pub(super) type IsDoubled<'a> = &'a dyn Fn(&JsonObject, &str) -> bool;
 
+/// What the type has made of a trial.
 pub(super) enum Outcome {
+    /// It ignores the doubled members.
     Parsed,
+    /// It takes a doubled member for this field.
     Duplicate(&'static str),
+    /// It refuses the arguments for another reason.
     Failed,
 }
 
-pub(super) fn run<T: DeserializeOwned>(value: &Value, doubled: Doubled<'_>) -> Outcome {
+/// Parses `value` into a `T`, and gives each member twice that `is_doubled` picks.
+pub(super) fn run<T: DeserializeOwned>(value: &Value, is_doubled: IsDoubled<'_>) -> Outcome {
     DUPLICATE.set(None);
-    let outcome =
-        T::deserialize(Trial { value, doubled }).map_or(Outcome::Failed, |_| Outcome::Parsed);
-    DUPLICATE.get().map_or(outcome, Outcome::Duplicate)
+    let is_parsed = T::deserialize(Trial { value, is_doubled }).is_ok();
+    match DUPLICATE.get() {
+        Some(field) => Outcome::Duplicate(field),
+        None if is_parsed => Outcome::Parsed,
+        None => Outcome::Failed,
+    }
 }
 
+/// The error of a trial. Nobody reads its reason, so it keeps none.
 #[derive(Debug, thiserror::Error)]
 #[error("the trial has failed")]
-struct Stop;
+struct TrialError;
 
-impl de::Error for Stop {
+impl de::Error for TrialError {
     fn custom<T: Display>(_: T) -> Self {
         Self
     }
 
     fn duplicate_field(field: &'static str) -> Self {
-        DUPLICATE.set(DUPLICATE.get().or(Some(field)));
+        if DUPLICATE.get().is_none() {
+            DUPLICATE.set(Some(field));
+        }
         Self
     }
 }
 
+/// A deserializer of a `Value` that gives some members twice.
 #[derive(Clone, Copy)]
 struct Trial<'a> {
     value: &'a Value,
-    doubled: Doubled<'a>,
+    is_doubled: IsDoubled<'a>,
 }
 
 impl<'a> Trial<'a> {
-    fn members(self, object: &'a JsonObject) -> impl de::MapAccess<'a, Error = Stop> {
+    /// The members of `object`, with the doubled ones repeated.
+    fn members(self, object: &'a JsonObject) -> impl de::MapAccess<'a, Error = TrialError> {
         MapDeserializer::new(object.iter().flat_map(move |(name, value)| {
-            std::iter::repeat_n(
-                (Name(name), Self { value, ..self }),
-                1 + usize::from((self.doubled)(object, name)),
-            )
+            let times = if (self.is_doubled)(object, name) { 2 } else { 1 };
+            std::iter::repeat_n((Name(name), Self { value, ..self }), times)
         }))
     }
 }
 
 impl<'a> de::Deserializer<'a> for Trial<'a> {
-    type Error = Stop;
+    type Error = TrialError;
 
-    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Stop> {
+    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, TrialError> {
         match self.value {
             Value::Array(items) => visitor
                 .visit_seq(SeqDeserializer::new(items.iter().map(|value| Self { value, ..self }))),
             Value::Object(object) => visitor.visit_map(self.members(object)),
-            scalar => scalar.deserialize_any(visitor).map_err(|_| Stop),
+            scalar => scalar.deserialize_any(visitor).map_err(|_| TrialError),
         }
     }
 
-    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Stop> {
+    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, TrialError> {
         if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
@@ -82,7 +96,7 @@ impl<'a> de::Deserializer<'a> for Trial<'a> {
         self,
         _: &str,
         visitor: V,
-    ) -> Result<V::Value, Stop> {
+    ) -> Result<V::Value, TrialError> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -91,20 +105,20 @@ impl<'a> de::Deserializer<'a> for Trial<'a> {
         name: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Stop> {
+    ) -> Result<V::Value, TrialError> {
         match self.value {
             Value::Object(object) => {
                 visitor.visit_enum(MapAccessDeserializer::new(self.members(object)))
             }
-            other => other.deserialize_enum(name, variants, visitor).map_err(|_| Stop),
+            other => other.deserialize_enum(name, variants, visitor).map_err(|_| TrialError),
         }
     }
 
-    fn deserialize_f64<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Stop> {
-        self.value.deserialize_f64(visitor).map_err(|_| Stop)
+    fn deserialize_f64<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, TrialError> {
+        self.value.deserialize_f64(visitor).map_err(|_| TrialError)
     }
 
-    fn deserialize_f32<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Stop> {
+    fn deserialize_f32<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, TrialError> {
         self.deserialize_f64(visitor)
     }
 
@@ -115,7 +129,7 @@ impl<'a> de::Deserializer<'a> for Trial<'a> {
     }
 }
 
-impl<'a> IntoDeserializer<'a, Stop> for Trial<'a> {
+impl<'a> IntoDeserializer<'a, TrialError> for Trial<'a> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -127,18 +141,20 @@ impl<'a> IntoDeserializer<'a, Stop> for Trial<'a> {
 #[derive(Clone, Copy)]
 struct Name<'a>(&'a str);
 
+/// Defines methods that read the name as a number.
 macro_rules! numbers {
     ($($method:ident)*) => {$(
-        fn $method<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Stop> {
-            self.0.parse::<serde_json::Number>().and_then(|it| it.$method(visitor)).map_err(|_| Stop)
+        fn $method<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, TrialError> {
+            let number: Number = self.0.parse().map_err(|_| TrialError)?;
+            number.$method(visitor).map_err(|_| TrialError)
         }
     )*};
 }
 
 impl<'a> de::Deserializer<'a> for Name<'a> {
-    type Error = Stop;
+    type Error = TrialError;
 
-    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Stop> {
+    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, TrialError> {
         visitor.visit_borrowed_str(self.0)
     }
 
@@ -146,7 +162,7 @@ impl<'a> de::Deserializer<'a> for Name<'a> {
         self,
         _: &str,
         visitor: V,
-    ) -> Result<V::Value, Stop> {
+    ) -> Result<V::Value, TrialError> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -155,7 +171,7 @@ impl<'a> de::Deserializer<'a> for Name<'a> {
         _: &str,
         _: &[&str],
         visitor: V,
-    ) -> Result<V::Value, Stop> {
+    ) -> Result<V::Value, TrialError> {
         visitor.visit_enum(self.0.into_deserializer())
     }
 
@@ -168,7 +184,7 @@ impl<'a> de::Deserializer<'a> for Name<'a> {
     }
 }
 
-impl<'a> IntoDeserializer<'a, Stop> for Name<'a> {
+impl<'a> IntoDeserializer<'a, TrialError> for Name<'a> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {

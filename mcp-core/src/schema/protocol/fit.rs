@@ -1,0 +1,219 @@
+//! Rewriting loosely written JSON so that it has a [`Layout`].
+//!
+//! Each function here answers in one of three ways: with the JSON borrowed if it is right already, with new JSON if it
+//! has been repaired, or with `None` if it has no clear meaning. Callers rely on "borrowed" to mean "unchanged".
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+
+use super::{
+    JsonObject,
+    layout::{Absent, Field, HasLayout, Layout},
+};
+use crate::{
+    lists,
+    wire::{Quoted, allowance, json, object::Object},
+};
+
+/// `json` in this layout.
+pub(super) fn fit<'a>(layout: &Layout, json: &'a str) -> Option<Cow<'a, str>> {
+    match layout {
+        Layout::Any => Some(json.into()),
+        _ if json == "null" => None,
+        Layout::Text if json.starts_with('"') => Some(json.into()),
+        Layout::Text => serde_json::to_string(json).ok().map(Cow::Owned),
+        Layout::Flag => fit_flag(json),
+        Layout::Integer => fit_integer(json),
+        Layout::Number => fit_number(json),
+        Layout::Word(words) => fit_word(words, json),
+        Layout::List(item) => fit_list(item, json),
+        Layout::OneOrList(item) if json.starts_with('[') => fit_list(item, json),
+        Layout::OneOrList(item) => fit(item, json),
+        Layout::Map(Layout::Any) if json.starts_with('{') => Some(json.into()),
+        Layout::Map(value) => {
+            let mut object = read_object(json)?;
+            object.edit_each(|_, member| fit(value, member));
+            Some(object.write())
+        }
+        Layout::Struct(fields) => fit_struct(fields, read_object(json)?),
+        Layout::Union(fit_variant) => Some(fit_variant(json).unwrap_or(json.into())),
+        Layout::InputSchema => fit_input_schema(json),
+    }
+}
+
+/// `json` as a repair. It is owned even if it is a constant, since borrowed JSON would pass for unchanged.
+fn repaired(json: impl Into<String>) -> Cow<'static, str> {
+    Cow::Owned(json.into())
+}
+
+/// `given` if it is spelled as `right` is, and otherwise `right` as a repair.
+fn respelled(given: &str, right: String) -> Cow<'_, str> {
+    if right == given { given.into() } else { repaired(right) }
+}
+
+/// A scalar without its quotes and spaces, and in lower case.
+fn bare_scalar(json: &str) -> String {
+    json::without_quotes(json).trim().to_ascii_lowercase()
+}
+
+fn fit_flag(json: &str) -> Option<Cow<'_, str>> {
+    match bare_scalar(json).as_str() {
+        "true" | "1" => Some(respelled(json, "true".into())),
+        "false" | "0" => Some(respelled(json, "false".into())),
+        _ => None,
+    }
+}
+
+fn fit_integer(json: &str) -> Option<Cow<'_, str>> {
+    let integer: i64 = json::parse(&bare_scalar(json)).ok()?;
+    Some(respelled(json, integer.to_string()))
+}
+
+fn fit_number(json: &str) -> Option<Cow<'_, str>> {
+    if json::parse::<f64>(json).is_ok() {
+        return Some(json.into());
+    }
+    let number: f64 = json::parse(&bare_scalar(json)).ok()?;
+    Some(repaired(number.to_string()))
+}
+
+fn fit_word<'a>(words: &[&str], json: &'a str) -> Option<Cow<'a, str>> {
+    let given = bare_scalar(json);
+    // Many loggers have the short name for this level.
+    let word = if given == "warn" { "warning" } else { &given };
+    words.contains(&word).then(|| respelled(json, format!("\"{word}\"")))
+}
+
+/// Fits each entry of a list. An entry with no clear meaning is left out, but a list that has only such entries has no
+/// clear meaning itself. `{}` stands for an empty list, and any other object or string for a list of one.
+fn fit_list<'a>(item: &Layout, json: &'a str) -> Option<Cow<'a, str>> {
+    if json.starts_with(['{', '"']) {
+        if Object::read(json).is_some_and(|object| object.is_empty()) {
+            return Some(repaired("[]"));
+        }
+        return Some(repaired(format!("[{}]", fit(item, json)?)));
+    }
+    let given: Vec<&RawValue> = allowance::from_str(json).ok()?;
+    let mut fitted = Vec::new();
+    let mut first_malformed = None;
+    for entry in given.iter().map(|entry| entry.get()) {
+        match fit(item, entry) {
+            Some(entry) => fitted.push(entry),
+            // Nothing is lost with a null.
+            None if entry == "null" => {}
+            None => first_malformed = first_malformed.or(Some(entry)),
+        }
+    }
+    if fitted.len() == given.len() && fitted.iter().all(|entry| matches!(entry, Cow::Borrowed(_))) {
+        return Some(json.into());
+    }
+    if let Some(malformed) = first_malformed {
+        if fitted.is_empty() {
+            return None;
+        }
+        tracing::warn!("left out of a list what is malformed, such as {}", Quoted(malformed));
+    }
+    Some(repaired(["[", &fitted.join(","), "]"].concat()))
+}
+
+/// Fits the members of `object` that `fields` name, and leaves any others alone.
+pub(super) fn fit_struct<'a>(fields: &[Field], mut object: Object<'a>) -> Option<Cow<'a, str>> {
+    for field in fields {
+        let field = with_schema_layout(*field);
+        let given = match object.get(field.key) {
+            Some("null") if !matches!(field.layout, Layout::Any) => None,
+            given => given,
+        };
+        let fitted = given.and_then(|json| fit_member(&field, json));
+        match (fitted, field.absent) {
+            (Some(Cow::Borrowed(_)), _) => {}
+            (Some(Cow::Owned(json)), _) => object.set(field.key, json),
+            (None, Absent::Allowed) => object.remove(field.key),
+            (None, Absent::Malformed) => return None,
+            // An empty list in place of a list that cannot be read would hide the loss.
+            (None, Absent::Means(_))
+                if given.is_some() && matches!(field.layout, Layout::List(_)) =>
+            {
+                return None;
+            }
+            (None, Absent::Means(default)) => object.set(field.key, default.into()),
+        }
+    }
+    Some(object.write())
+}
+
+/// A tool's schemas are optional `Value`s in Rust, but the protocol asks more of them. Any other field stays as it is.
+fn with_schema_layout(field: Field) -> Field {
+    match field.key {
+        "inputSchema" => {
+            Field::required(field.key, &Layout::InputSchema).or(r#"{"type":"object"}"#)
+        }
+        "outputSchema" => Field { layout: &JsonObject::LAYOUT, ..field },
+        _ => field,
+    }
+}
+
+/// Like [`fit`], with the exceptions that depend on which member of a struct the JSON is.
+fn fit_member<'a>(field: &Field, json: &'a str) -> Option<Cow<'a, str>> {
+    if matches!(field.layout, Layout::Text) {
+        match field.absent {
+            // A name that is no text is a mistake.
+            Absent::Malformed if !json.starts_with('"') => return None,
+            // These are two ways of saying that there is no text.
+            Absent::Allowed if matches!(json, "false" | "[]") => return None,
+            _ => {}
+        }
+    }
+    match field.key {
+        // A failure must not pass for a success, so an unclear value that is not empty means true.
+        "isError" if !matches!(json, "{}" | "[]" | r#""""#) => {
+            fit(field.layout, json).or_else(|| Some(repaired("true")))
+        }
+        "outputSchema" if !json.starts_with('{') => None,
+        "capabilities" => fit_capabilities(field.layout, json),
+        _ => fit(field.layout, json),
+    }
+}
+
+/// Fits either side's capabilities. Every capability is an object, even one that `layout` does not know.
+pub(super) fn fit_capabilities<'a>(layout: &Layout, json: &'a str) -> Option<Cow<'a, str>> {
+    let Some(mut object) = Object::read(json) else { return fit(layout, json) };
+    object.edit_each(|key, capability| match capability {
+        "null" => None,
+        // Some servers put the list itself there.
+        _ if capability.starts_with('[') && is_capability_of_a_list(key) => Some(repaired("{}")),
+        _ if json::is_empty_list(capability) => Some(repaired("{}")),
+        _ => Some(capability.into()),
+    });
+    match object.write() {
+        Cow::Borrowed(json) => fit(layout, json),
+        Cow::Owned(json) => Some(repaired(fit(layout, &json)?)),
+    }
+}
+
+fn is_capability_of_a_list(key: &str) -> bool {
+    lists::ALL.iter().any(|list| list.capability == key)
+}
+
+/// Fits the root of a tool's input schema, which may also come as JSON in a string.
+fn fit_input_schema(json: &str) -> Option<Cow<'_, str>> {
+    const ROOT: &[Field] = &[
+        Field::required("type", &Layout::Any).or(r#""object""#),
+        Field::optional("properties", &JsonObject::LAYOUT),
+        Field::optional("required", &Layout::List(&Layout::Any)),
+    ];
+    match json::string(json) {
+        Some(quoted) => Some(repaired(fit_struct(ROOT, Object::read(quoted.trim())?)?)),
+        None => fit_struct(ROOT, read_object(json)?),
+    }
+}
+
+/// Reads an object. `[]` or `true` in its place says that the object is there, and no more.
+fn read_object(json: &str) -> Option<Object<'_>> {
+    if json::is_empty_list(json) || json == "true" {
+        Some(Object::empty())
+    } else {
+        Object::read(json)
+    }
+}
