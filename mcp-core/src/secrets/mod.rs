@@ -1,4 +1,6 @@
 //! Values that must not be shown.
+//!
+//! [`Secrets`] hides the values that it has been told of. The submodule `likely` guesses at others.
 
 mod likely;
 
@@ -6,41 +8,51 @@ use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     fmt,
+    ops::Range,
     sync::Arc,
 };
 
 use memchr::memmem::Finder;
-
 use parking_lot::Mutex;
 
 pub(crate) use self::likely::without_likely_secrets;
 
-pub(crate) const HIDDEN: &str = "[hidden]";
+/// What is shown in place of a secret.
+const HIDDEN: &str = "[hidden]";
 
-/// Values to replace by `[hidden]` in a log, or to [keep from a caller](crate::ClientConfig::hide). Clones
+/// Values to replace by `[hidden]` in a log, or to keep from a caller with `ClientConfig::hide`. Clones
 /// share them. Only the value itself is found, also within JSON, and not one that is encoded or cut.
 ///
 /// ```
-/// let secrets = mcp_transports::exchange::Secrets::new();
+/// let secrets = mcp_transports::Secrets::new();
 /// secrets.add("open sesame");
 /// assert_eq!(*secrets.hide(b"he said open sesame"), *b"he said [hidden]");
 /// ```
 #[derive(Clone, Default)]
-pub struct Secrets(Arc<Mutex<BTreeMap<String, Finder<'static>>>>);
+pub struct Secrets(Arc<Mutex<Finders>>);
+
+/// A searcher for each spelling of each secret, under that spelling.
+type Finders = BTreeMap<String, Finder<'static>>;
 
 /// `secret` as it is, within a string of JSON or of `Debug` output, and within one such string in another.
 fn spellings(secret: &str) -> BTreeSet<String> {
-    let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
-    let escaped = |text: &str| {
-        [unquoted(serde_json::Value::from(text).to_string()), unquoted(format!("{text:?}"))]
-    };
-    let once = escaped(secret);
-    let twice: Vec<_> = once.iter().flat_map(|text| escaped(text)).collect();
-    [secret.to_owned()].into_iter().chain(once).chain(twice).collect()
+    let mut spellings = BTreeSet::from([secret.to_owned()]);
+    for escaped_once in escaped(secret) {
+        spellings.extend(escaped(&escaped_once));
+        spellings.insert(escaped_once);
+    }
+    spellings
+}
+
+/// `text` as it stands between the quotes of a JSON string, and between those of `Debug` output.
+fn escaped(text: &str) -> [String; 2] {
+    let as_json = serde_json::Value::from(text).to_string();
+    let as_debug = format!("{text:?}");
+    [as_json, as_debug].map(|quoted| quoted[1..quoted.len() - 1].to_owned())
 }
 
 impl Secrets {
-    /// None yet.
+    /// A set with no values yet.
     pub fn new() -> Self {
         Self::default()
     }
@@ -63,6 +75,7 @@ impl Secrets {
         Self(Arc::new(Mutex::new(both)))
     }
 
+    /// Forgets a value again, in all its spellings.
     pub(crate) fn remove(&self, secret: &str) {
         let mut known = self.0.lock();
         for spelling in spellings(secret) {
@@ -74,32 +87,42 @@ impl Secrets {
         self.0.lock().is_empty()
     }
 
+    /// Whether `text` has any of the values.
     pub(crate) fn are_in(&self, text: &[u8]) -> bool {
         self.0.lock().values().any(|finder| finder.find(text).is_some())
     }
 
-    /// `text` without them.
+    /// `text` with `[hidden]` in place of each of the values. It is borrowed if it has none.
     pub fn hide<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
-        let mut found = Vec::new();
-        for (secret, finder) in self.0.lock().iter() {
-            if finder.find(text).is_some() {
-                found.extend(finder.find_iter(text).map(|at| (at, at + secret.len())));
-            }
-        }
-        if found.is_empty() {
+        let places = self.places_in(text);
+        if places.is_empty() {
             return text.into();
         }
-        found.sort_unstable();
-        let (mut shown, mut done) = (Vec::new(), 0);
-        for (start, end) in found {
-            // One may lie within another.
-            if let Some(between) = text.get(done..start) {
-                shown.extend([between, HIDDEN.as_bytes()].concat());
+        let mut shown = Vec::new();
+        let mut handled_up_to = 0;
+        for place in places {
+            // A secret that overlaps the one before it is hidden by the same mark.
+            if place.start >= handled_up_to {
+                shown.extend_from_slice(&text[handled_up_to..place.start]);
+                shown.extend_from_slice(HIDDEN.as_bytes());
             }
-            done = done.max(end);
+            handled_up_to = handled_up_to.max(place.end);
         }
-        shown.extend(&text[done..]);
+        shown.extend_from_slice(&text[handled_up_to..]);
         shown.into()
+    }
+
+    /// Where the values lie in `text`, in order.
+    fn places_in(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let mut places = Vec::new();
+        for (spelling, finder) in self.0.lock().iter() {
+            // Most texts have no secret, and one search is cheaper than setting up an iterator.
+            if finder.find(text).is_some() {
+                places.extend(finder.find_iter(text).map(|start| start..start + spelling.len()));
+            }
+        }
+        places.sort_unstable_by_key(|place| (place.start, place.end));
+        places
     }
 
     /// [`Secrets::hide`], for a string.

@@ -1,13 +1,15 @@
 //! The format of what is stored, which every later release must read.
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::unavailable;
 use crate::wire::{Error, RawJson};
 
+/// The version of the format that this release writes, and the newest that it reads.
 const FORMAT: u32 = 1;
 
-#[derive(Serialize, serde::Deserialize)]
+/// What is stored: the data, with the version of its format.
+#[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     format: u32,
     data: T,
@@ -21,8 +23,9 @@ pub fn encode(data: &impl Serialize) -> Result<Vec<u8>, Error> {
 
 /// Undoes [`encode`]. The error for a newer format tells the client to try again, elsewhere.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    match serde_json::from_slice::<Versioned<RawJson>>(bytes)? {
-        Versioned { format: ..=FORMAT, data } => data.parse(),
-        _ => Err(unavailable("a newer release wrote this record")),
+    let stored: Versioned<RawJson> = serde_json::from_slice(bytes)?;
+    if stored.format > FORMAT {
+        return Err(unavailable("a newer release wrote this record"));
     }
+    stored.data.parse()
 }

@@ -1,4 +1,6 @@
 //! The store within one process.
+//!
+//! An expired entry is never seen, though it may stay in memory until a later write clears it out.
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
@@ -8,11 +10,18 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Fanout, Store};
 use crate::wire::Error;
-use parking_lot::Mutex;
+
+/// A record is kept as a log whose one event has this number. The events of a real log start at 1.
+const RECORD: u64 = 0;
+/// How many events one read gives.
+const EVENTS_PER_READ: usize = 64;
+/// Expired entries are not cleared out again before there are this many entries.
+const MIN_PRUNE_AT: usize = 1024;
 
 /// Lets several endpoints in one process act as replicas, as in a test. Clones share their contents.
 ///
@@ -28,35 +37,47 @@ use parking_lot::Mutex;
 /// # }
 /// ```
 #[derive(Clone, Default)]
-pub struct MemoryStore(Arc<Mutex<State>>);
+pub struct MemoryStore(Arc<Mutex<Contents>>);
 
+/// What the clones of a [`MemoryStore`] share.
 #[derive(Default)]
-struct State {
+struct Contents {
     entries: BTreeMap<String, Entry>,
-    /// The size at which expired entries are next cleared out.
+    /// The number of entries at which the expired ones are next cleared out.
     prune_at: usize,
     topics: BTreeMap<String, Fanout>,
 }
 
-/// A record is a log whose one event has the number 0.
+/// A log or a record.
 struct Entry {
     events: BTreeMap<u64, Bytes>,
+    /// When its lifetime began.
     touched: Instant,
     lifetime: Duration,
 }
 
-impl State {
-    fn live(&mut self, key: &str) -> Option<&mut Entry> {
-        self.entries.get_mut(key).filter(|entry| entry.touched.elapsed() < entry.lifetime)
+impl Entry {
+    fn is_alive(&self) -> bool {
+        self.touched.elapsed() < self.lifetime
+    }
+}
+
+impl Contents {
+    /// The entry at `key`, unless it has expired.
+    fn live_entry(&mut self, key: &str) -> Option<&mut Entry> {
+        self.entries.get_mut(key).filter(|entry| entry.is_alive())
     }
 
-    fn write(&mut self, key: &str, lifetime: Duration) -> &mut BTreeMap<u64, Bytes> {
+    /// The events at `key`, to write to. The entry is made if there is none, and lasts for `lifetime` from now.
+    fn events_to_write(&mut self, key: &str, lifetime: Duration) -> &mut BTreeMap<u64, Bytes> {
         if self.entries.len() >= self.prune_at {
-            self.entries.retain(|_, entry| entry.touched.elapsed() < entry.lifetime);
-            self.prune_at = 1024.max(2 * self.entries.len());
+            self.entries.retain(|_, entry| entry.is_alive());
+            self.prune_at = MIN_PRUNE_AT.max(2 * self.entries.len());
         }
-        let events =
-            self.live(key).map(|entry| std::mem::take(&mut entry.events)).unwrap_or_default();
+        let events = match self.live_entry(key) {
+            Some(entry) => std::mem::take(&mut entry.events),
+            None => BTreeMap::new(),
+        };
         let entry = Entry { events, touched: Instant::now(), lifetime };
         &mut self.entries.entry(key.to_owned()).insert_entry(entry).into_mut().events
     }
@@ -72,12 +93,13 @@ impl MemoryStore {
 #[async_trait]
 impl Store for MemoryStore {
     async fn load(&self, key: &str, extend: Option<Duration>) -> Result<Option<Bytes>, Error> {
-        Ok(self.0.lock().live(key).and_then(|entry| {
-            if let Some(lifetime) = extend {
-                (entry.touched, entry.lifetime) = (Instant::now(), lifetime);
-            }
-            entry.events.get(&0).cloned()
-        }))
+        let mut contents = self.0.lock();
+        let Some(entry) = contents.live_entry(key) else { return Ok(None) };
+        if let Some(lifetime) = extend {
+            entry.touched = Instant::now();
+            entry.lifetime = lifetime;
+        }
+        Ok(entry.events.get(&RECORD).cloned())
     }
 
     async fn swap(
@@ -87,13 +109,13 @@ impl Store for MemoryStore {
         new: &[u8],
         lifetime: Duration,
     ) -> Result<bool, Error> {
-        let mut state = self.0.lock();
-        let matches =
-            state.live(key).and_then(|entry| entry.events.get(&0)).map(|it| &it[..]) == old;
-        if matches {
-            state.write(key, lifetime).insert(0, Bytes::copy_from_slice(new));
+        let mut contents = self.0.lock();
+        let current = contents.live_entry(key).and_then(|entry| entry.events.get(&RECORD));
+        if current.map(|record| &record[..]) != old {
+            return Ok(false);
         }
-        Ok(matches)
+        contents.events_to_write(key, lifetime).insert(RECORD, Bytes::copy_from_slice(new));
+        Ok(true)
     }
 
     async fn remove(&self, key: &str) -> Result<(), Error> {
@@ -109,9 +131,10 @@ impl Store for MemoryStore {
         keep_from: u64,
         lifetime: Duration,
     ) -> Result<(), Error> {
-        let mut state = self.0.lock();
-        let events = state.write(key, lifetime);
-        if events.range(number..).next().is_none() {
+        let mut contents = self.0.lock();
+        let events = contents.events_to_write(key, lifetime);
+        let is_repeat = events.range(number..).next().is_some();
+        if !is_repeat {
             events.insert(number, Bytes::copy_from_slice(event));
             *events = events.split_off(&keep_from);
         }
@@ -119,27 +142,21 @@ impl Store for MemoryStore {
     }
 
     async fn read(&self, key: &str, after: u64) -> Result<Vec<(u64, Bytes)>, Error> {
-        let mut state = self.0.lock();
-        let later = state
-            .live(key)
-            .into_iter()
-            .flat_map(|entry| entry.events.range(after.saturating_add(1)..));
-        Ok(later.take(64).map(|(number, event)| (*number, event.clone())).collect())
+        let mut contents = self.0.lock();
+        let Some(entry) = contents.live_entry(key) else { return Ok(Vec::new()) };
+        let later = entry.events.range(after.saturating_add(1)..);
+        Ok(later.take(EVENTS_PER_READ).map(|(number, event)| (*number, event.clone())).collect())
     }
 
     async fn publish(&self, topic: &str, message: &[u8]) -> Result<bool, Error> {
-        Ok(self
-            .0
-            .lock()
-            .topics
-            .get(topic)
-            .is_some_and(|it| it.send(Some(Bytes::copy_from_slice(message)))))
+        let contents = self.0.lock();
+        let Some(fanout) = contents.topics.get(topic) else { return Ok(false) };
+        Ok(fanout.send(Some(Bytes::copy_from_slice(message))))
     }
 
     fn subscribe(&self, topic: &str) -> BoxStream<'static, Option<Bytes>> {
-        stream::iter([None])
-            .chain(self.0.lock().topics.entry(topic.to_owned()).or_default().stream())
-            .boxed()
+        let messages = self.0.lock().topics.entry(topic.to_owned()).or_default().stream();
+        stream::iter([None]).chain(messages).boxed()
     }
 }
 

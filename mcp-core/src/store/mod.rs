@@ -34,10 +34,11 @@ use crate::wire::{Error, ErrorCode};
 /// With the `testing` feature, `testing::check_store` tests an implementation.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
-    /// A record. With `extend`, it lasts that long from now.
+    /// Reads the record at `key`. With `extend`, the record lasts that long from now.
     async fn load(&self, key: &str, extend: Option<Duration>) -> Result<Option<Bytes>, Error>;
 
-    /// Writes a record if it is now `old`, where `None` is absent, and says whether it was.
+    /// Writes the record `new` if the record at `key` is now `old`, and says whether it was written. An `old` of `None`
+    /// stands for no record.
     async fn swap(
         &self,
         key: &str,
@@ -71,6 +72,7 @@ pub trait Store: Send + Sync + 'static {
     fn subscribe(&self, topic: &str) -> BoxStream<'static, Option<Bytes>>;
 }
 
+/// Makes a pointer to a store a store too.
 macro_rules! forward {
     ($($pointer:ident),*) => {$(
         #[async_trait]

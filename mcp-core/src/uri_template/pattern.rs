@@ -1,10 +1,13 @@
 //! A template as a rule names it, apart from any server.
+//!
+//! A rule must not be escaped by spelling a URI in another way, so in doubt a URI is covered.
+
+use std::fmt;
 
 use super::Template;
 use crate::{
-    Error, ErrorKind,
     listeners::MAX_URI,
-    wire::{Quoted, uri},
+    wire::{Error, ErrorKind, Quoted, uri},
 };
 
 /// The URIs that a server reads with one resource or template, for a rule that is to cover them all.
@@ -26,16 +29,21 @@ impl UriPattern {
 
     /// Whether `uri` matches, however it is encoded. So does one that is too long to be matched.
     pub fn covers(&self, uri: &str) -> bool {
+        if uri.len() > MAX_URI {
+            return true;
+        }
         let normal = uri::normal(uri);
-        let matches = |normal: &str| self.0.capture(normal).is_some();
-        uri.len() > MAX_URI
-            || matches(&normal)
-            || uri::plain_spellings(&normal).iter().any(|plain| matches(&uri::normal(plain)))
+        self.matches(&normal)
+            || uri::plain_spellings(&normal).iter().any(|plain| self.matches(&uri::normal(plain)))
+    }
+
+    fn matches(&self, normal_uri: &str) -> bool {
+        self.0.capture(normal_uri).is_some()
     }
 }
 
-impl std::fmt::Debug for UriPattern {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for UriPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("UriPattern").finish_non_exhaustive()
     }
 }
