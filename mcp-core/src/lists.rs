@@ -165,3 +165,65 @@ impl Pager {
         Error::other(format!("{:?} went on for over {pages} pages or {bytes} bytes", self.method))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMITS: PageLimits = PageLimits { pages: 3, bytes: 100 };
+
+    fn modern_pager() -> Pager {
+        Pager::new(Method::TOOLS_LIST, true, LIMITS)
+    }
+
+    fn cursor(text: &str) -> Option<String> {
+        Some(text.to_owned())
+    }
+
+    #[test]
+    fn a_list_is_found_by_its_method_and_by_its_kind() {
+        assert_eq!(List::of(&Method::RESOURCE_TEMPLATES_LIST), Some(&TEMPLATES));
+        assert_eq!(List::of(&Method::ROOTS_LIST), None);
+        assert!(List::of_kind(OfferKind::Resource).eq([&RESOURCES, &TEMPLATES]));
+    }
+
+    #[test]
+    fn a_list_that_just_reaches_both_limits_is_read_to_its_end() {
+        let mut pager = modern_pager();
+        assert_eq!(pager.next(40, cursor("a")).unwrap(), cursor("a"));
+        assert_eq!(pager.next(40, cursor("b")).unwrap(), cursor("b"));
+        assert_eq!(pager.next(20, None).unwrap(), None);
+    }
+
+    #[test]
+    fn an_empty_cursor_ends_only_a_legacy_list() {
+        let mut legacy_pager = Pager::new(Method::TOOLS_LIST, false, LIMITS);
+        assert_eq!(legacy_pager.next(1, cursor("")).unwrap(), None);
+        assert_eq!(modern_pager().next(1, cursor("")).unwrap(), cursor(""));
+    }
+
+    #[test]
+    fn a_cursor_that_comes_round_again_is_an_error() {
+        let mut pager = modern_pager();
+        pager.next(1, cursor("a")).unwrap();
+        pager.next(1, cursor("b")).unwrap();
+        let error = pager.next(1, cursor("a")).unwrap_err();
+        assert_eq!(error.to_string(), r#"The server repeats the cursor "a" in "tools/list""#);
+    }
+
+    #[test]
+    fn one_page_too_many_is_an_error() {
+        let mut pager = modern_pager();
+        pager.next(1, cursor("a")).unwrap();
+        pager.next(1, cursor("b")).unwrap();
+        let error = pager.next(1, cursor("c")).unwrap_err();
+        assert_eq!(error.to_string(), r#""tools/list" went on for over 3 pages or 100 bytes"#);
+    }
+
+    #[test]
+    fn one_byte_too_many_is_an_error_even_on_the_last_page() {
+        let mut pager = modern_pager();
+        pager.next(100, cursor("a")).unwrap();
+        assert!(pager.next(1, None).is_err());
+    }
+}

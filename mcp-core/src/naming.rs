@@ -100,3 +100,87 @@ fn with_hash(text: &str, original: &str, length: usize) -> String {
     }
     format!("{text:.kept$}-{hash:08x}", kept = length - HASH_LENGTH)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn free_prefix(server: &str) -> String {
+        prefix(server, |_| false)
+    }
+
+    fn joined_names(prefix: &str, names: &[&str]) -> Vec<String> {
+        for_entries(prefix, names).into_iter().map(Option::unwrap).collect()
+    }
+
+    #[test]
+    fn a_joined_name_splits_at_its_first_separator() {
+        assert_eq!(split(&join("git", "log__all")), Some(("git", "log__all")));
+        assert_eq!(split("git_log"), None);
+    }
+
+    #[test]
+    fn a_prefix_keeps_the_words_of_the_servers_name() {
+        assert_eq!(free_prefix("git-hub"), "git-hub");
+        assert_eq!(free_prefix("My  files__2_"), "My_files_2");
+        assert_eq!(free_prefix("3d"), "_3d");
+    }
+
+    #[test]
+    fn a_server_with_no_latin_letters_gets_a_hash_that_never_changes() {
+        assert_eq!(free_prefix("地图"), "server-c2aacf0a");
+        assert_ne!(free_prefix("地图"), free_prefix("天气"));
+        assert_eq!(joined_names(&free_prefix("地图"), &["route"]), ["server-c2aacf0a__route"]);
+    }
+
+    #[test]
+    fn a_prefix_that_is_taken_gets_a_hash() {
+        let second = prefix("my.files", |prefix| prefix == "my_files");
+        assert!(second.starts_with("my_files-"), "{second}");
+    }
+
+    #[test]
+    fn only_names_that_would_look_the_same_get_a_hash() {
+        let joined = joined_names("fs", &["read.file", "read_file", "list.all"]);
+        assert!(joined[0].starts_with("fs__read_file-"), "{joined:?}");
+        assert_eq!(joined[1..], ["fs__read_file", "fs__list_all"]);
+    }
+
+    #[test]
+    fn a_repeated_entry_gets_no_name() {
+        assert_eq!(for_entries("fs", &["read", "read"]), [Some("fs__read".into()), None]);
+    }
+
+    #[test]
+    fn a_long_prefix_is_shortened_before_a_name_is() {
+        let prefix = "p".repeat(50);
+        let name = "n".repeat(30);
+        let joined = joined_names(&prefix, &["short", &name]);
+        assert_eq!(joined, [join(&prefix, "short"), join(&short_prefix(&prefix), &name)]);
+    }
+
+    proptest! {
+        #![proptest_config(mcp_test_support::seeded())]
+
+        #[test]
+        fn every_name_suits_a_model_api_in_any_order(
+            server in "[a1_. 地-]{0,70}",
+            names in prop::collection::btree_set("[ab_.图-]{0,3}|[ab.]{60,70}", 0..6),
+        ) {
+            let prefix = free_prefix(&server);
+            prop_assert!(!prefix.contains(SEPARATOR) && !prefix.ends_with('_'));
+
+            let mut names: Vec<&str> = names.iter().map(String::as_str).collect();
+            let mut joined = joined_names(&prefix, &names);
+            for name in &joined {
+                prop_assert!(name.len() <= MAX_NAME && cleaned(name) == *name);
+                prop_assert!(name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_'));
+            }
+            names.reverse();
+            joined.reverse();
+            prop_assert_eq!(joined_names(&prefix, &names), joined);
+        }
+    }
+}

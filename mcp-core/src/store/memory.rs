@@ -31,8 +31,8 @@ const MIN_PRUNE_AT: usize = 1024;
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), mcp_transports::Error> {
 /// let config = EndpointConfig::new().store(MemoryStore::new()).state_keys([[7; 32].into()]);
-/// let replica = || Endpoint::with_config(Server::new("notes", "1.0.0"), config.clone());
-/// let (first, second) = (replica()?, replica()?);
+/// let first = Endpoint::with_config(Server::new("notes", "1.0.0"), config.clone())?;
+/// let second = Endpoint::with_config(Server::new("notes", "1.0.0"), config)?;
 /// # Ok(())
 /// # }
 /// ```

@@ -99,3 +99,36 @@ fn decoded_as_path(normal: &str) -> String {
     }
     scheme.to_owned() + &segments.join("/")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::is_within;
+
+    #[test]
+    fn a_uri_lies_within_itself_and_its_parents() {
+        for uri in ["a://doc1", "a://doc1/", "a://doc1/page/2", "a://doc1?v=2", "a://doc1#top"] {
+            assert!(is_within(uri, "a://doc1"), "{uri}");
+        }
+        assert!(is_within("a://doc1/page", "a://doc1/"));
+        assert!(!is_within("a://doc1", "a://doc1/page"));
+    }
+
+    #[test]
+    fn a_longer_name_is_another_resource() {
+        assert!(!is_within("a://doc10", "a://doc1"));
+        assert!(!is_within("a://doc10/page", "a://doc1"));
+        assert!(!is_within("a://doc1", "a://doc10"));
+    }
+
+    #[test]
+    fn the_spelling_of_a_uri_makes_no_difference() {
+        assert!(is_within("a://%64oc1/page", "a://doc1"));
+        assert!(is_within("a://café/menu", "a://caf%c3%a9"));
+    }
+
+    #[test]
+    fn neither_an_escaped_slash_nor_a_scheme_makes_a_parent() {
+        assert!(!is_within("a://doc1%2Fpage", "a://doc1"));
+        assert!(!is_within("a://doc1", "a://"));
+    }
+}

@@ -123,3 +123,74 @@ pub(crate) fn respell_whole_numbers(value: &mut Value) {
         _ => {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    /// A list that takes far more than its allowance as a `Value`.
+    fn costly_list() -> String {
+        format!("[{}]", vec![r#"{"":0}"#; 100_000].join(","))
+    }
+
+    /// Runs `test` while the allowance of a small text is open.
+    fn with_open_allowance(test: impl FnOnce()) {
+        let outcome = allowance::within("", || {
+            test();
+            Ok::<_, ()>(())
+        });
+        outcome.unwrap();
+    }
+
+    #[test]
+    fn a_parse_that_runs_out_is_told_from_one_that_is_malformed() {
+        with_open_allowance(|| {
+            assert!(parse::<Value>(&costly_list()).unwrap_err().contains(allowance::EXCEEDED));
+            assert!(allowance::is_exceeded());
+
+            assert!(parse::<u8>("true").is_err());
+            assert!(!allowance::is_exceeded());
+            assert_eq!(parse::<u8>("3.0"), Ok(3));
+        });
+    }
+
+    #[test]
+    fn a_closed_allowance_is_not_exceeded() {
+        assert!(parse::<Value>(&costly_list()).is_err());
+        assert!(!allowance::is_exceeded());
+    }
+
+    #[test]
+    fn a_malformed_text_with_no_room_for_a_second_attempt_counts_as_malformed() {
+        with_open_allowance(|| {
+            assert!(parse::<u8>(&costly_list()).unwrap_err().starts_with("invalid type"));
+            assert!(!allowance::is_exceeded());
+        });
+    }
+
+    #[test]
+    fn a_value_that_quotes_our_error_is_only_malformed() {
+        let text = serde_json::json!({"count": allowance::EXCEEDED}).to_string();
+        with_open_allowance(|| {
+            assert!(parse::<BTreeMap<String, u8>>(&text).unwrap_err().starts_with("count: "));
+            assert!(!allowance::is_exceeded());
+        });
+    }
+
+    #[test]
+    fn half_a_surrogate_pair_is_named_only_if_it_has_stopped_the_parser() {
+        fn check() {
+            for text in [r#"["\ud800"]"#, r#"["\udc00"]"#, "[\n1,\n\"\\ud800\\u0041\"]"] {
+                let error = parse::<Value>(text).unwrap_err();
+                assert!(error.starts_with("a text has half of a surrogate pair"), "{error}");
+            }
+            let too_deep = "[".repeat(200) + r#""\ud800""# + &"]".repeat(200);
+            let error = parse::<Value>(&too_deep).unwrap_err();
+            assert!(error.starts_with("recursion limit"), "{error}");
+        }
+        check();
+        with_open_allowance(check);
+    }
+}

@@ -1,5 +1,9 @@
-//! The store in memory. The same contract is run against Redis in interop.
+//! The store in memory, and the patterns that are built on a store. The same contract is run against Redis in interop.
 #![cfg(feature = "testing")]
+
+mod lease;
+mod topic;
+mod update;
 
 use mcp_core::{
     store::{MemoryStore, decode},
