@@ -29,6 +29,8 @@ pub struct List {
     pub member: &'static str,
     /// The member of an entry that identifies it.
     pub identified_by: &'static str,
+    /// The member of a server's capabilities that says that it has the list.
+    pub capability: &'static str,
     /// What a message calls an entry.
     pub noun: &'static str,
     /// What its entries are.
@@ -42,6 +44,7 @@ pub static TOOLS: List = List {
     method: Method::TOOLS_LIST,
     member: "tools",
     identified_by: "name",
+    capability: "tools",
     noun: "tool",
     kind: OfferKind::Tool,
     change: Change::Tools,
@@ -52,6 +55,7 @@ pub static PROMPTS: List = List {
     method: Method::PROMPTS_LIST,
     member: "prompts",
     identified_by: "name",
+    capability: "prompts",
     noun: "prompt",
     kind: OfferKind::Prompt,
     change: Change::Prompts,
@@ -62,6 +66,7 @@ pub static RESOURCES: List = List {
     method: Method::RESOURCES_LIST,
     member: "resources",
     identified_by: "uri",
+    capability: "resources",
     noun: "resource",
     kind: OfferKind::Resource,
     change: Change::Resources,
@@ -72,6 +77,7 @@ pub static TEMPLATES: List = List {
     method: Method::RESOURCE_TEMPLATES_LIST,
     member: "resourceTemplates",
     identified_by: "uriTemplate",
+    capability: "resources",
     noun: "resource template",
     kind: OfferKind::Resource,
     change: Change::Resources,
@@ -108,7 +114,9 @@ pub struct Pager {
     limits: PageLimits,
     /// Only the modern revision says that an empty cursor is a cursor too. Legacy servers send one for "no more".
     follows_empty_cursor: bool,
+    /// The cursors that have been asked for.
     followed: BTreeSet<String>,
+    /// The size of all pages so far.
     bytes: usize,
 }
 
@@ -155,5 +163,67 @@ impl Pager {
     fn too_long(&self) -> Error {
         let PageLimits { pages, bytes } = self.limits;
         Error::other(format!("{:?} went on for over {pages} pages or {bytes} bytes", self.method))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMITS: PageLimits = PageLimits { pages: 3, bytes: 100 };
+
+    fn modern_pager() -> Pager {
+        Pager::new(Method::TOOLS_LIST, true, LIMITS)
+    }
+
+    fn cursor(text: &str) -> Option<String> {
+        Some(text.to_owned())
+    }
+
+    #[test]
+    fn a_list_is_found_by_its_method_and_by_its_kind() {
+        assert_eq!(List::of(&Method::RESOURCE_TEMPLATES_LIST), Some(&TEMPLATES));
+        assert_eq!(List::of(&Method::ROOTS_LIST), None);
+        assert!(List::of_kind(OfferKind::Resource).eq([&RESOURCES, &TEMPLATES]));
+    }
+
+    #[test]
+    fn a_list_that_just_reaches_both_limits_is_read_to_its_end() {
+        let mut pager = modern_pager();
+        assert_eq!(pager.next(40, cursor("a")).unwrap(), cursor("a"));
+        assert_eq!(pager.next(40, cursor("b")).unwrap(), cursor("b"));
+        assert_eq!(pager.next(20, None).unwrap(), None);
+    }
+
+    #[test]
+    fn an_empty_cursor_ends_only_a_legacy_list() {
+        let mut legacy_pager = Pager::new(Method::TOOLS_LIST, false, LIMITS);
+        assert_eq!(legacy_pager.next(1, cursor("")).unwrap(), None);
+        assert_eq!(modern_pager().next(1, cursor("")).unwrap(), cursor(""));
+    }
+
+    #[test]
+    fn a_cursor_that_comes_round_again_is_an_error() {
+        let mut pager = modern_pager();
+        pager.next(1, cursor("a")).unwrap();
+        pager.next(1, cursor("b")).unwrap();
+        let error = pager.next(1, cursor("a")).unwrap_err();
+        assert_eq!(error.to_string(), r#"The server repeats the cursor "a" in "tools/list""#);
+    }
+
+    #[test]
+    fn one_page_too_many_is_an_error() {
+        let mut pager = modern_pager();
+        pager.next(1, cursor("a")).unwrap();
+        pager.next(1, cursor("b")).unwrap();
+        let error = pager.next(1, cursor("c")).unwrap_err();
+        assert_eq!(error.to_string(), r#""tools/list" went on for over 3 pages or 100 bytes"#);
+    }
+
+    #[test]
+    fn one_byte_too_many_is_an_error_even_on_the_last_page() {
+        let mut pager = modern_pager();
+        pager.next(100, cursor("a")).unwrap();
+        assert!(pager.next(1, None).is_err());
     }
 }
