@@ -1,10 +1,12 @@
 //! Response bodies.
+//!
+//! A large result counts against the endpoint's limit on bytes until the connection has taken its last piece.
 
 use std::{
     convert::Infallible,
     fmt,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
@@ -12,6 +14,8 @@ use futures::{Stream, StreamExt, stream::BoxStream};
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use http_body::{Frame, SizeHint};
 use mcp_core::{Endpoint, exchange::Held};
+
+use crate::headers::JSON;
 
 /// The body of a response: nothing, JSON, or an event stream.
 #[derive(Default)]
@@ -21,17 +25,21 @@ pub struct Body(Kind);
 enum Kind {
     #[default]
     Empty,
+    /// Bytes that are sent in one piece.
     Whole(Bytes),
+    /// A large result, which the endpoint counts and hands out in pieces.
     Held(Held),
+    /// An event stream.
     Stream(BoxStream<'static, Bytes>),
 }
 
 impl Body {
+    /// A body that sends `chunks` as they come.
     pub(crate) fn stream(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Self {
         Self(Kind::Stream(chunks.boxed()))
     }
 
-    /// Ends a stream when `end` comes. Any other body is as good as sent.
+    /// Has a stream end once `end` is ready. Any other body is as good as sent, and stays as it is.
     pub(crate) fn until(self, end: impl Future<Output = ()> + Send + 'static) -> Self {
         match self.0 {
             Kind::Stream(chunks) => Self::stream(chunks.take_until(end)),
@@ -49,13 +57,11 @@ impl Body {
     /// A response whose body is `json`.
     pub fn json(status: StatusCode, json: Bytes) -> Response<Self> {
         let mut response = Self::status(status).map(|_| json.into());
-        response
-            .headers_mut()
-            .insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+        response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static(JSON) });
         response
     }
 
-    /// The same for a result, which if it is large counts against the endpoint's limit until it is sent.
+    /// A response whose body is a call's result. A large result counts against the endpoint's limit until it is sent.
     pub(crate) fn result(status: StatusCode, json: Bytes, endpoint: &Endpoint) -> Response<Self> {
         if json.len() <= Held::PIECE {
             return Self::json(status, json);
@@ -85,17 +91,18 @@ impl http_body::Body for Body {
                 self.0 = Kind::Empty;
                 Some(bytes)
             }
-            // One that is dropped falls short of its length, which closes the connection.
+            // If the endpoint drops the result, the body falls short of its length, which closes the connection.
             Kind::Held(pieces) => pieces.next(),
-            Kind::Stream(chunks) => std::task::ready!(chunks.poll_next_unpin(cx)),
+            Kind::Stream(chunks) => ready!(chunks.poll_next_unpin(cx)),
         };
         Poll::Ready(chunk.map(|chunk| Ok(Frame::data(chunk))))
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
+            Kind::Empty => true,
             Kind::Held(pieces) => pieces.remaining() == 0,
-            other => matches!(other, Kind::Empty),
+            Kind::Whole(_) | Kind::Stream(_) => false,
         }
     }
 

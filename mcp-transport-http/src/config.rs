@@ -1,14 +1,15 @@
 //! The settings of the HTTP servers.
+//!
+//! A setter only notes its value. The settings are checked when a guard is made from them.
 
 use std::{sync::Arc, time::Duration};
 
 use mcp_core::Offer;
 
 use crate::{
-    Route,
     auth::Auth,
-    guard::rate::RateLimit,
-    paths::{self, Paths},
+    paths::{Paths, Route},
+    rate::RateLimit,
 };
 
 /// The settings of an HTTP server. Each refusal names the setting that governs it.
@@ -38,6 +39,7 @@ pub struct HttpConfig {
     pub(crate) paths: Paths,
     pub(crate) auth: Option<Auth>,
     pub(crate) keyless_messages: bool,
+    /// Clones share it, so a caller has one allowance for all the servers made from these settings.
     pub(crate) rate_limit: Option<Arc<RateLimit>>,
     pub(crate) shared_path: bool,
     pub(crate) session_query: bool,
@@ -55,6 +57,7 @@ pub struct HttpConfig {
     pub(crate) stream_after: Duration,
     pub(crate) keep_alive: Duration,
     pub(crate) calls_in_place: bool,
+    /// Whether the environment's variables have been applied.
     pub(crate) has_environment: bool,
 }
 
@@ -147,17 +150,17 @@ impl HttpConfig {
 
     /// Moves all three endpoints under `prefix`, for one of several servers at an address.
     pub fn under(mut self, prefix: &str) -> Self {
-        // People give it with the path of an endpoint too, which is about to be none.
+        // People also give the public URL with an endpoint's path at its end. That path is about to change, and
+        // would no longer be recognised.
         if let Some(url) = &mut self.public_url {
             let whole = url.trim().trim_end_matches('/');
-            let bare = [Route::Mcp, Route::Sse]
-                .into_iter()
-                .find_map(|it| whole.strip_suffix(self.paths.get(it)));
-            *url = bare.filter(|bare| !bare.ends_with('/')).unwrap_or(whole).to_owned();
+            *url = match self.paths.strip_endpoint(whole) {
+                // In `https://mcp` the match is the host's name, and no path.
+                Some(bare) if !bare.ends_with('/') => bare.to_owned(),
+                _ => whole.to_owned(),
+            };
         }
-        for route in [Route::Mcp, Route::Sse, Route::Messages] {
-            self.paths.set(route, &format!("{prefix}/{}", self.paths.get(route)));
-        }
+        self.paths.move_under(prefix);
         self
     }
 
@@ -165,7 +168,7 @@ impl HttpConfig {
     /// clients are given a relative address, which is right under any prefix but which a few old ones
     /// cannot resolve.
     pub fn base_path(mut self, path: &str) -> Self {
-        self.paths.base = Some(paths::normal(path));
+        self.paths.set_base(path);
         self
     }
 
@@ -238,8 +241,7 @@ impl HttpConfig {
     }
 
     /// Issues no sessions to legacy clients, which then cannot cancel a call, be asked a question, or
-    /// hear of changes.
-    /// Modern clients never have a session.
+    /// hear of changes. Modern clients never have a session.
     pub fn stateless(mut self, stateless: bool) -> Self {
         self.stateless = stateless;
         self
@@ -266,7 +268,7 @@ impl HttpConfig {
         self
     }
 
-    /// How much of that one stream may take: 4 MiB by default, and always its newest event. A call
+    /// How much of [`max_replay_bytes`](Self::max_replay_bytes) one stream may take: 4 MiB by default, and always its newest event. A call
     /// whose client is away waits once it has filled half of this.
     pub fn max_stream_bytes(mut self, bytes: usize) -> Self {
         self.max_stream_bytes = bytes;
@@ -294,11 +296,11 @@ impl HttpConfig {
         self
     }
 
-    /// Keeps the [names](Auth::naming) in its rules from having to be those of its own server, where `is_elsewhere`
-    /// says that another server with the same rules has them.
+    /// For rules that several servers share. A tool, prompt or resource that the rules [name](Auth::naming) need
+    /// not be on this server if `is_elsewhere` says that another of those servers has it.
     pub fn named_elsewhere(mut self, is_elsewhere: impl Fn(&Offer) -> bool) -> Self {
         if let Some(auth) = &mut self.auth {
-            auth.names.retain(|(_, offer)| !is_elsewhere(offer));
+            auth.forget_names(is_elsewhere);
         }
         self
     }

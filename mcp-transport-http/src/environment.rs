@@ -1,12 +1,15 @@
 //! The variables that an operator can set for any HTTP server, mounted or not.
+//!
+//! They are applied once. An empty variable counts as unset, and a malformed one stops start-up.
 
 use mcp_core::{Error, ErrorKind, exchange::Quoted};
 
-use crate::HttpConfig;
+use crate::config::HttpConfig;
 
-/// Sets one setting from its text, or says what is wrong with that.
+/// Sets one setting from its text, or says what is wrong with the text.
 type Setter = fn(HttpConfig, &str) -> Result<HttpConfig, &'static str>;
 
+/// Each variable's name, with the setter of its setting.
 const VARIABLES: [(&str, Setter); 7] = [
     ("MCP_STATELESS", |config, text| Ok(config.stateless(switch(text)?))),
     ("MCP_SHARED_PATH", |config, text| Ok(config.shared_path(switch(text)?))),
@@ -26,8 +29,35 @@ pub fn switch(text: &str) -> Result<bool, &'static str> {
     }
 }
 
+/// The items of a list that is separated by commas.
 fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The text that an operator has given for a setting.
+struct Given {
+    /// The flag or the variable that has it.
+    source: &'static str,
+    text: String,
+}
+
+impl Given {
+    /// The value of `flag`, or else that of `variable`. A blank value counts as none.
+    fn find(variable: &'static str, flag: Option<(&'static str, String)>) -> Option<Self> {
+        if let Some((flag, text)) = flag
+            && let Some(given) = Self::unless_blank(flag, &text)
+        {
+            return Some(given);
+        }
+        Self::unless_blank(variable, &std::env::var_os(variable)?.to_string_lossy())
+    }
+
+    fn unless_blank(source: &'static str, text: &str) -> Option<Self> {
+        match text.trim() {
+            "" => None,
+            text => Some(Self { source, text: text.to_owned() }),
+        }
+    }
 }
 
 impl HttpConfig {
@@ -40,15 +70,11 @@ impl HttpConfig {
         flag: impl Fn(&str) -> Option<(&'static str, String)>,
     ) -> Result<Self, Error> {
         for (variable, set) in VARIABLES {
-            let from_environment = || {
-                let value = std::env::var_os(variable)?;
-                Some((variable, value.to_string_lossy().into_owned()))
+            let Some(Given { source, text }) = Given::find(variable, flag(variable)) else {
+                continue;
             };
-            let is_set = |(_, value): &(&str, String)| !value.trim().is_empty();
-            let given = flag(variable).filter(is_set).or_else(from_environment).filter(is_set);
-            let Some((source, value)) = given else { continue };
-            self = set(self, value.trim()).map_err(|reason| {
-                let message = format!("Bad value {} for {source}: {reason}", Quoted(value.trim()));
+            self = set(self, &text).map_err(|reason| {
+                let message = format!("Bad value {} for {source}: {reason}", Quoted(&text));
                 Error::new(ErrorKind::Config, message)
             })?;
         }
@@ -57,7 +83,7 @@ impl HttpConfig {
     }
 
     /// [`HttpConfig::with_environment`], unless that has been done.
-    pub(crate) fn completed(self) -> Result<Self, Error> {
+    pub(crate) fn with_environment_once(self) -> Result<Self, Error> {
         if self.has_environment { Ok(self) } else { self.with_environment(|_| None) }
     }
 }

@@ -1,6 +1,8 @@
 //! Writing event streams, for a transport of your own.
+//!
+//! Make an [`Event`] of each frame, turn the events into bytes with [`write()`], and send those with [`response`].
 
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
@@ -11,72 +13,71 @@ use http::{
 use mcp_core::{Endpoint, exchange::Held};
 use tokio::time::sleep;
 
-use crate::{Body, guard::Guard};
+use crate::{body::Body, guard::Guard, headers::EVENT_STREAM};
 
 /// How long a client should wait before it reconnects.
 const RETRY_MS: u32 = 1000;
+/// An empty comment, which clients ignore.
 const COMMENT: Bytes = Bytes::from_static(b":\n\n");
-const MESSAGE: &[u8] = b"event: message\ndata: ";
-const END: Bytes = Bytes::from_static(b"\n\n");
-
-/// The event that carries one frame, after any other lines that it has.
-#[deprecated(note = "use `Event::new` and `write`, which count a large frame against the limits")]
-pub fn message(lines: &str, frame: &[u8]) -> Bytes {
-    whole(lines, frame)
-}
-
-fn whole(lines: &str, frame: &[u8]) -> Bytes {
-    [lines.as_bytes(), MESSAGE, frame, &END].concat().into()
-}
+/// What comes before an event's frame, and after it.
+const BEFORE_FRAME: &[u8] = b"event: message\ndata: ";
+const AFTER_FRAME: Bytes = Bytes::from_static(b"\n\n");
 
 /// An event that has yet to be written. A large one counts against `max_call_bytes` until then.
 #[derive(Debug)]
 pub struct Event {
-    /// All of it, or what comes before the held frame.
+    /// The whole event, or only what comes before `large_frame`.
     start: Bytes,
-    frame: Option<Box<Held>>,
+    /// A frame that the endpoint counts and hands out in pieces.
+    large_frame: Option<Box<Held>>,
 }
 
 impl Event {
     /// The event that carries `frame`.
     pub fn new(frame: Bytes, endpoint: &Endpoint) -> Self {
-        Self::after("", frame, endpoint)
+        Self::with_id_line("", frame, endpoint)
     }
 
-    fn after(lines: &str, frame: Bytes, endpoint: &Endpoint) -> Self {
+    /// The event that carries `frame`, after an `id_line` that may be empty.
+    fn with_id_line(id_line: &str, frame: Bytes, endpoint: &Endpoint) -> Self {
         if frame.len() <= Held::PIECE {
-            return Self { start: whole(lines, &frame), frame: None };
+            let whole = [id_line.as_bytes(), BEFORE_FRAME, &frame, &AFTER_FRAME].concat();
+            return Self { start: whole.into(), large_frame: None };
         }
-        let start = [lines.as_bytes(), MESSAGE].concat().into();
-        Self { start, frame: Some(Box::new(endpoint.hold(frame))) }
+        let start = [id_line.as_bytes(), BEFORE_FRAME].concat();
+        Self { start: start.into(), large_frame: Some(Box::new(endpoint.hold(frame))) }
     }
 
     /// The event that gives a client an id to resume from before there is any message.
     pub(crate) fn priming(stream: u64) -> Self {
-        Self { start: format!("id: {stream}-0\nretry: {RETRY_MS}\ndata:\n\n").into(), frame: None }
+        Self {
+            start: format!("id: {stream}-0\nretry: {RETRY_MS}\ndata:\n\n").into(),
+            large_frame: None,
+        }
     }
 
     /// The event that carries one frame of a stream that can be resumed.
     pub(crate) fn numbered(stream: u64, number: u64, frame: Bytes, endpoint: &Endpoint) -> Self {
-        Self::after(&format!("id: {stream}-{number}\n"), frame, endpoint)
+        Self::with_id_line(&format!("id: {stream}-{number}\n"), frame, endpoint)
     }
 }
 
-/// The bytes of `events`, for [`response`]. They end within an event that was dropped for going unread.
+/// The bytes of `events`, for [`response`]. If the endpoint drops a large frame because it has gone
+/// unread, the bytes end in the middle of that event.
 pub fn write(mut events: impl Stream<Item = Event> + Unpin) -> impl Stream<Item = Bytes> + Unpin {
-    let mut held: Option<Box<Held>> = None;
+    let mut being_written: Option<Box<Held>> = None;
     stream::poll_fn(move |task| {
-        if let Some(piece) = held.as_mut().and_then(Iterator::next) {
-            return Poll::Ready(Some(piece));
+        if let Some(frame) = &mut being_written {
+            if let Some(piece) = frame.next() {
+                return Poll::Ready(Some(piece));
+            }
+            let was_written_whole = frame.remaining() == 0;
+            being_written = None;
+            return Poll::Ready(was_written_whole.then_some(AFTER_FRAME));
         }
-        if let Some(frame) = held.take() {
-            return Poll::Ready((frame.remaining() == 0).then_some(END));
-        }
-        events.poll_next_unpin(task).map(|event| {
-            let Event { start, frame } = event?;
-            held = frame;
-            Some(start)
-        })
+        let Some(event) = ready!(events.poll_next_unpin(task)) else { return Poll::Ready(None) };
+        being_written = event.large_frame;
+        Poll::Ready(Some(event.start))
     })
 }
 
@@ -94,16 +95,17 @@ pub fn response(
         if let Poll::Ready(event) = events.poll_next_unpin(task) {
             return Poll::Ready(event);
         }
-        std::task::ready!(timer.as_mut().poll(task));
+        ready!(timer.as_mut().poll(task));
         timer.set(sleep(keep_alive));
         Poll::Ready(Some(COMMENT))
     });
-    let mut response =
-        Response::new(Body::stream(stream::iter([first.unwrap_or(COMMENT)]).chain(rest)));
+    let chunks = stream::iter([first.unwrap_or(COMMENT)]).chain(rest);
+
+    let mut response = Response::new(Body::stream(chunks));
     let headers = response.headers_mut();
-    // hyper may keep the map for as long as the stream lasts.
+    // hyper may keep the map for as long as the stream lasts, so it gets no spare room.
     headers.reserve(3);
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(EVENT_STREAM));
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
     headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
     response

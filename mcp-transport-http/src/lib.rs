@@ -25,7 +25,12 @@ pub mod environment;
 pub mod event;
 pub mod guard;
 mod headers;
+mod host;
+mod mirror;
 mod paths;
+mod query;
+mod rate;
+mod rejection;
 mod server;
 mod timeout;
 

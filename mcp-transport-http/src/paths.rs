@@ -1,4 +1,6 @@
-//! Where the endpoints are, here and as a client sees them.
+//! Where the endpoints are, on this server and as a client sees them from behind a proxy.
+//!
+//! Every path here is [normalized](normalize): it starts with a slash and ends with none, and the root is empty.
 
 use http::{Uri, request::Parts};
 use mcp_core::{Error, ErrorKind, exchange::Quoted};
@@ -15,24 +17,27 @@ pub enum Route {
     Messages,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Paths {
-    /// In the order of [`Route`], each with no slash at its end.
-    routes: [String; 3],
-    pub(crate) base: Option<String>,
-}
-
 const ROUTES: [Route; 3] = [Route::Mcp, Route::Sse, Route::Messages];
 
-/// `/a/b` for `a/b/`, and nothing for the root.
-pub(crate) fn normal(path: &str) -> String {
-    path.trim()
-        .split('/')
-        .filter(|segment| !segment.is_empty())
-        .flat_map(|segment| ["/", segment])
-        .collect()
+/// The headers that show that a request has come through a proxy.
+const PROXY_HEADERS: [&str; 3] = ["forwarded", "x-forwarded-for", "x-forwarded-host"];
+
+/// The path of each [`Route`].
+#[derive(Clone, Debug)]
+pub(crate) struct Paths {
+    /// In the order of [`Route`].
+    routes: [String; 3],
+    /// The prefix that the services are mounted under, if the application has said.
+    base: Option<String>,
 }
 
+/// `/a/b` for `a/b/`, and nothing for the root.
+fn normalize(path: &str) -> String {
+    let segments = path.trim().split('/').filter(|segment| !segment.is_empty());
+    segments.flat_map(|segment| ["/", segment]).collect()
+}
+
+/// Whether a URL can hold `path` with no escaping.
 fn is_plain(path: &str) -> bool {
     path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-._~%@+".contains(&byte))
 }
@@ -42,70 +47,89 @@ impl Paths {
         Self { routes: ["/mcp", "/sse", "/messages"].map(String::from), base: None }
     }
 
-    pub(crate) fn set(&mut self, route: Route, path: &str) {
-        self.routes[route as usize] = normal(path);
-    }
-
     pub(crate) fn get(&self, route: Route) -> &str {
         &self.routes[route as usize]
     }
 
-    pub(crate) fn validate(&self) -> Result<(), Error> {
-        let mistake = match self.routes.iter().chain(&self.base).find(|path| !is_plain(path)) {
-            Some(path) => format!(
-                "The path {} has characters that a URL cannot hold as they are",
-                Quoted(path)
-            ),
-            None if self.routes[1..].contains(&self.routes[0]) => {
-                "For both transports at one path, use shared_path".into()
-            }
-            None => return Ok(()),
-        };
-        Err(Error::new(ErrorKind::Config, mistake))
+    pub(crate) fn set(&mut self, route: Route, path: &str) {
+        self.routes[route as usize] = normalize(path);
     }
 
+    pub(crate) fn set_base(&mut self, path: &str) {
+        self.base = Some(normalize(path));
+    }
+
+    /// Puts `prefix` in front of every route's path.
+    pub(crate) fn move_under(&mut self, prefix: &str) {
+        for route in ROUTES {
+            self.set(route, &format!("{prefix}/{}", self.get(route)));
+        }
+    }
+
+    /// Fails if a path cannot stand in a URL, or if the two transports have the same path.
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        if let Some(path) = self.routes.iter().chain(&self.base).find(|path| !is_plain(path)) {
+            let message = format!(
+                "The path {} has characters that a URL cannot hold as they are",
+                Quoted(path)
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        if [self.get(Route::Sse), self.get(Route::Messages)].contains(&self.get(Route::Mcp)) {
+            let message = "For both transports at one path, use shared_path";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        Ok(())
+    }
+
+    /// The route at `path`, which may end in a slash.
     pub(crate) fn route(&self, path: &str) -> Option<Route> {
         ROUTES.into_iter().find(|route| self.get(*route) == path.trim_end_matches('/'))
     }
 
+    /// `address` without the path of the endpoint that it ends in, if it ends in one that clients connect to.
+    pub(crate) fn strip_endpoint<'a>(&self, address: &'a str) -> Option<&'a str> {
+        [Route::Mcp, Route::Sse].into_iter().find_map(|route| address.strip_suffix(self.get(route)))
+    }
+
     /// The prefix of a public URL, which people also give with an endpoint's own path at its end.
     pub(crate) fn public_prefix(&self, url: &str) -> Option<String> {
-        let path = normal(url.trim().parse::<Uri>().ok()?.path());
-        let bare = [Route::Mcp, Route::Sse]
-            .into_iter()
-            .find_map(|route| path.strip_suffix(self.get(route)));
-        Some(bare.unwrap_or(&path).to_owned())
+        let path = normalize(url.trim().parse::<Uri>().ok()?.path());
+        Some(self.strip_endpoint(&path).unwrap_or(&path).to_owned())
     }
 
     /// The prefix that the client sees before our paths, if that can be known.
     pub(crate) fn prefix(&self, request: &Parts) -> Option<String> {
-        let base = self.base.as_deref();
-        let stripped =
-            request.headers.get("x-forwarded-prefix").and_then(|value| value.to_str().ok());
-        match stripped.map(normal).filter(|prefix| is_plain(prefix)) {
-            Some(stripped) => Some(stripped + base?),
-            // A proxy that does not say so may still have stripped a prefix.
-            None if ["forwarded", "x-forwarded-for", "x-forwarded-host"]
-                .iter()
-                .any(|it| request.headers.contains_key(*it)) =>
-            {
-                None
-            }
-            None => base.map(str::to_owned),
+        let base = self.base.as_deref()?;
+        if let Some(stripped) = forwarded_prefix(request) {
+            return Some(stripped + base);
         }
+        // A proxy that does not say so may still have stripped a prefix.
+        if PROXY_HEADERS.iter().any(|name| request.headers.contains_key(*name)) {
+            return None;
+        }
+        Some(base.to_owned())
     }
 
     /// A reference to `to` that is right under any prefix, for the client that made `request`.
     pub(crate) fn relative(&self, to: Route, request: &Parts) -> String {
         let path = request.uri.path();
-        let is_mcp = !self.get(Route::Mcp).is_empty()
-            && path.trim_end_matches('/').ends_with(self.get(Route::Mcp));
-        let from = self.get(if is_mcp { Route::Mcp } else { Route::Sse });
-        // A nested service sees `/` whether or not the client wrote the slash.
-        let folders = from
-            .matches('/')
-            .count()
-            .saturating_sub(usize::from(path == "/" || !path.ends_with('/')));
+        let mcp = self.get(Route::Mcp);
+        let is_at_mcp = !mcp.is_empty() && path.trim_end_matches('/').ends_with(mcp);
+        let from = if is_at_mcp { mcp } else { self.get(Route::Sse) };
+
+        // The last segment counts as a folder only if the client wrote a slash after it. A nested service
+        // sees `/` whether or not the client wrote that slash.
+        let ends_in_folder = path.ends_with('/') && path != "/";
+        let segments = from.matches('/').count();
+        let folders = if ends_in_folder { segments } else { segments.saturating_sub(1) };
         format!("./{}{}", "../".repeat(folders), self.get(to).trim_start_matches('/'))
     }
+}
+
+/// The prefix that a proxy says it has stripped, if that can stand in a URL.
+fn forwarded_prefix(request: &Parts) -> Option<String> {
+    let value = request.headers.get("x-forwarded-prefix")?.to_str().ok()?;
+    let prefix = normalize(value);
+    is_plain(&prefix).then_some(prefix)
 }

@@ -20,10 +20,9 @@ pub(crate) fn within<F: Future + Unpin>(
         if let Poll::Ready(output) = Pin::new(&mut work).poll(task) {
             return Poll::Ready(Some(output));
         }
-        // The work may use up the task's budget in every poll.
-        ready!(
-            timer.get_or_insert_with(|| Box::pin(unconstrained(sleep(limit)))).as_mut().poll(task)
-        );
+        // The work may use up the task's budget in every poll, so the timer must not need any.
+        let timer = timer.get_or_insert_with(|| Box::pin(unconstrained(sleep(limit))));
+        ready!(timer.as_mut().poll(task));
         Poll::Ready(None)
     })
 }

@@ -1,4 +1,7 @@
 //! Ending a request, and its stream, when its caller's access ends.
+//!
+//! Access ends when the caller is revoked, when its key is refused on a later check, and when its key expires.
+//! Only a call outlasts the expiry, since it is owed its answer.
 
 use std::{
     future::pending,
@@ -13,8 +16,11 @@ use http::{Response, request::Parts};
 use mcp_core::Caller;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Auth, Key, ProofRefused};
-use crate::{Body, guard::Rejection};
+use super::{
+    Auth,
+    key::{Key, ProofRefused},
+};
+use crate::{body::Body, rejection::Rejection};
 
 /// How long a stream outlasts the last time that its key could be checked.
 const MAX_DOUBT: Duration = Duration::from_secs(60);
@@ -23,22 +29,31 @@ const MAX_DOUBT: Duration = Duration::from_secs(60);
 #[derive(Debug, Default)]
 pub struct Access(Option<Box<Granted>>);
 
+/// The access of a request that has a caller.
 #[derive(Debug)]
 struct Granted {
     caller: Caller,
     /// Absent behind an application's own login.
-    checked: Option<(Arc<Auth>, Key)>,
+    checked: Option<CheckedKey>,
     /// Whether the request is a call, which is owed its answer even if its key expires meanwhile.
     is_call: AtomicBool,
 }
 
+/// A key that has been accepted, with the settings that check it again.
+#[derive(Debug)]
+pub(crate) struct CheckedKey {
+    pub(crate) auth: Arc<Auth>,
+    pub(crate) key: Key,
+}
+
 impl Access {
-    /// That of the caller among the request's extensions, if there is one.
-    pub(crate) fn of(request: &Parts, checked: Option<(Arc<Auth>, Key)>) -> Self {
+    /// The access of the caller among the request's extensions. With no caller, it never ends.
+    pub(crate) fn of(request: &Parts, checked: Option<CheckedKey>) -> Self {
         let Some(caller) = request.extensions.get::<Caller>().cloned() else { return Self(None) };
         Self(Some(Box::new(Granted { caller, checked, is_call: false.into() })))
     }
 
+    /// Notes that the request is a call, which goes on when its key expires.
     pub(crate) fn outlast_expiry(&self) {
         if let Some(granted) = &self.0 {
             granted.is_call.store(true, Relaxed);
@@ -51,7 +66,7 @@ impl Access {
         answering: impl Future<Output = Result<Response<Body>, Rejection>>,
     ) -> Result<Response<Body>, Rejection> {
         let Some(granted) = &self.0 else { return answering.await };
-        // Boxed, and only once the answer is seen to take time.
+        // The box keeps this future small, and is made only once the answer is seen to take time.
         let ended = async { Box::pin(granted.ended()).await };
         tokio::select! {
             biased;
@@ -70,6 +85,7 @@ impl Access {
 }
 
 impl Granted {
+    /// Returns when the access ends.
     async fn ended(&self) {
         tokio::select! {
             () = self.caller.revoked() => {}
@@ -78,10 +94,12 @@ impl Granted {
         }
     }
 
+    /// The time until the key expires, if it ever does.
     fn time_left(&self) -> Option<Duration> {
         Some(self.caller.expiry()?.duration_since(SystemTime::now()).unwrap_or_default())
     }
 
+    /// Returns when the key expires, unless the request is a call.
     async fn key_expires(&self) {
         let Some(time_left) = self.time_left() else { return pending().await };
         sleep(time_left).await;
@@ -90,9 +108,10 @@ impl Granted {
         }
     }
 
-    /// Checks the key again and again, for as long as a refusal would mean more than that it has expired.
+    /// Checks the key again and again, and returns when it is refused. The checks stop once the key has expired,
+    /// since a refusal would then say nothing new.
     async fn key_is_refused(&self) {
-        let Some((auth, key)) = &self.checked else { return pending().await };
+        let Some(CheckedKey { auth, key }) = &self.checked else { return pending().await };
         let mut last_good = Instant::now();
         loop {
             sleep(auth.recheck_interval).await;
@@ -101,8 +120,10 @@ impl Granted {
                 return pending().await;
             }
             match verdict {
-                Ok(Ok(Some(caller))) if self.is_still(&caller, auth) => last_good = Instant::now(),
-                // A proof is good only once, and is looked at after its token.
+                Ok(Ok(Some(caller))) if self.is_unchanged(&caller, auth) => {
+                    last_good = Instant::now()
+                }
+                // A proof is good only once. It is looked at after its token, so the token has passed.
                 Ok(Err(error)) if error.is::<ProofRefused>() => last_good = Instant::now(),
                 Ok(Err(_)) if last_good.elapsed() < MAX_DOUBT => {}
                 _ => return,
@@ -110,7 +131,8 @@ impl Granted {
         }
     }
 
-    fn is_still(&self, caller: &Caller, auth: &Auth) -> bool {
+    /// Whether a later check has found the same identity, and that identity may still call.
+    fn is_unchanged(&self, caller: &Caller, auth: &Auth) -> bool {
         caller.id() == self.caller.id() && auth.authorize(caller, None).is_ok()
     }
 }

@@ -1,4 +1,6 @@
 //! A caller's secret, and what came with it.
+//!
+//! Nothing here shows the secret, apart from [`Key::expose`].
 
 use std::{fmt, sync::Arc};
 
@@ -7,17 +9,20 @@ use orion::hazardous::hash::sha2::sha256::{Digest, Sha256};
 
 /// A caller's secret. It has no `Display`, and its `Debug` shows nothing.
 #[derive(Clone)]
-pub struct Key(Arc<str>, pub(super) Option<Arc<Proof>>);
+pub struct Key {
+    secret: Arc<str>,
+    proof: Option<Arc<Proof>>,
+}
 
 /// What a request has for a key that came from [`Source::dpop`](super::Source::dpop).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Proof {
-    /// Its `DPoP` header, which is empty unless there was exactly one.
+    /// The request's `DPoP` header, which is empty unless there was exactly one.
     pub jwt: String,
-    /// Its method.
+    /// The request's method.
     pub method: Method,
-    /// Its path, as it has reached the service.
+    /// The request's path, as it has reached the service.
     pub path: String,
 }
 
@@ -25,9 +30,9 @@ pub struct Proof {
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum ProofRefused {
-    /// It is wrong, for this reason.
+    /// The proof is wrong, for this reason.
     Invalid(&'static str),
-    /// It must be made again with this nonce.
+    /// The proof must be made again with this nonce.
     UseNonce(String),
 }
 
@@ -45,21 +50,26 @@ impl std::error::Error for ProofRefused {}
 impl Key {
     /// Wraps a secret that came some other way, such as from the environment.
     pub fn new(secret: &str) -> Self {
-        Self(secret.trim().into(), None)
+        Self { secret: secret.trim().into(), proof: None }
     }
 
-    pub(super) fn given(text: &str) -> Option<Self> {
-        Some(Self::new(text)).filter(|key| !key.0.is_empty())
+    /// The key that a request has given as `text`. A blank key counts as none.
+    pub(super) fn unless_blank(text: &str) -> Option<Self> {
+        if text.trim().is_empty() { None } else { Some(Self::new(text)) }
+    }
+
+    pub(super) fn with_proof(self, proof: Proof) -> Self {
+        Self { proof: Some(Arc::new(proof)), ..self }
     }
 
     /// The secret itself.
     pub fn expose(&self) -> &str {
-        &self.0
+        &self.secret
     }
 
     /// The proof that the caller holds the key's private part, if it came as a DPoP token.
     pub fn proof(&self) -> Option<&Proof> {
-        self.1.as_deref()
+        self.proof.as_deref()
     }
 
     /// The key's SHA-256 in hex, as an identity where there is no better one.
@@ -68,7 +78,7 @@ impl Key {
     }
 
     pub(super) fn digest(&self) -> Digest {
-        Sha256::digest(self.0.as_bytes()).expect("only a finished hasher fails")
+        Sha256::digest(self.secret.as_bytes()).expect("only a finished hasher fails")
     }
 }
 

@@ -11,29 +11,37 @@
 //! ```
 
 mod access;
+mod challenge;
+mod fixed;
 mod key;
 mod refusals;
 mod source;
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use http::{HeaderName, HeaderValue, StatusCode, request::Parts};
+use http::{StatusCode, request::Parts};
 use mcp_core::{BoxError, Caller, Error, ErrorKind, Offer, RawJson, Request, exchange::Quoted};
-use orion::util::secure_cmp;
 
+pub(crate) use self::access::CheckedKey;
 pub use self::{
     access::Access,
     key::{Key, Proof, ProofRefused},
     source::Source,
 };
-use self::{refusals::RefusalLog, source::Place};
-use crate::{guard::Rejection, headers::DPOP_NONCE};
+use self::{
+    challenge::Challenger,
+    fixed::{FixedTokens, SharedToken},
+    refusals::RefusalLog,
+};
+use crate::rejection::Rejection;
 
-type Check = dyn Fn(Key) -> BoxFuture<'static, Result<Option<Caller>, BoxError>> + Send + Sync;
+/// Finds the caller of a key. See [`Auth::new`].
+type KeyCheck = dyn Fn(Key) -> BoxFuture<'static, Result<Option<Caller>, BoxError>> + Send + Sync;
 
-type Lacks = dyn Fn(&Caller, Option<&Request>) -> Option<String> + Send + Sync;
+/// Returns the scope that a caller lacks. See [`Auth::scopes`].
+type ScopeCheck = dyn Fn(&Caller, Option<&Request>) -> Option<String> + Send + Sync;
 
 /// Where a request's key is looked for, and how it is checked. Every request is checked, and a
 /// session serves only the identity that opened it. A stream or a long call is [checked again](Auth::recheck_every),
@@ -53,20 +61,27 @@ type Lacks = dyn Fn(&Caller, Option<&Request>) -> Option<String> + Send + Sync;
 #[must_use]
 pub struct Auth {
     sources: Vec<Source>,
-    check: Arc<Check>,
-    /// Its URL, and the document.
-    metadata: Option<(String, Bytes)>,
-    scope: String,
-    lacks: Option<Arc<Lacks>>,
-    /// What its rules name, each with its setting.
-    pub(crate) names: Vec<(&'static str, Offer)>,
-    /// Two identities that have the same fixed token.
-    sharers: Option<(String, String)>,
+    check: Arc<KeyCheck>,
+    metadata: Option<Metadata>,
+    /// The scope that a 401 asks for.
+    basic_scope: String,
+    lacks: Option<Arc<ScopeCheck>>,
+    /// The tools, prompts and resources that the scope check names, each after the setting that names it.
+    names: Vec<(&'static str, Offer)>,
+    /// A mistake in the fixed tokens, which is reported at start-up.
+    shared_token: Option<SharedToken>,
     recheck_interval: Duration,
     refusals: Arc<RefusalLog>,
 }
 
-/// Among a caller's data, that the second of two [alternatives](Auth::or) has let it in.
+/// Protected resource metadata (RFC 9728).
+#[derive(Clone)]
+struct Metadata {
+    url: String,
+    document: Bytes,
+}
+
+/// A mark among a caller's data, which says that the second of two [alternatives](Auth::or) has let it in.
 struct ByAlternative;
 
 impl Auth {
@@ -77,49 +92,36 @@ impl Auth {
         F: Fn(Key) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Option<Caller>, BoxError>> + Send + 'static,
     {
-        let (sources, check) = (vec![Source::bearer()], Arc::new(move |key| check(key).boxed()));
         Self {
-            sources,
-            check,
+            sources: vec![Source::bearer()],
+            check: Arc::new(move |key| check(key).boxed()),
             metadata: None,
-            scope: String::new(),
+            basic_scope: String::new(),
             lacks: None,
             names: Vec::new(),
-            sharers: None,
+            shared_token: None,
             recheck_interval: Duration::from_secs(10),
             refusals: Arc::default(),
         }
     }
 
-    /// Accepts these fixed tokens, each as its caller. The time that it takes tells nothing of them. A token
-    /// that is given for two identities stops start-up.
+    /// Accepts these fixed tokens, each as its caller. The time that a check takes tells nothing of the tokens.
+    /// A token that is given for two identities stops start-up.
     pub fn tokens(tokens: impl IntoIterator<Item = (impl AsRef<str>, Caller)>) -> Self {
-        let known: Vec<_> = tokens
-            .into_iter()
-            .map(|(token, caller)| (Key::new(token.as_ref()).digest(), caller))
-            .collect();
-        let sharers = sharers(&known);
-        let auth = Self::new(move |key| {
-            let given = key.digest();
-            // A fold, because a search would stop at the match.
-            let found = known.iter().fold(None, |found, (token, caller)| {
-                if secure_cmp(token.as_ref(), given.as_ref()).is_ok() {
-                    Some(caller)
-                } else {
-                    found
-                }
-            });
-            std::future::ready(Ok(found.cloned()))
-        });
-        Self { sharers, ..auth }
+        let tokens = FixedTokens::new(tokens);
+        let shared_token = tokens.find_shared();
+        let auth = Self::new(move |key| std::future::ready(Ok(tokens.find(&key).cloned())));
+        Self { shared_token, ..auth }
     }
 
     /// Also lets in the callers that `other` knows, such as robots with fixed tokens beside an issuer's users.
     /// `other` gets each key first, and only its own scopes hold for its callers. All other settings are this one's.
     pub fn or(mut self, other: Self) -> Self {
-        let (own_check, other_check) = (self.check, other.check);
+        let own_check = self.check;
+        let other_check = other.check;
         self.check = Arc::new(move |key: Key| {
-            let (own_check, checking) = (own_check.clone(), other_check(key.clone()));
+            let own_check = own_check.clone();
+            let checking = other_check(key.clone());
             Box::pin(async move {
                 match checking.await? {
                     Some(caller) => Ok(Some(caller.with(ByAlternative))),
@@ -134,7 +136,7 @@ impl Auth {
             lacks.as_ref()?(caller, request)
         }));
         self.names.extend(other.names);
-        self.sharers = self.sharers.or(other.sharers);
+        self.shared_token = self.shared_token.or(other.shared_token);
         self
     }
 
@@ -155,7 +157,8 @@ impl Auth {
     /// Publishes protected resource metadata (RFC 9728) to anyone who asks for a path that starts with
     /// `/.well-known/oauth-protected-resource`. Every challenge says that it is at `url`.
     pub fn metadata(mut self, url: impl Into<String>, document: &RawJson) -> Self {
-        self.metadata = Some((url.into(), document.as_str().to_owned().into()));
+        self.metadata =
+            Some(Metadata { url: url.into(), document: document.as_str().to_owned().into() });
         self
     }
 
@@ -167,7 +170,7 @@ impl Auth {
         basic: impl Into<String>,
         lacks: impl Fn(&Caller, Option<&Request>) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        self.scope = format!("{} {}", self.scope, basic.into()).trim().to_owned();
+        self.basic_scope = format!("{} {}", self.basic_scope, basic.into()).trim().to_owned();
         self.lacks = Some(match self.lacks.take() {
             Some(earlier) => Arc::new(move |caller, request| {
                 earlier(caller, request).or_else(|| lacks(caller, request))
@@ -184,60 +187,23 @@ impl Auth {
         self
     }
 
-    /// Has the scopes hold for what the caller hears of, too.
-    fn restrict(&self, caller: Caller) -> Caller {
-        let Some(lacks) = self.lacks.clone() else { return caller };
-        caller.restricted(move |caller, request| lacks(caller, Some(request)).is_none())
+    /// What was given to [`Auth::naming`].
+    pub(crate) fn names(&self) -> impl Iterator<Item = (&'static str, Offer)> {
+        self.names.iter().cloned()
     }
 
-    pub(crate) fn document(&self, path: &str) -> Option<Bytes> {
-        let (_, document) = self.metadata.as_ref()?;
-        path.starts_with("/.well-known/oauth-protected-resource").then(|| document.clone())
+    /// Undoes [`Auth::naming`] for the offers that `is_forgotten` picks.
+    pub(crate) fn forget_names(&mut self, is_forgotten: impl Fn(&Offer) -> bool) {
+        self.names.retain(|(_, offer)| !is_forgotten(offer));
     }
 
-    pub(crate) fn authorize(
-        &self,
-        caller: &Caller,
-        request: Option<&Request>,
-    ) -> Result<(), Rejection> {
-        let Some(scope) = self.lacks.as_ref().and_then(|lacks| lacks(caller, request)) else {
-            return Ok(());
-        };
-        if scope.is_empty() {
-            return Err(Rejection::new(StatusCode::FORBIDDEN, "This token may not be used here"));
-        }
-        let message = format!("This needs a token with the scope {}", Quoted(&scope));
-        Err(Rejection::challenge(
-            StatusCode::FORBIDDEN,
-            message,
-            self.challenge(self.scheme(), "insufficient_scope", &scope),
-        ))
-    }
-
-    /// The first source decides how a key is asked for.
-    fn scheme(&self) -> &'static str {
-        if matches!(self.sources.first(), Some(Source(Place::Dpop))) { "DPoP" } else { "Bearer" }
-    }
-
-    fn challenge(&self, scheme: &'static str, error: &str, scope: &str) -> HeaderValue {
-        let url = self.metadata.as_ref().map_or("", |(url, _)| url);
-        let parameters =
-            [("realm", "mcp"), ("error", error), ("scope", scope), ("resource_metadata", url)];
-        let given = parameters.iter().filter(|(_, value)| !value.is_empty());
-        // `Debug` quotes printable text as HTTP does, and escapes what could end the header.
-        let given: Vec<_> = given.map(|(name, value)| format!("{name}={value:?}")).collect();
-        format!("{scheme} {}", given.join(", "))
-            .try_into()
-            .unwrap_or(HeaderValue::from_static(scheme))
-    }
-
+    /// Fails if two identities have the same fixed token, or if no request could give a key.
     pub(crate) fn validate(&self) -> Result<(), Error> {
-        if let Some((one, other)) = &self.sharers {
-            let message = format!("{} and {} have the same token", Quoted(one), Quoted(other));
+        if let Some(SharedToken { first, second }) = &self.shared_token {
+            let message = format!("{} and {} have the same token", Quoted(first), Quoted(second));
             return Err(Error::new(ErrorKind::Config, message));
         }
-        let is_bad = |source: &Source| matches!(&source.0, Place::Header(name) if HeaderName::try_from(name).is_err());
-        if self.sources.is_empty() || self.sources.iter().any(is_bad) {
+        if self.sources.is_empty() || !self.sources.iter().all(Source::is_valid) {
             let message = format!(
                 "The auth sources must be one or more, with valid names: {:?}",
                 self.sources
@@ -247,80 +213,90 @@ impl Auth {
         Ok(())
     }
 
+    /// The metadata document, if there is one and `path` asks for it.
+    pub(crate) fn document(&self, path: &str) -> Option<Bytes> {
+        let metadata = self.metadata.as_ref()?;
+        path.starts_with("/.well-known/oauth-protected-resource").then(|| metadata.document.clone())
+    }
+
     /// The caller and its key, or `None` if the request has no key.
     pub(crate) async fn identify(
         &self,
         request: &mut Parts,
     ) -> Result<Option<(Caller, Key)>, Rejection> {
-        // Every source is read, so that each header with a key is marked as sensitive.
-        let found =
-            self.sources.iter().filter_map(|source| source.find(request)).reduce(|first, _| first);
-        let Some(key) = found else { return Ok(None) };
-        match (self.check)(key.clone()).await {
-            Ok(Some(caller)) if !caller.is_revoked() => {
-                if let Err(rejection) = self.authorize(&caller, None) {
-                    self.refusals.note(request, Some(&caller), "it may not be used here");
-                    return Err(rejection);
-                }
-                Ok(Some((self.restrict(caller), key)))
-            }
+        let Some(key) = self.find_key(request) else { return Ok(None) };
+        let caller = match (self.check)(key.clone()).await {
+            Ok(Some(caller)) if !caller.is_revoked() => caller,
             Ok(_) => {
                 self.refusals.note(request, None, "it is unknown, or no longer good");
-                Err(self.refuse("The key was refused", "invalid_token"))
+                return Err(self.challenger().wrong_key());
             }
-            Err(error) => {
-                if let Some(refused) = error.downcast_ref() {
-                    if let ProofRefused::Invalid(reason) = refused {
-                        self.refusals.note(request, None, reason);
-                    }
-                    return Err(self.refuse_proof(refused));
-                }
-                let reason = error.to_string().replace(key.expose(), "[key]");
-                tracing::error!("a key could not be checked: {}", Quoted(&reason));
-                Err(Rejection::unavailable("The key could not be checked; try again later"))
+            Err(error) => return Err(self.failed_check(request, &key, &error)),
+        };
+        if let Err(rejection) = self.authorize(&caller, None) {
+            self.refusals.note(request, Some(&caller), "it may not be used here");
+            return Err(rejection);
+        }
+        Ok(Some((self.restrict(caller), key)))
+    }
+
+    /// Checks that the caller has the scopes for `request`, or with `None` for using this server at all.
+    pub(crate) fn authorize(
+        &self,
+        caller: &Caller,
+        request: Option<&Request>,
+    ) -> Result<(), Rejection> {
+        let Some(lacks) = &self.lacks else { return Ok(()) };
+        match lacks(caller, request).as_deref() {
+            None => Ok(()),
+            Some("") => {
+                Err(Rejection::new(StatusCode::FORBIDDEN, "This token may not be used here"))
             }
+            Some(scope) => Err(self.challenger().missing_scope(scope)),
         }
     }
 
-    pub(crate) fn demand(&self) -> Rejection {
-        self.refuse("A key is needed", "")
+    /// The 401 for a request with no key.
+    pub(crate) fn missing_key(&self) -> Rejection {
+        self.challenger().missing_key()
     }
 
-    fn refuse_proof(&self, refused: &ProofRefused) -> Rejection {
-        let (error, nonce) = match refused {
-            ProofRefused::Invalid(_) => ("invalid_dpop_proof", None),
-            ProofRefused::UseNonce(nonce) => ("use_dpop_nonce", HeaderValue::try_from(nonce).ok()),
-        };
-        let challenge = self.challenge("DPoP", error, &self.scope);
-        let rejection =
-            Rejection::challenge(StatusCode::UNAUTHORIZED, refused.to_string(), challenge);
-        nonce.into_iter().fold(rejection, |it, nonce| it.header(DPOP_NONCE.clone(), nonce))
+    /// The key of the first source that has one.
+    fn find_key(&self, request: &mut Parts) -> Option<Key> {
+        let mut first = None;
+        // Every source is read, so that each header with a key is marked as sensitive.
+        for source in &self.sources {
+            first = first.or(source.find(request));
+        }
+        first
     }
 
-    fn refuse(&self, reason: &str, error: &str) -> Rejection {
-        let places = self.sources.iter().map(|source| match &source.0 {
-            Place::Bearer => "the header Authorization: Bearer KEY".to_owned(),
-            Place::Dpop => "the header Authorization: DPoP KEY, with a proof".to_owned(),
-            Place::Header(name) => format!("the header {name}: KEY"),
-            Place::Query(name) => format!("the query parameter ?{name}=KEY"),
-        });
-        let places = places.collect::<Vec<_>>().join(", or ");
-        let message = format!("{reason}; give one in {places}");
-        Rejection::challenge(
-            StatusCode::UNAUTHORIZED,
-            message,
-            self.challenge(self.scheme(), error, &self.scope),
-        )
+    /// The answer when the check returns an error: 401 if it has refused a DPoP proof, and otherwise 503.
+    fn failed_check(&self, request: &Parts, key: &Key, error: &BoxError) -> Rejection {
+        if let Some(refused) = error.downcast_ref() {
+            if let ProofRefused::Invalid(reason) = refused {
+                self.refusals.note(request, None, reason);
+            }
+            return self.challenger().wrong_proof(refused);
+        }
+        let reason = error.to_string().replace(key.expose(), "[key]");
+        tracing::error!("a key could not be checked: {}", Quoted(&reason));
+        Rejection::unavailable("The key could not be checked; try again later")
     }
-}
 
-/// Two identities that have the same digest of a token, if there are any.
-fn sharers(known: &[(impl AsRef<[u8]>, Caller)]) -> Option<(String, String)> {
-    let mut owners = BTreeMap::new();
-    known.iter().find_map(|(digest, caller)| {
-        let owner = *owners.entry(digest.as_ref()).or_insert(caller.id());
-        (owner != caller.id()).then(|| (owner.into(), caller.id().into()))
-    })
+    /// Has the scopes also hold for the changes that the caller is told of.
+    fn restrict(&self, caller: Caller) -> Caller {
+        let Some(lacks) = self.lacks.clone() else { return caller };
+        caller.restricted(move |caller, request| lacks(caller, Some(request)).is_none())
+    }
+
+    fn challenger(&self) -> Challenger<'_> {
+        Challenger {
+            sources: &self.sources,
+            basic_scope: &self.basic_scope,
+            metadata_url: self.metadata.as_ref().map_or("", |metadata| &metadata.url),
+        }
+    }
 }
 
 impl fmt::Debug for Auth {

@@ -1,16 +1,18 @@
 //! Where a request has its key.
+//!
+//! A header that may hold a key is marked as sensitive when it is read, so that it is not logged.
 
-use http::{header::AUTHORIZATION, request::Parts};
+use http::{HeaderName, header::AUTHORIZATION, request::Parts};
 
-use super::{Key, Proof};
-use crate::{guard, headers::DPOP};
+use super::key::{Key, Proof};
+use crate::{headers::DPOP, query::query};
 
 /// A place where a caller may put its key.
 #[derive(Clone, Debug)]
-pub struct Source(pub(super) Place);
+pub struct Source(Place);
 
 #[derive(Clone, Debug)]
-pub(super) enum Place {
+enum Place {
     Bearer,
     Dpop,
     Header(String),
@@ -38,33 +40,63 @@ impl Source {
         Self(Place::Query(name.into()))
     }
 
+    pub(super) fn is_dpop(&self) -> bool {
+        matches!(self.0, Place::Dpop)
+    }
+
+    /// Whether a request can have this place. It cannot have a header whose name is malformed.
+    pub(super) fn is_valid(&self) -> bool {
+        match &self.0 {
+            Place::Header(name) => HeaderName::try_from(name).is_ok(),
+            _ => true,
+        }
+    }
+
+    /// How a refusal tells a client to give its key here.
+    pub(super) fn describe(&self) -> String {
+        match &self.0 {
+            Place::Bearer => "the header Authorization: Bearer KEY".to_owned(),
+            Place::Dpop => "the header Authorization: DPoP KEY, with a proof".to_owned(),
+            Place::Header(name) => format!("the header {name}: KEY"),
+            Place::Query(name) => format!("the query parameter ?{name}=KEY"),
+        }
+    }
+
+    /// The key that `request` has in this place.
     pub(super) fn find(&self, request: &mut Parts) -> Option<Key> {
-        let name = match &self.0 {
-            Place::Query(name) => return Key::given(&guard::query(&request.uri, name)?),
-            Place::Bearer | Place::Dpop => AUTHORIZATION.as_str(),
-            Place::Header(name) => name,
-        };
-        let value = request.headers.get_mut(name)?;
-        value.set_sensitive(true);
-        let value = value.to_str().ok()?;
-        let under = |wanted: &str| {
-            let (scheme, key) = value.trim().split_once([' ', '\t'])?;
-            Key::given(key).filter(|_| scheme.eq_ignore_ascii_case(wanted))
-        };
-        match self.0 {
-            Place::Bearer => under("bearer"),
-            Place::Dpop => under("dpop").map(|mut key| {
-                key.1 = Some(proof(request).into());
-                key
-            }),
-            _ => Key::given(value),
+        match &self.0 {
+            Place::Bearer => authorization(request, "bearer"),
+            Place::Dpop => Some(authorization(request, "dpop")?.with_proof(proof(request))),
+            Place::Header(name) => Key::unless_blank(secret_header(request, name)?),
+            Place::Query(name) => Key::unless_blank(&query(&request.uri, name)?),
         }
     }
 }
 
+/// The text of a header, which this marks as sensitive.
+fn secret_header<'a>(request: &'a mut Parts, name: &str) -> Option<&'a str> {
+    let value = request.headers.get_mut(name)?;
+    value.set_sensitive(true);
+    value.to_str().ok()
+}
+
+/// The key in `Authorization`, if that header has the scheme `wanted`.
+fn authorization(request: &mut Parts, wanted: &str) -> Option<Key> {
+    let value = secret_header(request, AUTHORIZATION.as_str())?;
+    let (scheme, key) = value.trim().split_once([' ', '\t'])?;
+    if scheme.eq_ignore_ascii_case(wanted) { Key::unless_blank(key) } else { None }
+}
+
+/// What a check needs in order to verify the request's DPoP proof.
 fn proof(request: &Parts) -> Proof {
-    let mut all = request.headers.get_all(&DPOP).iter();
-    let only = all.next().filter(|_| all.next().is_none()).and_then(|it| it.to_str().ok());
-    let (method, path) = (request.method.clone(), request.uri.path().to_owned());
-    Proof { jwt: only.unwrap_or_default().trim().to_owned(), method, path }
+    let mut values = request.headers.get_all(&DPOP).iter();
+    let jwt = match (values.next(), values.next()) {
+        (Some(only), None) => only.to_str().unwrap_or_default(),
+        _ => "",
+    };
+    Proof {
+        jwt: jwt.trim().to_owned(),
+        method: request.method.clone(),
+        path: request.uri.path().to_owned(),
+    }
 }

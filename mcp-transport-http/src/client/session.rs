@@ -30,7 +30,7 @@ use super::{
     incoming::{Asked, Waiters},
     remote::Standing,
 };
-use crate::headers::{self, SESSION_ID, VERSION};
+use crate::headers::{SESSION_ID, VERSION};
 
 /// How long a message that nobody waits for may take.
 const PARTING: Duration = Duration::from_secs(5);
@@ -227,7 +227,8 @@ impl State {
         options: &CallOptions,
     ) -> Result<Reply, Error> {
         let (is_modern, method) = (request.is_modern(), request.method().clone());
-        let headers = if is_modern { headers::mirror(&request, options)? } else { self.headers() };
+        let headers =
+            if is_modern { crate::mirror::headers_for(&request, options)? } else { self.headers() };
         let download = self
             .post(headers, Message::Request(id.clone(), request).encode())
             .await

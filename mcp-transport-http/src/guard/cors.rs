@@ -9,11 +9,16 @@ use http::{
     },
 };
 
-use crate::{Body, headers::DPOP_NONCE};
+use crate::{body::Body, headers::DPOP_NONCE};
 
+/// The request headers that are always allowed.
 const MCP_HEADERS: &str = "authorization, content-type, last-event-id, mcp-method, mcp-name, \
                            mcp-protocol-version, mcp-session-id";
 
+/// How long a browser may remember the answer to a preflight.
+const MAX_AGE_SECONDS: u32 = 7200;
+
+/// The answer to an `OPTIONS` request with these headers.
 pub(super) fn preflight(request: &HeaderMap) -> Response<Body> {
     let mut response = Body::status(StatusCode::NO_CONTENT);
     let headers = response.headers_mut();
@@ -24,13 +29,14 @@ pub(super) fn preflight(request: &HeaderMap) -> Response<Body> {
     if let Ok(allowed) = HeaderValue::from_bytes(&allowed.join(&b", "[..])) {
         headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, allowed);
     }
-    headers.insert(ACCESS_CONTROL_MAX_AGE, 7200.into());
+    headers.insert(ACCESS_CONTROL_MAX_AGE, MAX_AGE_SECONDS.into());
     if request.contains_key("access-control-request-private-network") {
         headers.insert("access-control-allow-private-network", HeaderValue::from_static("true"));
     }
     response
 }
 
+/// Lets pages of `origin` read the response, and those of its headers that an MCP client needs.
 pub(super) fn allow(origin: HeaderValue, response: &mut HeaderMap) {
     let exposed = "Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After";
     response.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
@@ -41,6 +47,7 @@ pub(super) fn allow(origin: HeaderValue, response: &mut HeaderMap) {
     response.append(VARY, HeaderValue::from_static("Origin"));
 }
 
+/// Lets the page read the response although it has sent cookies or a client certificate.
 pub(super) fn allow_credentials(response: &mut HeaderMap) {
     response.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
 }

@@ -1,67 +1,64 @@
 //! What the HTTP servers have in common: the checks that every request passes before it is read as
-//! MCP. They apply them by themselves; this module is for a transport of your own.
+//! MCP. The servers apply these checks by themselves; this module is for a transport of your own.
 
 mod cors;
-pub(crate) mod rate;
 mod read;
-mod rejection;
 mod session_id;
 mod sites;
 
-use std::{
-    borrow::Cow,
-    sync::{Arc, atomic::AtomicUsize},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use http::{
-    HeaderValue, Method, Request, Response, StatusCode, Uri, header::ORIGIN, request::Parts,
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header::ORIGIN, request::Parts,
 };
 use mcp_core::{Caller, Endpoint, Error, exchange::Message};
 use tracing::Span;
 
-use self::sites::Sites;
-pub use self::{rejection::Rejection, session_id::SessionId, sites::is_loopback};
+pub use self::session_id::SessionId;
+use self::{read::BodyReader, sites::Sites};
 use crate::{
-    Body, HttpConfig, Route,
-    auth::{Access, Auth},
+    auth::{Access, Auth, CheckedKey},
+    body::Body,
+    config::HttpConfig,
+    paths::Route,
 };
+pub use crate::{host::is_loopback, query::query, rejection::Rejection};
 
 /// `Host` and `Origin` checks, CORS, credentials, and the limits on a caller and on a body, in front
 /// of one endpoint. Clones share the limits.
 #[derive(Clone, Debug)]
-pub struct Guard(Arc<Shared>);
+pub struct Guard(Arc<GuardInner>);
 
 #[derive(Debug)]
-struct Shared {
+struct GuardInner {
     endpoint: Endpoint,
     config: HttpConfig,
-    /// That of the settings, for the streams that check their keys again.
+    /// The `auth` of `config`, which open streams share in order to check their keys again.
     auth: Option<Arc<Auth>>,
     sites: Sites,
+    bodies: BodyReader,
+    /// The path of `public_url`, which clients see in front of this server's paths.
     public_prefix: Option<String>,
-    /// The bytes of bodies that are still arriving.
-    arriving: AtomicUsize,
 }
 
 impl Guard {
     /// Fails if a setting is malformed, or names something that the endpoint's handler does not have.
     pub fn new(endpoint: Endpoint, config: HttpConfig) -> Result<Self, Error> {
-        let config = config.completed()?;
+        let config = config.with_environment_once()?;
         config.paths.validate()?;
         if let Some(auth) = &config.auth {
             auth.validate()?;
-            endpoint.require(auth.names.iter().cloned())?;
+            endpoint.require(auth.names())?;
         }
         let public_prefix =
             config.public_url.as_ref().and_then(|url| config.paths.public_prefix(url));
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(GuardInner {
             sites: Sites::new(&config)?,
             auth: config.auth.clone().map(Arc::new),
+            bodies: BodyReader::new(endpoint.clone(), &config),
             endpoint,
             config,
             public_prefix,
-            arriving: 0.into(),
         })))
     }
 
@@ -74,25 +71,19 @@ impl Guard {
     where
         F: Future<Output = Result<Response<Body>, Rejection>>,
     {
-        let refuse = |rejection: Rejection| {
-            self.0.endpoint.refused(rejection.kind());
-            rejection.into_response()
-        };
         if let Some(response) = self.metadata(&request) {
             return response;
         }
         let origin = request.headers().get(ORIGIN).cloned();
-        if let Err(rejection) =
-            self.check_host(&request).and_then(|()| self.0.sites.check_origin(&request))
-        {
-            return refuse(rejection);
+        if let Err(rejection) = self.check_site(&request) {
+            return self.refuse(rejection);
         }
         let mut response = match *request.method() {
             Method::OPTIONS => cors::preflight(request.headers()),
-            _ => inner(request).await.unwrap_or_else(refuse),
+            _ => inner(request).await.unwrap_or_else(|rejection| self.refuse(rejection)),
         };
         if let Some(origin) = origin {
-            if self.config().allow_credentials && self.0.sites.lists(&origin) {
+            if self.config().allow_credentials && self.0.sites.lists_origin(&origin) {
                 cors::allow_credentials(response.headers_mut());
             }
             cors::allow(origin, response.headers_mut());
@@ -100,7 +91,18 @@ impl Guard {
         response
     }
 
-    /// The answer to a request for [`Auth::metadata`](crate::auth::Auth::metadata), which is public and so passes no check.
+    fn check_site<B>(&self, request: &Request<B>) -> Result<(), Rejection> {
+        self.0.sites.check_host(request)?;
+        self.0.sites.check_origin(request)
+    }
+
+    /// Tells the endpoint's observers of a refusal, and returns the response that tells the caller.
+    fn refuse(&self, rejection: Rejection) -> Response<Body> {
+        self.0.endpoint.refused(rejection.kind());
+        rejection.into_response()
+    }
+
+    /// The answer to a request for [`Auth::metadata`], which is public and so passes no check.
     pub fn metadata<B>(&self, request: &Request<B>) -> Option<Response<Body>> {
         let document = self.config().auth.as_ref()?.document(request.uri().path())?;
         let mut response = match *request.method() {
@@ -134,31 +136,50 @@ impl Guard {
         match Box::pin(auth.identify(request)).await? {
             Some((caller, key)) => {
                 request.extensions.insert(caller);
-                Ok(Access::of(request, Some((auth.clone(), key))))
+                Ok(Access::of(request, Some(CheckedKey { auth: auth.clone(), key })))
             }
             None if optional => Ok(Access::default()),
-            None => Err(auth.demand()),
+            None => Err(auth.missing_key()),
         }
     }
 
-    /// Checks the scopes of the requests in `message`, and counts them against the caller's rate; with
-    /// none it counts the opening of a stream. Answers and notifications are free, so that a limited
+    /// The message in a POST's body, which must be JSON, within `max_body_size` and `read_timeout`.
+    pub fn read(
+        &self,
+        headers: &HeaderMap,
+        body: impl http_body::Body,
+    ) -> impl Future<Output = Result<Message, Rejection>> {
+        // An `async fn` would hold a second copy of its arguments.
+        self.0.bodies.read(headers, body)
+    }
+
+    /// Checks the scopes of the requests in `message`, and counts them against the caller's rate. With
+    /// no message it counts the opening of a stream. Answers and notifications are free, so that a limited
     /// caller can finish its calls.
     pub fn admit(&self, request: &Parts, message: Option<&Message>) -> Result<(), Rejection> {
-        let mut requests = message.is_none().into();
-        for message in message.into_iter().flat_map(Message::members) {
-            let Message::Request(_, call) = message else { continue };
+        let count = match message {
+            Some(message) => self.authorize_requests(request, message)?,
+            None => 1,
+        };
+        match &self.config().rate_limit {
+            Some(limit) => limit.take(identity(request), count),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks the scopes of each request in `message`, and returns how many requests there are.
+    fn authorize_requests(&self, request: &Parts, message: &Message) -> Result<u32, Rejection> {
+        let mut count = 0;
+        for member in message.members() {
+            let Message::Request(_, call) = member else { continue };
             if let Some(auth) = &self.config().auth
                 && let Some(caller) = request.extensions.get()
             {
                 auth.authorize(caller, Some(call))?;
             }
-            requests += 1;
+            count += 1;
         }
-        let Some(limit) = &self.config().rate_limit else { return Ok(()) };
-        limit
-            .take(identity(request), requests)
-            .map_err(|(wait, reason)| Rejection::too_many(reason, wait))
+        Ok(count)
     }
 
     /// Which endpoint a path of this server is, with or without a slash at its end.
@@ -168,7 +189,10 @@ impl Guard {
 
     /// An endpoint's path on this server.
     pub fn path(&self, route: Route) -> &str {
-        Some(self.config().paths.get(route)).filter(|path| !path.is_empty()).unwrap_or("/")
+        match self.config().paths.get(route) {
+            "" => "/",
+            path => path,
+        }
     }
 
     /// How the client that made `request` reaches an endpoint: by its whole path if the prefix in
@@ -219,12 +243,4 @@ impl Guard {
 /// The identity of the request's caller, which must equal that of any session that it uses.
 pub fn identity(request: &Parts) -> Option<&str> {
     request.extensions.get().map(Caller::id)
-}
-
-/// The value of a query parameter, whose name may be in any letter case. A `+` stays a `+`, because
-/// keys and ids have no spaces and people paste them unescaped.
-pub fn query<'a>(uri: &'a Uri, name: &str) -> Option<Cow<'a, str>> {
-    let mut pairs = uri.query()?.split('&').filter_map(|pair| pair.split_once('='));
-    let (_, value) = pairs.find(|(key, _)| key.eq_ignore_ascii_case(name))?;
-    percent_encoding::percent_decode_str(value).decode_utf8().ok()
 }

@@ -1,9 +1,9 @@
-//! Reading a request's body within the limits.
+//! Reading a request's body within the limits on its size, on its time, and on all bodies together.
 
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
-    sync::atomic::Ordering::Relaxed,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::Duration,
 };
 
@@ -12,63 +12,135 @@ use http::{
     HeaderMap, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT},
 };
+use http_body::Body;
 use mcp_core::{
-    Error,
+    Endpoint, Error,
     exchange::{Message, Quoted, Skim},
 };
 
-use super::{Guard, Rejection};
-use crate::{headers::undoubled, timeout::within};
+use crate::{
+    config::HttpConfig,
+    headers::{JSON, undoubled},
+    rejection::Rejection,
+    timeout::within,
+};
 
 /// How long an oversized body is read and thrown away. A client that is still sending would
 /// otherwise see a reset connection and not the reason.
-const DRAIN: Duration = Duration::from_secs(1);
+const DRAIN_TIME: Duration = Duration::from_secs(1);
 
-impl Guard {
-    /// The message in a POST's body, which must be JSON, within `max_body_size` and `read_timeout`.
-    pub async fn read(
+/// Reads the bodies of all the requests to one endpoint.
+#[derive(Debug)]
+pub(super) struct BodyReader {
+    endpoint: Endpoint,
+    max_body_size: usize,
+    max_arriving_bytes: usize,
+    read_timeout: Duration,
+    /// The bytes of all the bodies that are still arriving.
+    arriving: AtomicUsize,
+}
+
+impl BodyReader {
+    pub(super) fn new(endpoint: Endpoint, config: &HttpConfig) -> Self {
+        Self {
+            endpoint,
+            max_body_size: config.max_body_size,
+            max_arriving_bytes: config.max_arriving_bytes,
+            read_timeout: config.read_timeout,
+            arriving: AtomicUsize::new(0),
+        }
+    }
+
+    /// The message in `body`. An oversized body is skimmed for its request's id, so that the refusal can carry it.
+    pub(super) async fn read(
         &self,
         headers: &HeaderMap,
-        body: impl http_body::Body,
+        body: impl Body,
     ) -> Result<Message, Rejection> {
         check_type(headers)?;
-        let (limit, time_limit) = (self.config().max_body_size, self.read_timeout());
         let mut body = pin!(body);
         let mut skim = Skim::default();
-        if body.size_hint().lower() <= limit as u64 {
-            let (whole, bytes) = within(time_limit, pin!(collect(body.as_mut(), self)))
-                .await
-                .ok_or_else(|| {
-                    let message =
-                        format!("The body took over {time_limit:?} to arrive; raise read_timeout");
-                    Rejection::new(StatusCode::REQUEST_TIMEOUT, message)
-                })??;
-            if whole {
-                return Ok(self.endpoint().decode(bytes)?);
+        if body.size_hint().lower() <= self.max_body_size as u64 {
+            let collected = within(self.read_timeout, pin!(self.collect(body.as_mut()))).await;
+            let bytes = collected.unwrap_or_else(|| Err(self.too_slow()))?;
+            if bytes.len() <= self.max_body_size {
+                return Ok(self.endpoint.decode(bytes)?);
             }
             skim.feed(&bytes);
         }
+        // A client that has sent `Expect` holds its body back until we read.
         if !headers.contains_key(EXPECT) {
-            let drain = async {
-                while let Ok(Some(chunk)) = next(body.as_mut()).await {
-                    skim.feed(&chunk);
-                }
-            };
-            within(DRAIN, pin!(drain)).await;
+            within(DRAIN_TIME, pin!(drain(body.as_mut(), &mut skim))).await;
         }
-        let error = Error::invalid_request(format!(
-            "The message is over {limit} bytes; raise max_body_size"
-        ));
-        Err(Rejection::from(skim.refuse(error)).status(StatusCode::PAYLOAD_TOO_LARGE))
+        Err(self.too_large(skim))
+    }
+
+    /// Reads until the end, or until there is more than `max_body_size`.
+    async fn collect(&self, mut body: Pin<&mut impl Body>) -> Result<Bytes, Rejection> {
+        // Most bodies come as one chunk, which needs no copy.
+        let first = next_chunk(body.as_mut()).await?.unwrap_or_default();
+        if body.is_end_stream() {
+            return Ok(first);
+        }
+        let mut bytes = BytesMut::from(first);
+        let mut share = ArrivingShare { reader: self, bytes: 0 };
+        while bytes.len() <= self.max_body_size && !body.is_end_stream() {
+            share.grow_to(bytes.len())?;
+            match next_chunk(body.as_mut()).await? {
+                Some(chunk) => bytes.extend_from_slice(&chunk),
+                None => break,
+            }
+        }
+        Ok(bytes.freeze())
+    }
+
+    fn too_slow(&self) -> Rejection {
+        let message =
+            format!("The body took over {:?} to arrive; raise read_timeout", self.read_timeout);
+        Rejection::new(StatusCode::REQUEST_TIMEOUT, message)
+    }
+
+    fn too_large(&self, skim: Skim) -> Rejection {
+        let message =
+            format!("The message is over {} bytes; raise max_body_size", self.max_body_size);
+        let refusal = skim.refuse(Error::invalid_request(message));
+        Rejection::from(refusal).status(StatusCode::PAYLOAD_TOO_LARGE)
     }
 }
 
+/// One body's part of `max_arriving_bytes`, which is given back when this is dropped.
+struct ArrivingShare<'a> {
+    reader: &'a BodyReader,
+    bytes: usize,
+}
+
+impl ArrivingShare<'_> {
+    /// Counts the body as having `bytes`, and fails if all bodies together then have too many.
+    fn grow_to(&mut self, bytes: usize) -> Result<(), Rejection> {
+        let more = bytes - self.bytes;
+        self.bytes = bytes;
+        let total = self.reader.arriving.fetch_add(more, Relaxed) + more;
+        if total > self.reader.max_arriving_bytes {
+            let message = "The server is busy; try again later, or raise max_arriving_bytes";
+            return Err(Rejection::unavailable(message));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for ArrivingShare<'_> {
+    fn drop(&mut self) {
+        self.reader.arriving.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// Refuses a body whose headers say that it is not JSON, or that it is compressed.
 fn check_type(headers: &HeaderMap) -> Result<(), Rejection> {
-    for (name, wanted) in [(CONTENT_TYPE, "application/json"), (CONTENT_ENCODING, "identity")] {
+    for (name, wanted) in [(CONTENT_TYPE, JSON), (CONTENT_ENCODING, "identity")] {
         let Some(value) = headers.get(&name) else { continue };
-        let essence =
+        let without_parameters =
             undoubled(value.as_bytes()).split(|byte| *byte == b';').next().unwrap_or_default();
-        if !essence.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes()) {
+        if !without_parameters.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes()) {
             let value = String::from_utf8_lossy(value.as_bytes());
             let message = format!("The {name} is {}; it must be {wanted}", Quoted(&value));
             return Err(Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
@@ -77,57 +149,16 @@ fn check_type(headers: &HeaderMap) -> Result<(), Rejection> {
     Ok(())
 }
 
-/// One body's part of `max_arriving_bytes`.
-struct Share<'a> {
-    guard: &'a Guard,
-    bytes: usize,
-}
-
-impl Share<'_> {
-    fn grow_to(&mut self, bytes: usize) -> Result<(), Rejection> {
-        let more = bytes - std::mem::replace(&mut self.bytes, bytes);
-        if self.guard.0.arriving.fetch_add(more, Relaxed) + more
-            > self.guard.config().max_arriving_bytes
-        {
-            return Err(Rejection::unavailable(
-                "The server is busy; try again later, or raise max_arriving_bytes",
-            ));
-        }
-        Ok(())
+/// Shows the rest of `body` to `skim`, and keeps none of it.
+async fn drain(mut body: Pin<&mut impl Body>, skim: &mut Skim) {
+    while let Ok(Some(chunk)) = next_chunk(body.as_mut()).await {
+        skim.feed(&chunk);
     }
 }
 
-impl Drop for Share<'_> {
-    fn drop(&mut self) {
-        self.guard.0.arriving.fetch_sub(self.bytes, Relaxed);
-    }
-}
-
-/// Reads until the end or until the limit is passed, and says whether it was the end.
-async fn collect(
-    mut body: Pin<&mut impl http_body::Body>,
-    guard: &Guard,
-) -> Result<(bool, Bytes), Rejection> {
-    let limit = guard.config().max_body_size;
-    // Most bodies come as one chunk, which needs no copy.
-    let first = next(body.as_mut()).await?.unwrap_or_default();
-    if body.is_end_stream() {
-        return Ok((first.len() <= limit, first));
-    }
-    let (mut bytes, mut share) = (BytesMut::from(first), Share { guard, bytes: 0 });
-    while bytes.len() <= limit && !body.is_end_stream() {
-        share.grow_to(bytes.len())?;
-        match next(body.as_mut()).await? {
-            Some(chunk) => bytes.extend_from_slice(&chunk),
-            None => break,
-        }
-    }
-    Ok((bytes.len() <= limit, bytes.freeze()))
-}
-
-async fn next(mut body: Pin<&mut impl http_body::Body>) -> Result<Option<Bytes>, Rejection> {
+/// The next piece of data, or `None` at the end. Trailers end the data too.
+async fn next_chunk(mut body: Pin<&mut impl Body>) -> Result<Option<Bytes>, Rejection> {
     match poll_fn(|task| body.as_mut().poll_frame(task)).await {
-        // Trailers end the data too.
         Some(Ok(frame)) => {
             Ok(frame.into_data().ok().map(|mut data| data.copy_to_bytes(data.remaining())))
         }

@@ -1,8 +1,8 @@
-//! Session ids.
+//! Session ids. An id gives access to its session, so nobody must be able to guess it, and it is never logged.
 
 use std::fmt;
 
-use mcp_core::Error;
+use mcp_core::{Error, random};
 
 /// 128 bits from the operating system's generator. `Debug` does not show them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -11,8 +11,7 @@ pub struct SessionId([u8; 16]);
 impl SessionId {
     /// A new id.
     pub fn random() -> Result<Self, Error> {
-        let mut bytes = [0; 16];
-        getrandom::fill(&mut bytes)
+        let bytes = random::bytes()
             .map_err(|error| Error::other(format!("No session id could be made: {error}")))?;
         Ok(Self(bytes))
     }

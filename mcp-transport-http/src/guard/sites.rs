@@ -1,6 +1,6 @@
 //! Which `Host` and `Origin` headers are accepted.
-
-use std::net::IpAddr;
+//!
+//! Loopback is always accepted. Any other name must be listed, which is what stops DNS rebinding.
 
 use http::{
     HeaderValue, Request, StatusCode, Uri,
@@ -8,172 +8,132 @@ use http::{
 };
 use mcp_core::{Error, ErrorKind, exchange::Quoted};
 
-use super::Rejection;
-use crate::HttpConfig;
+use crate::{
+    config::HttpConfig,
+    host::{Host, Origin},
+    rejection::Rejection,
+};
 
-/// Both lists have been checked. `None` allows all.
+/// The settings, as an error names them.
+const ORIGINS: &str = "allowed_origins, or to MCP_ALLOWED_ORIGINS, which replaces that";
+const HOSTS: &str = "allowed_hosts, or to MCP_ALLOWED_HOSTS, which replaces that";
+
+/// The origins and hosts that are accepted besides loopback. Every entry is well formed, and `None` allows all.
 #[derive(Debug)]
 pub(super) struct Sites {
     origins: Option<Vec<String>>,
     hosts: Option<Vec<String>>,
 }
 
-/// `name[:port]`, where the name may be an IPv6 address in brackets.
-#[derive(Clone, Copy)]
-struct Host<'a> {
-    name: &'a str,
-    port: Option<u16>,
-}
-
-#[derive(Clone, Copy)]
-struct Origin<'a> {
-    scheme: &'a str,
-    host: Host<'a>,
-}
-
-/// Whether the host of a URL, with no port, is this machine: `localhost` or a loopback address.
-pub fn is_loopback(host: &str) -> bool {
-    let address = host.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(host);
-    host.eq_ignore_ascii_case("localhost")
-        || address.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
-}
-
-impl<'a> Host<'a> {
-    fn parse(text: &'a str) -> Option<Self> {
-        let (name, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-            Some((name, port)) => (name, Some(port.parse().ok()?)),
-            None => (text, None),
-        };
-        let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
-        match name.strip_prefix('[') {
-            Some(rest) => {
-                rest.strip_suffix(']').filter(|address| address.parse::<IpAddr>().is_ok())
-            }
-            None => Some(name.trim_end_matches('.')).filter(|name| name.bytes().all(is_name)),
-        }
-        .filter(|name| !name.is_empty())
-        .map(|name| Self { name, port })
-    }
-
-    fn covers(self, other: Host) -> bool {
-        // Clients leave a default port out.
-        let same_port = |port| other.port.map_or(matches!(port, 80 | 443), |other| other == port);
-        self.name.eq_ignore_ascii_case(other.name) && self.port.is_none_or(same_port)
-    }
-}
-
-impl<'a> Origin<'a> {
-    fn parse(text: &'a str) -> Option<Self> {
-        let (scheme, host) = text.trim_end_matches('/').split_once("://")?;
-        let mut host = Host::parse(host)?;
-        let is = |name: &str| scheme.eq_ignore_ascii_case(name);
-        host.port = host.port.or(is("http").then_some(80)).or(is("https").then_some(443));
-        (!scheme.is_empty()).then_some(Self { scheme, host })
-    }
-
-    fn equals(self, other: Origin) -> bool {
-        self.scheme.eq_ignore_ascii_case(other.scheme)
-            && self.host.name.eq_ignore_ascii_case(other.host.name)
-            && self.host.port == other.host.port
-    }
-}
-
 impl Sites {
+    /// Fails if an entry is malformed, or if credentials are allowed for every origin.
     pub(super) fn new(config: &HttpConfig) -> Result<Self, Error> {
-        let (mut origins, mut hosts) =
-            (config.allowed_origins.clone(), config.allowed_hosts.clone());
+        let mut origins = config.allowed_origins.clone();
+        let mut hosts = config.allowed_hosts.clone();
         if let Some(url) = &config.public_url {
-            let (origin, host) = (url.trim().parse::<Uri>().ok())
-                .filter(|url| {
-                    matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none()
-                })
-                .and_then(|url| {
-                    Some((
-                        format!("{}://{}", url.scheme()?, url.authority()?),
-                        url.host()?.to_owned(),
-                    ))
-                })
-                .filter(|(origin, _)| Origin::parse(origin).is_some())
-                .ok_or_else(|| {
-                    malformed(url, "public_url (MCP_PUBLIC_URL)", "https://example.com/tools")
-                })?;
+            let Some((origin, host)) = origin_and_host(url) else {
+                let example = "https://example.com/tools";
+                return Err(malformed(url, "public_url (MCP_PUBLIC_URL)", example));
+            };
             origins.push(origin);
             hosts.push(host);
         }
-        if config.allow_credentials
-            && config.allowed_origins.iter().any(|origin| origin.trim() == "*")
-        {
+        let allows_any_origin = config.allowed_origins.iter().any(|origin| origin.trim() == "*");
+        if config.allow_credentials && allows_any_origin {
             let message = format!(
                 "allow_credentials would let any site act as the user; replace * in {ORIGINS} with a list"
             );
             return Err(Error::new(ErrorKind::Config, message));
         }
-        Ok(Self {
-            origins: checked(&origins, |text| Origin::parse(text).is_some())
-                .map_err(|bad| malformed(bad, ORIGINS, "https://app.example"))?,
-            hosts: checked(&hosts, |text| Host::parse(text).is_some())
-                .map_err(|bad| malformed(bad, HOSTS, "mcp.example or mcp.example:8443"))?,
-        })
+        let origins = checked(&origins, |text| Origin::parse(text).is_some())
+            .map_err(|bad| malformed(bad, ORIGINS, "https://app.example"))?;
+        let hosts = checked(&hosts, |text| Host::parse(text).is_some())
+            .map_err(|bad| malformed(bad, HOSTS, "mcp.example or mcp.example:8443"))?;
+        Ok(Self { origins, hosts })
     }
 
+    /// Checks every name that the request gives for this server. Browsers always give one, so a request
+    /// with none is safe.
     pub(super) fn check_host<B>(&self, request: &Request<B>) -> Result<(), Rejection> {
-        let Some(allowed) = &self.hosts else { return Ok(()) };
-        let listed =
-            |host| allowed.iter().filter_map(|text| Host::parse(text)).any(|it| it.covers(host));
-        // HTTP/2 has the name in the URI. Browsers always give one, so a request with none is safe.
-        let authority = request.uri().authority().map(|authority| authority.as_str().as_bytes());
-        let given = request.headers().get_all(HOST).iter().map(|value| value.as_bytes());
-        given.chain(authority).try_for_each(|value| {
+        if self.hosts.is_none() {
+            return Ok(());
+        }
+        let in_headers = request.headers().get_all(HOST).iter().map(HeaderValue::as_bytes);
+        // HTTP/2 has the name in the URI.
+        let in_uri = request.uri().authority().map(|authority| authority.as_str().as_bytes());
+        for value in in_headers.chain(in_uri) {
             let host = str::from_utf8(value).ok().and_then(Host::parse);
-            if host.is_some_and(|host| is_loopback(host.name) || listed(host)) {
-                Ok(())
-            } else {
-                Err(forbidden("Host", value, HOSTS))
+            if !host.is_some_and(|host| host.is_loopback() || self.lists_host(host)) {
+                return Err(forbidden("Host", value, HOSTS));
             }
-        })
+        }
+        Ok(())
     }
 
-    pub(super) fn lists(&self, origin: &HeaderValue) -> bool {
-        let mut listed = self.origins.iter().flatten().filter_map(|text| Origin::parse(text));
-        origin
-            .to_str()
-            .ok()
-            .and_then(Origin::parse)
-            .is_some_and(|origin| listed.any(|it| it.equals(origin)))
-    }
-
+    /// Checks every `Origin` header of the request.
     pub(super) fn check_origin<B>(&self, request: &Request<B>) -> Result<(), Rejection> {
         if self.origins.is_none() {
             return Ok(());
         }
-        request.headers().get_all(ORIGIN).iter().try_for_each(|value| {
-            let origin = value.to_str().ok().and_then(Origin::parse);
-            if origin.is_some_and(|origin| is_loopback(origin.host.name)) || self.lists(value) {
-                Ok(())
-            } else if value == "null" {
-                // Any site can make a browser send this one, so it cannot be listed.
-                Err(Rejection::new(
-                    StatusCode::FORBIDDEN,
-                    "Origin \"null\" comes from a file or a sandboxed frame, which allowed_origins cannot list; serve the page over HTTP",
-                ))
-            } else {
-                Err(forbidden("Origin", value.as_bytes(), ORIGINS))
+        for value in request.headers().get_all(ORIGIN) {
+            if parse_origin(value).is_some_and(Origin::is_loopback) || self.lists_origin(value) {
+                continue;
             }
-        })
+            // Any site can make a browser send `null`, so that cannot be listed.
+            if value == "null" {
+                let message = "Origin \"null\" comes from a file or a sandboxed frame, which allowed_origins \
+                               cannot list; serve the page over HTTP";
+                return Err(Rejection::new(StatusCode::FORBIDDEN, message));
+            }
+            return Err(forbidden("Origin", value.as_bytes(), ORIGINS));
+        }
+        Ok(())
+    }
+
+    /// Whether the origin is listed by name, and not merely let in by `*` or as loopback.
+    pub(super) fn lists_origin(&self, value: &HeaderValue) -> bool {
+        let Some(origin) = parse_origin(value) else { return false };
+        let mut listed = self.origins.iter().flatten().filter_map(|text| Origin::parse(text));
+        listed.any(|entry| entry.equals(origin))
+    }
+
+    fn lists_host(&self, host: Host) -> bool {
+        let mut listed = self.hosts.iter().flatten().filter_map(|text| Host::parse(text));
+        listed.any(|entry| entry.covers(host))
     }
 }
 
-const ORIGINS: &str = "allowed_origins, or to MCP_ALLOWED_ORIGINS, which replaces that";
-const HOSTS: &str = "allowed_hosts, or to MCP_ALLOWED_HOSTS, which replaces that";
+fn parse_origin(value: &HeaderValue) -> Option<Origin<'_>> {
+    Origin::parse(value.to_str().ok()?)
+}
 
+/// The origin and the host's name of a public URL, which must be HTTP or HTTPS and have no query.
+fn origin_and_host(url: &str) -> Option<(String, String)> {
+    let url: Uri = url.trim().parse().ok()?;
+    let scheme = url.scheme_str()?;
+    if !matches!(scheme, "http" | "https") || url.query().is_some() {
+        return None;
+    }
+    let origin = format!("{scheme}://{}", url.authority()?);
+    Origin::parse(&origin)?;
+    Some((origin, url.host()?.to_owned()))
+}
+
+/// The trimmed entries of a setting, or `None` if `*` is among them. The error is the first malformed entry.
 fn checked(list: &[String], is_valid: fn(&str) -> bool) -> Result<Option<Vec<String>>, &str> {
-    let entries = || list.iter().map(|entry| entry.trim());
-    match entries().find(|entry| *entry != "*" && !is_valid(entry)) {
-        Some(bad) => Err(bad),
-        None => Ok(entries().map(|entry| (entry != "*").then(|| entry.to_owned())).collect()),
+    let mut entries = Vec::new();
+    let mut allows_all = false;
+    for entry in list {
+        match entry.trim() {
+            "*" => allows_all = true,
+            entry if is_valid(entry) => entries.push(entry.to_owned()),
+            bad => return Err(bad),
+        }
     }
+    Ok(if allows_all { None } else { Some(entries) })
 }
 
+/// The error that stops start-up for a bad `value` in `setting`.
 fn malformed(value: &str, setting: &str, example: &str) -> Error {
     // What comes before an `@` may be a password.
     let message = if value.contains('@') {
@@ -184,6 +144,7 @@ fn malformed(value: &str, setting: &str, example: &str) -> Error {
     Error::new(ErrorKind::Config, message)
 }
 
+/// The 403 for a `header` whose `value` is not listed in `setting`.
 fn forbidden(header: &str, value: &[u8], setting: &str) -> Rejection {
     let value = String::from_utf8_lossy(value);
     let message = format!("{header} {} is not allowed; add it to {setting}", Quoted(&value));

@@ -59,7 +59,7 @@ struct Shared {
 impl StreamableHttp {
     /// Serves `endpoint`. It fails if a setting is malformed.
     pub fn new(endpoint: Endpoint, config: HttpConfig) -> Result<Self, Error> {
-        let config = config.completed()?;
+        let config = config.with_environment_once()?;
         let has_legacy = endpoint.protocols().iter().any(|version| !version.is_modern());
         let sessions = (has_legacy && !config.stateless).then(|| Sessions::new(&endpoint, &config));
         Ok(Self(Arc::new(Shared {

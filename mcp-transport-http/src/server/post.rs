@@ -15,7 +15,7 @@ use super::{
     replicas::is_for_a_running_call,
     session_info,
 };
-use crate::{Body, ResponseMode, auth::Access, guard::Rejection, headers};
+use crate::{Body, ResponseMode, auth::Access, guard::Rejection};
 
 fn is_listener(message: &Message) -> bool {
     matches!(message, Message::Request(_, request) if *request.method() == Method::LISTEN)
@@ -97,8 +97,8 @@ impl Shared {
 
         let message = match message {
             Message::Request(id, request) if is_modern => {
-                headers::check(&parts.headers, &request)?;
-                let envelope = envelope(parts).check_param(headers::check_param);
+                crate::mirror::check(&parts.headers, &request)?;
+                let envelope = envelope(parts).check_param(crate::mirror::check_param);
                 return Ok(Call::modern(self.endpoint.accept(id, request, envelope)?));
             }
             other => other,

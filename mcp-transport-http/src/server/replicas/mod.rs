@@ -66,7 +66,7 @@ impl Replica {
         sessions: Weak<Sessions>,
     ) -> Option<Self> {
         let (store, id, mut tasks) =
-            (endpoint.store()?.clone(), getrandom::u32().unwrap_or_default(), JoinSet::new());
+            (endpoint.store()?.clone(), (mcp_core::random::number() as u32), JoinSet::new());
         tasks.spawn(signals::listen(&*store, sessions));
         let (beating, key) = (store.clone(), records::replica_key(id));
         tasks.spawn(async move {

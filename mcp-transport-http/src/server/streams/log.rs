@@ -71,7 +71,7 @@ pub(in crate::server) struct Cursor {
 impl Log {
     pub(in crate::server) fn new(endpoint: &Endpoint, config: &HttpConfig) -> Arc<Self> {
         // Each replica numbers streams of the same sessions.
-        let clock = endpoint.store().map_or(0, |_| getrandom::u32().unwrap_or_default().into());
+        let clock = endpoint.store().map_or(0, |_| (mcp_core::random::number() as u32).into());
         Arc::new(Self {
             endpoint: endpoint.clone(),
             stream_limit: config.max_stream_bytes.min(config.max_replay_bytes),

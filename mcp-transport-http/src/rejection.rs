@@ -1,4 +1,6 @@
-//! Refusing a request.
+//! Refusing a request with an HTTP status.
+//!
+//! The body of a refusal is a JSON-RPC error, so that an MCP client can show the reason. Only a 401 differs.
 
 use std::time::Duration;
 
@@ -8,13 +10,14 @@ use http::{
 };
 use mcp_core::{Error, ErrorCode, Id, exchange::Refusal};
 
-use crate::Body;
+use crate::body::Body;
 
 /// An HTTP error status, with a JSON-RPC error as its body.
 #[derive(Debug)]
 #[must_use]
 pub struct Rejection(Box<Details>);
 
+/// The contents of a [`Rejection`], which are boxed to keep every `Result` that may hold one small.
 #[derive(Debug)]
 struct Details {
     status: StatusCode,
@@ -39,17 +42,20 @@ impl Rejection {
         Error::protocol(ErrorCode::OVERLOADED, message).into()
     }
 
+    /// A 429 that asks the client to `wait`, in whole seconds.
     pub(crate) fn too_many(message: String, wait: Duration) -> Self {
         let mut rejection = Self::unavailable(message).status(StatusCode::TOO_MANY_REQUESTS);
         rejection.0.headers = vec![(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into())];
         rejection
     }
 
-    /// Not a 401, after which a client would send a call again that may have run.
+    /// The 403 for a caller whose access has ended. After a 401 a client would send its call again, and that call
+    /// may have run.
     pub(crate) fn revoked() -> Self {
         Self::new(StatusCode::FORBIDDEN, "This caller's access has ended")
     }
 
+    /// A refusal with `challenge` as its `WWW-Authenticate` header.
     pub(crate) fn challenge(status: StatusCode, message: String, challenge: HeaderValue) -> Self {
         Self::new(status, message).header(WWW_AUTHENTICATE, challenge)
     }
@@ -79,11 +85,13 @@ impl Rejection {
         self
     }
 
+    /// Adds a header to the response.
     pub(crate) fn header(mut self, name: HeaderName, value: HeaderValue) -> Self {
         self.0.headers.push((name, value));
         self
     }
 
+    /// Replaces the status.
     pub(crate) fn status(mut self, status: StatusCode) -> Self {
         self.0.status = status;
         self
@@ -113,14 +121,15 @@ impl Rejection {
 
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
-        let (status, headers) = match refusal.error().code() {
-            ErrorCode::METHOD_NOT_FOUND => (StatusCode::NOT_FOUND, vec![]),
-            ErrorCode::INTERNAL_ERROR => (StatusCode::INTERNAL_SERVER_ERROR, vec![]),
-            ErrorCode::OVERLOADED => {
-                (StatusCode::SERVICE_UNAVAILABLE, vec![(RETRY_AFTER, 1.into())])
-            }
-            _ => (StatusCode::BAD_REQUEST, vec![]),
+        let code = refusal.error().code();
+        let status = match code {
+            ErrorCode::METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
+            ErrorCode::INTERNAL_ERROR => StatusCode::INTERNAL_SERVER_ERROR,
+            ErrorCode::OVERLOADED => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::BAD_REQUEST,
         };
+        let headers =
+            if code == ErrorCode::OVERLOADED { vec![(RETRY_AFTER, 1.into())] } else { Vec::new() };
         Self(Box::new(Details { status, refusal, headers }))
     }
 }
