@@ -1,196 +1,107 @@
-//! Turning an exchange into a response. Its first item decides between JSON and an event stream. Under `serve`
-//! it is polled by the connection's own task, with no spawn and no channel.
+//! Turning a call into a response. The call's first item decides between JSON and an event stream.
+//!
+//! Under `serve` the connection's own task polls the call, with no spawn and no channel.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll},
-};
-
-use futures::{
-    FutureExt, Stream, StreamExt,
-    stream::{self, BoxStream},
-};
+use futures::StreamExt;
 use http::{Response, StatusCode};
-use mcp_core::{
-    ErrorCode, Id,
-    exchange::{Exchange, Outgoing},
-};
+use mcp_core::{Error, ErrorCode, exchange::Outgoing};
 
-use super::{sessions::Lease, streams};
+use super::{call::Call, sharing::SharedSession};
 use crate::{
-    Body, ResponseMode,
-    event::{self, Event},
+    body::Body,
+    config::ResponseMode,
+    event,
     guard::{Guard, Rejection},
     headers::SESSION_ID,
     timeout::within,
 };
 
-/// The exchange of one POST.
-pub(super) struct Call {
-    /// Absent once it has ended.
-    exchange: Option<Exchange>,
-    kind: Kind,
-    /// Keeps the session from expiring while the call runs.
-    lease: Option<Lease>,
-    /// With replicas, the requests that another must fail if this one dies.
-    requests: Vec<Id>,
-    /// That of a legacy call, which outlives its connection.
-    guard: Option<Guard>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Modern,
-    Legacy,
-    /// An `initialize` that has a new session.
-    Opening,
-}
-
-impl Call {
-    fn new(exchange: Option<Exchange>, kind: Kind, lease: Option<Lease>) -> Self {
-        Self { exchange, kind, lease, requests: Vec::new(), guard: None }
-    }
-
-    pub(super) fn modern(exchange: Exchange) -> Self {
-        Self::new(Some(exchange), Kind::Modern, None)
-    }
-
-    pub(super) fn legacy(exchange: Exchange, lease: Option<Lease>, guard: &Guard) -> Self {
-        let mut call = Self::new(Some(exchange), Kind::Legacy, lease);
-        call.guard = Some(guard.clone());
-        call
-    }
-
-    pub(super) fn opening(exchange: Exchange, lease: Lease) -> Self {
-        Self::new(Some(exchange), Kind::Opening, Some(lease))
-    }
-
-    pub(super) fn owing(mut self, requests: Vec<Id>) -> Self {
-        self.requests = requests;
-        self
-    }
-
-    fn take_rest(&mut self) -> Self {
-        let mut rest = Self::new(self.exchange.take(), self.kind, self.lease.take());
-        rest.guard = self.guard.take();
-        rest
-    }
-
-    /// Runs a notification up to its first wait, by when most are done. Dropping it moves any other to a task.
-    async fn start_notification(&mut self, is_in_place: bool) {
-        let mut call = self.take_rest();
-        let starting = async move { drop(call.next().now_or_never()) };
-        if is_in_place {
-            starting.await;
-        } else {
-            let _ = tokio::spawn(starting).await;
-        }
-    }
-
-    /// Drops what comes before the response.
-    async fn response(&mut self) -> Option<Outgoing> {
-        self.filter(|item| std::future::ready(item.is_response())).next().await
-    }
-
-    /// The events of `first` and of all that follows it. In a session they go through the log,
-    /// which a JSON answer never touches.
-    fn take_events(&mut self, first: Option<Outgoing>, guard: &Guard) -> BoxStream<'static, Event> {
-        if self.kind == Kind::Legacy
-            && let Some(lease) = self.lease.take()
-        {
-            let (rest, requests) = (self.exchange.take(), std::mem::take(&mut self.requests));
-            return streams::call_stream(lease, first, rest, requests, guard).into_stream().boxed();
-        }
-        let endpoint = guard.endpoint().clone();
-        let event = move |item: Outgoing| Event::new(item.into_frame(), &endpoint);
-        let rest = self.take_rest();
-        stream::iter(first.map(&event)).chain(rest.map(event)).boxed()
-    }
-
-    /// To a legacy client 404 means that its session is gone, so its errors all travel as 200.
-    fn status(&self, response: &Outgoing) -> StatusCode {
-        match response.error_code().filter(|_| self.kind == Kind::Modern) {
-            Some(ErrorCode::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
-            Some(
-                ErrorCode::HEADER_MISMATCH
-                | ErrorCode::MISSING_CLIENT_CAPABILITY
-                | ErrorCode::UNSUPPORTED_PROTOCOL_VERSION,
-            ) => StatusCode::BAD_REQUEST,
-            _ => StatusCode::OK,
-        }
-    }
-}
-
-impl Stream for Call {
-    type Item = Outgoing;
-
-    fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Outgoing>> {
-        let Some(exchange) = &mut self.exchange else { return Poll::Ready(None) };
-        let item = std::task::ready!(exchange.poll_next_unpin(task));
-        if item.as_ref().is_none_or(Outgoing::is_response) {
-            self.exchange = None;
-        }
-        Poll::Ready(item)
-    }
-}
-
-impl Drop for Call {
-    /// A closed connection cancels a modern call, but not a legacy one.
-    fn drop(&mut self) {
-        if let Some(guard) = &self.guard
-            && let Some(exchange) = self.exchange.take()
-        {
-            streams::run_unread(exchange, self.lease.take(), guard);
-        }
-        // Nobody has learnt this session's id.
-        if self.kind == Kind::Opening
-            && let Some(lease) = &self.lease
-        {
-            lease.end();
-        }
-    }
-}
-
+/// Runs `call` until the form of its answer is known, and returns the response.
 pub(super) async fn respond(
     call: &mut Call,
     mode: ResponseMode,
     guard: &Guard,
 ) -> Result<Response<Body>, Rejection> {
     let config = guard.config();
-    if !call.exchange.as_ref().is_some_and(Exchange::has_response) {
+    if !call.has_response() {
         Box::pin(call.start_notification(config.calls_in_place)).await;
         return Ok(Body::status(StatusCode::ACCEPTED));
     }
     if !config.calls_in_place {
-        call.exchange = call.exchange.take().map(Exchange::on_own_task);
+        call.move_to_own_task();
     }
     // The first item commits the status, and for `initialize` the session's header.
-    let first = if mode == ResponseMode::Json || call.kind == Kind::Opening {
+    let first = if mode == ResponseMode::Json || call.is_opening() {
         call.response().await
     } else {
         within(config.stream_after, call.next()).await.flatten()
     };
-    let succeeded = first.as_ref().is_some_and(|response| response.error_code().is_none());
-    if let Some(lease) = call.lease.as_ref().filter(|_| call.kind == Kind::Opening && succeeded) {
-        Box::pin(lease.publish()).await?;
+    let has_opened_session =
+        call.is_opening() && first.as_ref().is_some_and(|response| response.error_code().is_none());
+    if !has_opened_session {
+        return Ok(response_from(first, call, mode, guard));
     }
-    let opened = call.lease.take_if(|_| call.kind == Kind::Opening && succeeded);
 
-    let status = first.as_ref().map_or(StatusCode::OK, |first| call.status(first));
-    let is_streamed = |response: &Outgoing| match mode {
-        ResponseMode::Auto => response.frame().len() > config.stream_above,
-        _ => mode == ResponseMode::Stream,
-    };
-    let mut response = match first {
-        Some(item) if item.is_response() && (status != StatusCode::OK || !is_streamed(&item)) => {
+    Box::pin(publish_session(call)).await?;
+    let session = call.take_session();
+    let mut response = response_from(first, call, mode, guard);
+    if let Some(session) = session {
+        response.headers_mut().insert(&SESSION_ID, session.id_header());
+    }
+    Ok(response)
+}
+
+/// With a store, lets the other replicas have the call's new session before the client learns its id.
+async fn publish_session(call: &mut Call) -> Result<(), Error> {
+    let Some(shared) = call.session().and_then(SharedSession::of) else { return Ok(()) };
+    shared.publish().await
+}
+
+/// The response that starts with `first`. That is `None` if the call has been silent for too long, or has been
+/// cancelled.
+fn response_from(
+    first: Option<Outgoing>,
+    call: &mut Call,
+    mode: ResponseMode,
+    guard: &Guard,
+) -> Response<Body> {
+    let status = first.as_ref().map_or(StatusCode::OK, |item| status_of(item, call));
+    match first {
+        // An error with a status of its own is always JSON.
+        Some(item)
+            if item.is_response()
+                && (status != StatusCode::OK || !is_streamed(&item, mode, guard)) =>
+        {
             Body::result(status, item.into_frame(), guard.endpoint())
         }
         // The call was cancelled, and JSON has no empty form.
         None if mode == ResponseMode::Json => Body::status(StatusCode::NO_CONTENT),
         first => event::response(None, event::write(call.take_events(first, guard)), guard),
-    };
-    if let Some(lease) = opened {
-        response.headers_mut().insert(&SESSION_ID, lease.header());
     }
-    Ok(response)
+}
+
+/// Whether a response that is its call's first item is sent as an event stream all the same.
+fn is_streamed(response: &Outgoing, mode: ResponseMode, guard: &Guard) -> bool {
+    match mode {
+        ResponseMode::Auto => response.frame().len() > guard.config().stream_above,
+        ResponseMode::Json => false,
+        ResponseMode::Stream => true,
+    }
+}
+
+/// The status of an answer that starts with `item`.
+fn status_of(item: &Outgoing, call: &Call) -> StatusCode {
+    // To a legacy client 404 means that its session is gone, so its errors all travel as 200.
+    if !call.is_modern() {
+        return StatusCode::OK;
+    }
+    match item.error_code() {
+        Some(ErrorCode::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Some(
+            ErrorCode::HEADER_MISMATCH
+            | ErrorCode::MISSING_CLIENT_CAPABILITY
+            | ErrorCode::UNSUPPORTED_PROTOCOL_VERSION,
+        ) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    }
 }

@@ -1,12 +1,31 @@
-//! The Streamable HTTP server.
+//! The Streamable HTTP server. No module uses one in a row above its own.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `post`, `listen` | answering a POST and a GET |
+//! | `answer`, `call`, `accept` | the call of one POST, and the form of its response |
+//! | `lookup`, `streams` | finding a request's session; writing and resuming a session's streams |
+//! | `sharing` | keeping a session in step with the store and the other replicas |
+//! | `sessions` | the table of this process's sessions |
+//! | `replica`, `view` | this process as a replica, and what it knows of each shared session |
+//! | `log` | the events of resumable streams |
+//! | `records` | the stored formats |
+//!
+//! A modern request has no session, and needs only the first two rows.
 
 mod accept;
 mod answer;
+mod call;
 mod listen;
+mod log;
+mod lookup;
 mod post;
-mod replicas;
+mod records;
+mod replica;
 mod sessions;
+mod sharing;
 mod streams;
+mod view;
 
 use std::{
     convert::Infallible,
@@ -18,13 +37,15 @@ use std::{
 
 use futures::future::BoxFuture;
 use http::{HeaderMap, Method, Request, Response, StatusCode, request::Parts};
-use mcp_core::{Endpoint, Error, ProtocolVersion, SessionInfo};
+use mcp_core::{Endpoint, Error, ProtocolVersion};
 
-use self::sessions::Sessions;
+use self::{listen::listen, lookup::Sessions};
 use crate::{
-    Body, HttpConfig, Route,
+    body::Body,
+    config::HttpConfig,
     guard::{Guard, Rejection},
     headers,
+    paths::Route,
 };
 
 /// The Streamable HTTP server, as a tower service that answers at whatever path it is mounted on.
@@ -47,13 +68,13 @@ use crate::{
 /// ```
 #[doc(alias("Streamable HTTP", "StreamableHttpService", "axum"))]
 #[derive(Clone)]
-pub struct StreamableHttp(Arc<Shared>);
+pub struct StreamableHttp(Arc<StreamableHttpInner>);
 
-struct Shared {
-    endpoint: Endpoint,
+/// What the clones of a [`StreamableHttp`] share.
+struct StreamableHttpInner {
     guard: Guard,
     /// Absent if the server is stateless or serves no legacy revision.
-    sessions: Option<Arc<Sessions>>,
+    sessions: Option<Sessions>,
 }
 
 impl StreamableHttp {
@@ -61,12 +82,10 @@ impl StreamableHttp {
     pub fn new(endpoint: Endpoint, config: HttpConfig) -> Result<Self, Error> {
         let config = config.with_environment_once()?;
         let has_legacy = endpoint.protocols().iter().any(|version| !version.is_modern());
-        let sessions = (has_legacy && !config.stateless).then(|| Sessions::new(&endpoint, &config));
-        Ok(Self(Arc::new(Shared {
-            guard: Guard::new(endpoint.clone(), config)?,
-            endpoint,
-            sessions,
-        })))
+        let has_sessions = has_legacy && !config.stateless;
+        let sessions = has_sessions.then(|| Sessions::new(&endpoint, &config));
+        let guard = Guard::new(endpoint, config)?;
+        Ok(Self(Arc::new(StreamableHttpInner { guard, sessions })))
     }
 
     /// The guard in front of this server.
@@ -80,7 +99,8 @@ impl StreamableHttp {
     }
 }
 
-impl Shared {
+impl StreamableHttpInner {
+    /// Finds out who calls, and answers by the request's method.
     async fn route<B: http_body::Body>(
         &self,
         request: Request<B>,
@@ -88,41 +108,44 @@ impl Shared {
         let (mut parts, body) = request.into_parts();
         let access = self.guard.authenticate(&mut parts, false).await?;
         if parts.method == Method::POST {
-            // Pinned here, or this future would hold two copies of that one.
+            // Pinned here, or this future would hold two copies of the future of `post`.
             let response = access.unless_ended(pin!(self.post(&mut parts, body, &access))).await?;
             return Ok(access.limit(response));
         }
         let is_modern = self.version(&parts.headers)?.is_some_and(ProtocolVersion::is_modern);
-        match (self.sessions.as_ref().filter(|_| !is_modern), &parts.method) {
+        let sessions = if is_modern { None } else { self.sessions.as_ref() };
+        match (sessions, &parts.method) {
             (Some(sessions), &Method::GET) if sessions.is_named(&parts) => {
-                Ok(access.limit(Box::pin(self.listen(sessions, parts)).await?))
+                let response = Box::pin(listen(&self.guard, sessions, parts)).await?;
+                Ok(access.limit(response))
             }
             (Some(sessions), &Method::DELETE) => {
-                Box::pin(sessions.find(&parts).await?.delete()).await?;
+                let session = sessions.find(&parts).await?;
+                Box::pin(session.delete()).await?;
                 Ok(Body::status(StatusCode::OK))
             }
-            // 405 is what makes a client that tries legacy SSE first fall back to this.
-            (sessions, _) => Err(Rejection::method(
-                if sessions.is_some() { "GET, POST, DELETE" } else { "POST" },
-                format!(
-                    "This is a Streamable HTTP endpoint: POST each message{}. Point a legacy SSE client at {} if \
-                     that is served, or switch it to Streamable HTTP (mcp-remote: --transport http-only)",
-                    if sessions.is_some() { ", and GET only with an Mcp-Session-Id" } else { "" },
-                    self.guard.link(Route::Sse, &parts),
-                ),
-            )),
+            _ => Err(self.wrong_method(&parts, sessions.is_some())),
         }
+    }
+
+    /// The 405 for any other request. This status is what makes a client that tries legacy SSE first fall back to
+    /// Streamable HTTP.
+    fn wrong_method(&self, request: &Parts, has_sessions: bool) -> Rejection {
+        let allow = if has_sessions { "GET, POST, DELETE" } else { "POST" };
+        let about_get = if has_sessions { ", and GET only with an Mcp-Session-Id" } else { "" };
+        let sse_path = self.guard.link(Route::Sse, request);
+        let message = format!(
+            "This is a Streamable HTTP endpoint: POST each message{about_get}. Point a legacy SSE client at {sse_path} if \
+             that is served, or switch it to Streamable HTTP (mcp-remote: --transport http-only)"
+        );
+        Rejection::method(allow, message)
     }
 
     /// The revision that the headers name, which must be one that is served.
     fn version(&self, headers: &HeaderMap) -> Result<Option<ProtocolVersion>, Error> {
-        headers::version(headers)?.map(|date| self.endpoint.protocol(date)).transpose()
+        let Some(date) = headers::version(headers)? else { return Ok(None) };
+        self.guard.endpoint().protocol(date).map(Some)
     }
-}
-
-fn session_info(request: &Parts) -> SessionInfo {
-    SessionInfo::of_kind(mcp_core::TransportKind::StreamableHttp)
-        .with_caller(request.extensions.get().cloned())
 }
 
 impl<B> tower_service::Service<Request<B>> for StreamableHttp

@@ -1,9 +1,9 @@
 //! Resuming a stream from the store, wherever it is written.
+//!
+//! A follower is woken over the bus, tells the writer how far it has come, and watches the writer's heartbeat. It
+//! never skips an event. If the rest of a call is lost, each of the call's requests gets an error.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Duration,
-};
+use std::{collections::VecDeque, future::pending, time::Duration};
 
 use bytes::Bytes;
 use futures::{
@@ -11,89 +11,101 @@ use futures::{
     stream::{self, BoxStream},
 };
 use mcp_core::{Endpoint, Error, Id, exchange::Refusal, store};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{ended, events::cost, own_stream, unknown};
+use super::own;
 use crate::{
     event::Event,
     guard::Rejection,
     server::{
-        replicas::{
-            Copy, HEARTBEAT, Replica,
-            records::{self, Origin},
-        },
-        sessions::Lease,
+        log::{EventId, NotResumable, cost},
+        records::{self, StoredStreamKeys, StreamOrigin},
+        replica::HEARTBEAT,
+        sessions::SessionHandle,
+        sharing::SharedSession,
+        view::FollowerRegistration,
     },
 };
 
-/// How often a quiet follower makes sure that the writer lives. It takes two misses to give up, since
-/// a store that has just come back has not heard from anyone yet.
-const CHECK: Duration = HEARTBEAT.saturating_add(Duration::from_secs(1));
-const RETRY: Duration = Duration::from_millis(500);
+/// How often a quiet follower makes sure that the writer lives.
+const CHECK_INTERVAL: Duration = HEARTBEAT.saturating_add(Duration::from_secs(1));
+/// How many checks in a row must miss the writer. A store that has just come back has not heard from anyone yet.
+const MISSES_TO_GIVE_UP: u8 = 2;
+/// How often a store that is away is tried.
+const OUTAGE_RETRY: Duration = Duration::from_millis(500);
 /// How much of what it has read a follower keeps for a connection that may have stalled.
-const MAX_UNSENT: usize = 128 * 1024;
+const MAX_UNSENT_BYTES: usize = 128 * 1024;
+/// A follower reports at the latest when it has read the limit of a stream divided by this.
+const REPORTS_PER_LIMIT: usize = 8;
 
-/// The streams of one session that are followed here, each with the last event that is known to be stored.
-#[derive(Default)]
-pub(in crate::server) struct Followers(BTreeMap<u32, watch::Sender<u64>>);
+/// The events that come after `last_seen`. If the session's own stream cannot be resumed, a new one takes its place.
+pub(super) async fn resume(
+    session: SessionHandle,
+    last_seen: EventId,
+) -> Result<BoxStream<'static, Event>, Rejection> {
+    let shared = SharedSession::of(&session).ok_or(NotResumable::Unknown)?;
+    let stream = u32::try_from(last_seen.stream).map_err(|_| NotResumable::Unknown)?;
+    let seen = last_seen.number;
+    let keys = StoredStreamKeys::new(session.id(), stream);
+    let store = &shared.replica.store;
+    let (origin, page) =
+        tokio::try_join!(store.load(&keys.origin, None), store.read(&keys.events, seen))?;
 
-impl Followers {
-    /// A replica of the first release names no stream and no event.
-    pub(in crate::server) fn wake(&self, stream: Option<u32>, stored: Option<u64>) {
-        let streams = stream.unwrap_or(0)..=stream.unwrap_or(u32::MAX);
-        for (_, news) in self.0.range(streams) {
-            news.send_modify(|known| *known = stored.unwrap_or_default().max(*known));
+    match resumable_origin(origin, &page, seen) {
+        Ok(origin) => {
+            let mut follower = Follower::new(shared, stream, keys, store::decode(&origin)?, seen);
+            follower.keep(page, &shared.replica.endpoint);
+            Ok(follower.into_events(session))
         }
+        Err(_) if shared.is_own_stream(stream) => {
+            Ok(own::open_stored(session, Some(stream)).await?.boxed())
+        }
+        Err(reason) => Err(reason.into()),
     }
 }
 
-/// A follower's place among the [`Followers`].
-struct News {
-    copy: Copy,
-    stream: u32,
-    stored: watch::Receiver<u64>,
-}
-
-impl News {
-    fn of(copy: &Copy, stream: u32) -> Self {
-        let mut stored = watch::channel(0).1;
-        copy.send_if_modified(|known| {
-            stored = known.followers.0.entry(stream).or_default().subscribe();
-            false
-        });
-        Self { copy: copy.clone(), stream, stored }
-    }
-}
-
-impl Drop for News {
-    fn drop(&mut self) {
-        self.copy.send_if_modified(|known| {
-            // Its receiver goes while the lock is held, so that exactly one follower is the last.
-            self.stored = watch::channel(0).1;
-            let own = self.stream..=self.stream;
-            known.followers.0.extract_if(own, |_, news| news.is_closed()).for_each(drop);
-            false
-        });
-    }
-}
-
-struct Follower {
-    news: News,
-    keys: [String; 2],
-    origin: Origin,
+/// The stream's origin, if it has one and the `page` of its events goes on from the event `seen`.
+fn resumable_origin(
+    origin: Option<Bytes>,
+    page: &[(u64, Bytes)],
     seen: u64,
-    /// Each with its number and its cost. `None` is the end.
-    unsent: VecDeque<(u64, usize, Option<Event>)>,
-    /// When the writer was last told how far we have come, and the cost of the events since then.
-    spoke: Option<Instant>,
-    untold: usize,
-    checked: Option<Instant>,
+) -> Result<Bytes, NotResumable> {
+    let origin = origin.ok_or(NotResumable::Unknown)?;
+    match page.first() {
+        Some((number, _)) if number - 1 != seen => Err(NotResumable::Unknown),
+        Some((_, frame)) if frame.is_empty() => Err(NotResumable::Ended),
+        _ => Ok(origin),
+    }
+}
+
+/// The reader of one stored stream.
+struct Follower {
+    registration: FollowerRegistration,
+    stream: u32,
+    keys: StoredStreamKeys,
+    origin: StreamOrigin,
+    /// The number of the last event that the connection has taken.
+    seen: u64,
+    unsent: VecDeque<UnsentEvent>,
+    /// When the writer was last told how far we have come.
+    reported_at: Option<Instant>,
+    /// The cost of the events since that report.
+    unreported_bytes: usize,
+    /// When we last made sure that the writer lives.
+    checked_at: Option<Instant>,
+    /// How many checks in a row have missed the writer.
     misses: u8,
 }
 
+/// An event that has been read from the store, and that the connection has yet to take.
+struct UnsentEvent {
+    number: u64,
+    cost: usize,
+    /// `None` is the end of the stream.
+    event: Option<Event>,
+}
+
+/// What comes next in a followed stream.
 enum Step {
     Event(Event),
     Ended,
@@ -101,170 +113,197 @@ enum Step {
     Lost,
 }
 
-/// The events of `stream` after the number `seen`.
-pub(in crate::server) async fn resume(
-    lease: Lease,
-    stream: u64,
-    seen: u64,
-) -> Result<BoxStream<'static, Event>, Rejection> {
-    let ((replica, copy), stream) =
-        lease.shared().zip(u32::try_from(stream).ok()).ok_or_else(unknown)?;
-    let keys = records::stream_keys(lease.id(), stream);
-    let (origin, page) =
-        tokio::try_join!(replica.store.load(&keys[0], None), replica.store.read(&keys[1], seen))?;
-    let refusal = match (origin, page.first()) {
-        (Some(_), Some((number, frame))) if frame.is_empty() && number - 1 == seen => ended(),
-        (Some(origin), first) if first.is_none_or(|(number, _)| number - 1 == seen) => {
-            let mut follower = Follower {
-                news: News::of(copy, stream),
-                keys,
-                origin: store::decode(&origin)?,
-                seen,
-                unsent: VecDeque::new(),
-                spoke: None,
-                untold: 0,
-                checked: None,
-                misses: 0,
-            };
-            follower.keep(page, &replica.endpoint);
-            return Ok(follower.events(lease));
-        }
-        _ => unknown(),
-    };
-    if !is_own(&lease, stream) {
-        return Err(refusal);
-    }
-    Ok(own_stream(lease, Some(stream)).await?.into_stream().boxed())
-}
-
-fn is_own(lease: &Lease, stream: u32) -> bool {
-    lease.shared().is_some_and(|(_, copy)| copy.borrow().listening == Some(stream))
-}
+/// A follower that has more to read, with the session that it keeps in use.
+type Following = (Follower, SessionHandle);
 
 impl Follower {
+    fn new(
+        shared: SharedSession<'_>,
+        stream: u32,
+        keys: StoredStreamKeys,
+        origin: StreamOrigin,
+        seen: u64,
+    ) -> Self {
+        Self {
+            registration: FollowerRegistration::new(shared.view, stream),
+            stream,
+            keys,
+            origin,
+            seen,
+            unsent: VecDeque::new(),
+            reported_at: None,
+            unreported_bytes: 0,
+            checked_at: None,
+            misses: 0,
+        }
+    }
+
+    /// Whether the stream is a call's, and not the session's own.
     fn is_call(&self) -> bool {
         !self.origin.requests.is_empty()
     }
 
-    fn events(self, lease: Lease) -> BoxStream<'static, Event> {
-        // A call is followed through a shutdown's grace period, but an idle stream must not hold it up.
-        let (ending, is_call) = (lease.peer().ending(), self.is_call());
-        let over = async move { if is_call { std::future::pending().await } else { ending.await } };
-        let parts = stream::unfold(Some((self, lease)), async |state| {
-            let (mut follower, lease) = state?;
-            let ((replica, _), stream) = (lease.shared()?, follower.news.stream);
-            Some(match follower.step_through_outages(&lease, replica).await {
-                Ok(Step::Event(event)) => (stream::iter([event]).boxed(), Some((follower, lease))),
-                // The store has stayed away. The client will try again, and be told.
-                Err(_) => return None,
-                Ok(_) if is_own(&lease, stream) => {
-                    (own_stream(lease, Some(stream)).await.ok()?.into_stream().boxed(), None)
-                }
-                Ok(Step::Ended) => return None,
-                Ok(Step::Lost) => {
-                    let endpoint = replica.endpoint.clone();
-                    let failures = stream::iter(follower.origin.requests);
-                    (failures.map(move |request| failure(request, &endpoint)).boxed(), None)
-                }
-            })
+    /// All that the client is to get: the followed events, and whatever takes their place if they are lost.
+    fn into_events(self, session: SessionHandle) -> BoxStream<'static, Event> {
+        let ending = session.peer().ending();
+        let is_call = self.is_call();
+        // A call is followed through a shutdown's grace period, but an idle stream must not hold the shutdown up.
+        let over = async move { if is_call { pending().await } else { ending.await } };
+        let parts = stream::unfold(Some((self, session)), async |following| {
+            let (follower, session) = following?;
+            follower.next_part(session).await
         });
         parts.flatten().take_until(over).boxed()
+    }
+
+    /// The next events for the client, with the follower again if it has more to read. `None` ends the response.
+    async fn next_part(
+        mut self,
+        session: SessionHandle,
+    ) -> Option<(BoxStream<'static, Event>, Option<Following>)> {
+        let shared = SharedSession::of(&session)?;
+        // After an error the store has stayed away. The client will try again, and be told.
+        match self.step_through_outages(shared).await.ok()? {
+            Step::Event(event) => Some((stream::iter([event]).boxed(), Some((self, session)))),
+            Step::Ended | Step::Lost if shared.is_own_stream(self.stream) => {
+                let replacement = own::open_stored(session, Some(self.stream)).await.ok()?;
+                Some((replacement.boxed(), None))
+            }
+            Step::Ended => None,
+            Step::Lost => {
+                let endpoint = shared.replica.endpoint.clone();
+                let failures = stream::iter(self.origin.requests)
+                    .map(move |request| unknown_outcome(request, &endpoint));
+                Some((failures.boxed(), None))
+            }
+        }
+    }
+
+    /// Clients try to resume only a few times, so the stream stays open while the store is away.
+    async fn step_through_outages(&mut self, shared: SharedSession<'_>) -> Result<Step, Error> {
+        let mut away_since = None;
+        loop {
+            let error = match self.step(shared).await {
+                Ok(step) => return Ok(step),
+                Err(error) => error,
+            };
+            let outage = away_since.get_or_insert_with(Instant::now).elapsed();
+            if outage >= shared.replica.abandon_timeout {
+                return Err(error);
+            }
+            sleep(OUTAGE_RETRY).await;
+        }
+    }
+
+    /// Waits for what comes next. An error means that the store is away.
+    async fn step(&mut self, shared: SharedSession<'_>) -> Result<Step, Error> {
+        loop {
+            if self.is_report_due(shared) {
+                self.report(shared).await?;
+            }
+            if self.unsent.is_empty() {
+                let last_stored = *self.registration.last_stored.borrow_and_update();
+                let page = shared.replica.store.read(&self.keys.events, self.seen).await?;
+                self.keep(page, &shared.replica.endpoint);
+                // An event that was stored has been dropped to make room, or lost in a failover.
+                if self.unsent.is_empty() && last_stored > self.seen {
+                    return Ok(Step::Lost);
+                }
+            }
+            if let Some(next) = self.unsent.pop_front() {
+                return Ok(self.advance(next, shared).await);
+            }
+            // The store has been read once more since the last check, for what the writer wrote last.
+            if self.misses == MISSES_TO_GIVE_UP {
+                return Ok(Step::Lost);
+            }
+            let until_check = self.time_until_check();
+            if until_check.is_zero() {
+                self.check_writer(shared).await?;
+            } else {
+                let _ = timeout(until_check, self.registration.last_stored.changed()).await;
+            }
+        }
+    }
+
+    /// Moves on to the event `next`, unless there is a gap before it.
+    async fn advance(&mut self, next: UnsentEvent, shared: SharedSession<'_>) -> Step {
+        if next.number - 1 != self.seen {
+            return Step::Lost;
+        }
+        let Some(event) = next.event else {
+            // The last report lets the writer's log know that no event is awaited any more.
+            let _ = self.report(shared).await;
+            return Step::Ended;
+        };
+        self.seen = next.number;
+        self.unreported_bytes += next.cost;
+        Step::Event(event)
     }
 
     /// Keeps the first events of a page. The others are read again in their turn.
     fn keep(&mut self, page: Vec<(u64, Bytes)>, endpoint: &Endpoint) {
         let mut bytes = 0;
         for (number, frame) in page {
-            let (cost, stream) = (cost(&frame), self.news.stream.into());
-            let event =
-                (!frame.is_empty()).then(|| Event::numbered(stream, number, frame, endpoint));
-            self.unsent.push_back((number, cost, event));
+            let cost = cost(&frame);
+            let event = if frame.is_empty() {
+                None
+            } else {
+                Some(Event::numbered(self.stream.into(), number, frame, endpoint))
+            };
+            self.unsent.push_back(UnsentEvent { number, cost, event });
             bytes += cost;
-            if bytes > MAX_UNSENT {
+            if bytes > MAX_UNSENT_BYTES {
                 break;
             }
         }
     }
 
-    /// Tells the writer how far we have come. It answers with how far it has.
-    async fn speak(&mut self, lease: &Lease, replica: &Replica) -> Result<(), Error> {
-        replica.tell_following(lease.id(), self.news.stream, self.seen).await?;
-        (self.spoke, self.untold) = (Some(Instant::now()), 0);
+    /// Whether the writer needs a report, as a sign of life or in order to go on writing.
+    fn is_report_due(&self, shared: SharedSession<'_>) -> bool {
+        let Some(reported_at) = self.reported_at else { return true };
+        reported_at.elapsed() >= shared.replica.upkeep_interval()
+            || self.unreported_bytes > shared.session.log().stream_limit() / REPORTS_PER_LIMIT
+    }
+
+    /// Tells the writer how far we have come. The writer answers with how far it has stored.
+    async fn report(&mut self, shared: SharedSession<'_>) -> Result<(), Error> {
+        shared.replica.tell_following(shared.session.id(), self.stream, self.seen).await?;
+        self.reported_at = Some(Instant::now());
+        self.unreported_bytes = 0;
         Ok(())
     }
 
-    /// Clients try to resume only a few times, so the stream stays open while the store is away.
-    async fn step_through_outages(
-        &mut self,
-        lease: &Lease,
-        replica: &Replica,
-    ) -> Result<Step, Error> {
-        let mut away_since = None;
-        loop {
-            match self.step(lease, replica).await {
-                Err(_)
-                    if away_since.get_or_insert_with(Instant::now).elapsed()
-                        < replica.config.abandon_timeout =>
-                {
-                    sleep(RETRY).await
-                }
-                outcome => return outcome,
-            }
+    fn time_until_check(&self) -> Duration {
+        match self.checked_at {
+            Some(checked_at) => CHECK_INTERVAL.saturating_sub(checked_at.elapsed()),
+            None => Duration::ZERO,
         }
     }
 
-    async fn step(&mut self, lease: &Lease, replica: &Replica) -> Result<Step, Error> {
-        loop {
-            let is_due = self.spoke.is_none_or(|spoke| spoke.elapsed() >= replica.upkeep());
-            if is_due || self.untold > lease.log().stream_limit / 8 {
-                self.speak(lease, replica).await?;
-            }
-            if self.unsent.is_empty() {
-                let stored = *self.news.stored.borrow_and_update();
-                self.keep(replica.store.read(&self.keys[1], self.seen).await?, &replica.endpoint);
-                // It was dropped to make room, or lost in a failover.
-                if self.unsent.is_empty() && stored > self.seen {
-                    return Ok(Step::Lost);
-                }
-            }
-            match self.unsent.pop_front() {
-                Some((number, ..)) if number - 1 != self.seen => return Ok(Step::Lost),
-                Some((_, _, None)) => {
-                    let _ = self.speak(lease, replica).await;
-                    return Ok(Step::Ended);
-                }
-                Some((number, cost, Some(event))) => {
-                    (self.seen, self.untold) = (number, self.untold + cost);
-                    return Ok(Step::Event(event));
-                }
-                None if self.misses == 2 => return Ok(Step::Lost),
-                None => {}
-            }
-            let wait = self.checked.and_then(|checked| CHECK.checked_sub(checked.elapsed()));
-            match wait.filter(|wait| !wait.is_zero()) {
-                Some(wait) => drop(timeout(wait, self.news.stored.changed()).await),
-                // After that the log is read once more, for what the writer wrote last.
-                None => self.check(lease, replica).await?,
-            }
-        }
-    }
-
-    async fn check(&mut self, lease: &Lease, replica: &Replica) -> Result<(), Error> {
-        let heartbeat = records::replica_key(self.origin.replica);
+    /// Counts a miss unless both the stream's origin and its writer's heartbeat are in the store.
+    async fn check_writer(&mut self, shared: SharedSession<'_>) -> Result<(), Error> {
+        let store = &shared.replica.store;
+        let heartbeat_key = records::replica_key(self.origin.replica);
         let (origin, heartbeat) = tokio::try_join!(
-            replica.store.load(&self.keys[0], None),
-            replica.store.load(&heartbeat, None)
+            store.load(&self.keys.origin, None),
+            store.load(&heartbeat_key, None)
         )?;
-        self.misses = if origin.and(heartbeat).is_some() { 0 } else { self.misses + 1 };
-        // The bus may have lost our last word, and a call would then wait for it.
-        if self.checked.replace(Instant::now()).is_some() && self.is_call() {
-            self.speak(lease, replica).await?;
+        let is_alive = origin.is_some() && heartbeat.is_some();
+        self.misses = if is_alive { 0 } else { self.misses + 1 };
+
+        let has_been_quiet = self.checked_at.is_some();
+        self.checked_at = Some(Instant::now());
+        // The bus may have lost our last report, and a call would then wait for that report.
+        if has_been_quiet && self.is_call() {
+            self.report(shared).await?;
         }
         Ok(())
     }
 }
 
-fn failure(request: Id, endpoint: &Endpoint) -> Event {
+/// The error response to a request whose stream is lost.
+fn unknown_outcome(request: Id, endpoint: &Endpoint) -> Event {
     let message = "The call's outcome is unknown: the replica that ran it has gone, or its events were dropped";
     Event::new(Refusal::new(Some(request), Error::other(message)).encode(), endpoint)
 }

@@ -1,46 +1,31 @@
-//! Legacy streams, which a client can resume after a break.
+//! Writing and reading the streams of legacy sessions.
 //!
-//! Each is written to the one [`Log`] of its process, which numbers the events, paces the writer and
-//! decides what is kept. Its back end is memory, or a store from which any replica can `follow` a stream.
-//! An event's id is `stream-number`. Number 0 is the start of a stream, and has no message.
+//! A session has a stream for each call that is not answered as JSON, and one *own* stream for the messages that
+//! belong to no call. All are written to the [log](super::log). With a store they are also written there, and a
+//! client that comes back, to any replica, *follows* its stream from the store.
 
-mod events;
+mod call;
 mod follow;
-mod ledger;
-mod log;
-mod pump;
+mod own;
+mod source;
 mod stored;
 
-use http::StatusCode;
+use futures::{StreamExt, stream::BoxStream};
 
-pub(super) use self::{
-    follow::{Followers, resume},
-    log::{Cursor, Log, Recorder},
-    pump::{call_stream, run_unread},
-    stored::own_stream,
-};
-use crate::guard::{Rejection, SessionId};
+pub(super) use self::call::{call_stream, run_unread};
+use super::{log::EventId, sessions::SessionHandle};
+use crate::{event::Event, guard::Rejection};
 
-/// A session, and the number of one of its streams.
-type Key = (SessionId, u64);
-
-/// The stream and the number in a `Last-Event-ID`.
-pub(super) fn parse_id(id: &[u8]) -> Result<(u64, u64), Rejection> {
-    let parts = str::from_utf8(id).ok().and_then(|id| id.split_once('-'));
-    let parsed = parts.and_then(|(stream, seen)| stream.parse().ok().zip(seen.parse().ok()));
-    parsed.ok_or_else(|| {
-        Rejection::new(StatusCode::BAD_REQUEST, "This Last-Event-ID is not one of ours")
-    })
-}
-
-fn unknown() -> Rejection {
-    gone("it is unknown, or later events were dropped (max_replay_bytes, max_stream_bytes)")
-}
-
-fn ended() -> Rejection {
-    gone("its stream has ended")
-}
-
-fn gone(reason: &str) -> Rejection {
-    Rejection::new(StatusCode::GONE, format!("This Last-Event-ID cannot be resumed: {reason}"))
+/// The events for a GET: the rest of the stream that `last_seen` is in, or else a new own stream of the session.
+pub(super) async fn open_or_resume(
+    session: SessionHandle,
+    last_seen: Option<EventId>,
+) -> Result<BoxStream<'static, Event>, Rejection> {
+    let has_store = session.replica().is_some();
+    match last_seen {
+        None if has_store => Ok(own::open_stored(session, None).await?.boxed()),
+        None => Ok(own::open_in_memory(session)),
+        Some(last_seen) if has_store => follow::resume(session, last_seen).await,
+        Some(last_seen) => Ok(own::resume_in_memory(session, last_seen)?),
+    }
 }

@@ -1,131 +1,101 @@
-//! The log's back end in a store. A stream has two keys there: its origin, and its events.
+//! Writing a stream to the store, as well as to the log.
+//!
+//! A stored stream has two keys: its origin and its events. Once the store has missed an event the origin is
+//! removed, so that nobody resumes a stream with a gap.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, time::Duration};
 
-use futures::stream;
-use mcp_core::{
-    Error, Id,
-    retry::Backoff,
-    store::{self, Store},
-};
+use mcp_core::{Id, retry::Backoff, store};
 use tokio::time::{Instant, interval, interval_at, sleep};
 
-use super::{
-    Cursor, Key, Recorder,
-    pump::{Source, Step, warn_abandoned},
-};
+use super::source::{Next, Source, warn_abandoned};
 use crate::server::{
-    replicas::{
-        Replica,
-        records::{self, Origin},
-    },
-    sessions::Lease,
+    log::{Numbers, Recorder},
+    records::{StoredStreamKeys, StreamOrigin},
+    sessions::SessionHandle,
+    sharing::SharedSession,
 };
 
-const RETRY: Duration = Duration::from_secs(1);
+/// How often removing the origin is tried while the store is away.
+const REMOVAL_RETRY: Duration = Duration::from_secs(1);
+/// After more failures than this the waits between attempts to store an event start short again.
+const MAX_DOUBLINGS: u32 = 3;
 
-/// Makes this replica the source of the session's own stream. If it goes on from a stream that was
-/// `lost`, that must still be the session's own, and the client is first told that everything has changed.
-pub(in crate::server) async fn own_stream(
-    lease: Lease,
-    lost: Option<u32>,
-) -> Result<Cursor, Error> {
-    let (recorder, cursor) = lease.open_stream();
-    let Some((replica, copy)) = lease.shared() else { return Ok(cursor) };
-    let stream = recorder.key.1 as u32;
-    let had_another = lease.listen_on(replica, stream, lost).await?;
-    // A client that was given no id could not have resumed.
-    if lost.is_some() || had_another && !lease.is_primed() {
-        lease.peer().report_everything();
-    }
-    let (peer, mut known, ending) = (lease.peer().clone(), copy.subscribe(), lease.peer().ending());
-    let over = async move {
-        tokio::select! {
-            _ = known.wait_for(|known| known.listening != Some(stream)) => {}
-            () = ending => {}
-        }
-    };
-    let frames = stream::poll_fn(move |task| peer.poll_outgoing(task));
-    let source = Source::new(frames, replica.config.abandon_timeout);
-    tokio::spawn(write(lease, recorder, source, Vec::new(), over));
-    Ok(cursor)
-}
-
-/// Writes a stream until it ends or is `over`. One that owes no `requests` is the session's own.
+/// Writes a stream until it ends or is `over`. A stream that owes no `requests` is the session's own.
 pub(super) async fn write(
-    lease: Lease,
+    session: SessionHandle,
     recorder: Recorder,
     source: Source,
     requests: Vec<Id>,
     over: impl Future<Output = ()>,
 ) {
-    let Some((replica, _)) = lease.shared() else { return };
-    let _delay = replica.endpoint.delay_shutdown();
-    let keys = records::stream_keys(lease.id(), recorder.key.1 as u32);
-    let mut writer =
-        Writer { lease: &lease, replica, recorder, keys, numbers: (0, 0), is_whole: true };
-    writer.run(source, requests, over).await;
+    let Some(shared) = SharedSession::of(&session) else { return };
+    let _delay = shared.replica.endpoint.delay_shutdown();
+    let is_call = !requests.is_empty();
+    let keys = StoredStreamKeys::new(session.id(), recorder.key().stream as u32);
+    let mut writer = Writer { shared, recorder, keys, numbers: Numbers::default(), is_whole: true };
+    writer.begin(requests).await;
+    writer.run(source, is_call, over).await;
     writer.finish().await;
 }
 
-/// Takes a finished stream out of the store. If that fails, it expires.
-pub(super) fn remove(store: Arc<dyn Store>, (session, stream): Key) {
-    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-    runtime.spawn(async move {
-        for key in records::stream_keys(session, stream as u32) {
-            let _ = store.remove(&key).await;
-        }
-    });
-}
-
+/// The writer of one stored stream.
 struct Writer<'a> {
-    lease: &'a Lease,
-    replica: &'a Replica,
+    shared: SharedSession<'a>,
     recorder: Recorder,
-    /// Of the origin and of the events.
-    keys: [String; 2],
-    /// Of the newest event, and of the oldest that is kept.
-    numbers: (u64, u64),
-    /// Whether the store has taken every event so far.
+    keys: StoredStreamKeys,
+    numbers: Numbers,
+    /// Whether the store has taken the origin and every event so far.
     is_whole: bool,
 }
 
 impl Writer<'_> {
-    async fn run(&mut self, mut source: Source, requests: Vec<Id>, over: impl Future<Output = ()>) {
-        let (store, lifetime) = (&self.replica.store, self.replica.config.abandon_timeout);
-        let is_own = requests.is_empty();
+    /// Stores the origin, and only then gives the client an id to resume from.
+    async fn begin(&mut self, requests: Vec<Id>) {
+        let replica = self.shared.replica;
         let origin =
-            store::encode(&Origin { replica: self.replica.id, requests }).unwrap_or_default();
-        self.is_whole = store.swap(&self.keys[0], None, &origin, lifetime).await.is_ok();
-        if self.lease.is_primed() {
+            store::encode(&StreamOrigin { replica: replica.id, requests }).unwrap_or_default();
+        let storing = replica.store.swap(&self.keys.origin, None, &origin, replica.abandon_timeout);
+        self.is_whole = storing.await.is_ok();
+        if self.shared.session.is_primed() {
             self.recorder.prime();
         }
-        let mut upkeep = interval_at(Instant::now() + self.replica.upkeep(), self.replica.upkeep());
-        let (mut over, mut retry, mut is_withdrawn) = (pin!(over), interval(RETRY), false);
+    }
+
+    /// Writes the frames of `source`, and meanwhile keeps the stream and its session from expiring.
+    async fn run(&mut self, mut source: Source, is_call: bool, over: impl Future<Output = ()>) {
+        let replica = self.shared.replica;
+        let mut over = pin!(over);
+        let upkeep_interval = replica.upkeep_interval();
+        let mut upkeep = interval_at(Instant::now() + upkeep_interval, upkeep_interval);
+        let mut removal = interval(REMOVAL_RETRY);
+        let mut is_origin_removed = false;
         loop {
             tokio::select! {
                 biased;
                 () = &mut over => break,
-                // A client that comes back must not wait on a log that has stopped.
-                _ = retry.tick(), if !self.is_whole && !is_withdrawn => {
-                    is_withdrawn = store.remove(&self.keys[0]).await.is_ok();
-                    retry.reset();
+                // A client that comes back must not wait on a stored stream that has stopped.
+                _ = removal.tick(), if !self.is_whole && !is_origin_removed => {
+                    is_origin_removed = replica.store.remove(&self.keys.origin).await.is_ok();
+                    removal.reset();
                 }
                 _ = upkeep.tick() => {
-                    let _ = store.load(&self.keys[0], Some(lifetime)).await;
-                    self.lease.reload().await;
+                    self.extend_origin().await;
+                    self.shared.reload().await;
                     upkeep.reset();
                 }
-                step = source.next(&self.recorder) => match step {
-                    Step::Frame(frame) => {
+                next = source.next(&self.recorder) => match next {
+                    Next::Frame(frame) => {
                         self.numbers = self.recorder.append(&frame);
-                        self.store(&frame).await;
+                        self.store_newest(&frame).await;
                     }
-                    Step::Cleared => drop(store.remove(&self.keys[1]).await),
-                    Step::Ended => break,
-                    Step::Abandoned => {
-                        if !is_own {
-                            warn_abandoned(lifetime);
+                    Next::Cleared => {
+                        let _ = replica.store.remove(&self.keys.events).await;
+                    }
+                    Next::Ended => break,
+                    Next::Abandoned => {
+                        if is_call {
+                            warn_abandoned(replica.abandon_timeout);
                         }
                         // A client that comes back learns of this from the origin's absence.
                         self.is_whole = false;
@@ -136,39 +106,62 @@ impl Writer<'_> {
         }
     }
 
+    /// Stores the empty event that marks the end. A stream that is not whole loses its origin instead.
     async fn finish(mut self) {
-        let Replica { store, endpoint, config, .. } = self.replica;
-        self.numbers.0 += 1;
-        self.store(&[]).await;
+        self.numbers.newest += 1;
+        self.store_newest(&[]).await;
         if self.is_whole {
-            return drop(store.load(&self.keys[0], Some(config.abandon_timeout)).await);
+            self.extend_origin().await;
+            return;
         }
         self.recorder.discard();
-        while store.remove(&self.keys[0]).await.is_err() && !endpoint.is_stopping() {
-            sleep(RETRY).await;
+        let replica = self.shared.replica;
+        while replica.store.remove(&self.keys.origin).await.is_err()
+            && !replica.endpoint.is_stopping()
+        {
+            sleep(REMOVAL_RETRY).await;
         }
     }
 
-    async fn store(&mut self, frame: &[u8]) {
-        let Replica { store, endpoint, config, .. } = self.replica;
-        let ((number, keep_from), lifetime) = (self.numbers, config.abandon_timeout);
-        let (began, mut backoff) = (Instant::now(), Backoff::default());
-        while self.is_whole
-            && store.append(&self.keys[1], number, frame, keep_from, lifetime).await.is_err()
+    /// Has the origin last for another `abandon_timeout`.
+    async fn extend_origin(&self) {
+        let replica = self.shared.replica;
+        let _ = replica.store.load(&self.keys.origin, Some(replica.abandon_timeout)).await;
+    }
+
+    /// Stores `frame` as the newest event, and wakes the stream's follower. If the store stays away, the stream is
+    /// no longer whole.
+    async fn store_newest(&mut self, frame: &[u8]) {
+        if !self.is_whole {
+            return;
+        }
+        let replica = self.shared.replica;
+        let Numbers { newest, oldest_kept } = self.numbers;
+        let lifetime = replica.abandon_timeout;
+        let began = Instant::now();
+        let mut backoff = Backoff::default();
+        while replica
+            .store
+            .append(&self.keys.events, newest, frame, oldest_kept, lifetime)
+            .await
+            .is_err()
         {
             // A client that is still connected need not wait for the store to come back.
-            self.is_whole = !self.recorder.is_read_here()
-                && began.elapsed() < lifetime
-                && !endpoint.is_stopping();
-            if backoff.failures() > 3 {
+            if self.recorder.is_read_here()
+                || began.elapsed() >= lifetime
+                || replica.endpoint.is_stopping()
+            {
+                self.is_whole = false;
+                return;
+            }
+            if backoff.failures() > MAX_DOUBLINGS {
                 backoff = Backoff::default();
             }
-            if self.is_whole {
-                backoff.wait(Duration::ZERO).await;
-            }
+            backoff.wait(Duration::ZERO).await;
         }
-        if self.is_whole && self.recorder.note_stored(number) {
-            self.replica.tell_appended(self.recorder.key, number).await;
+        let is_followed = self.recorder.note_stored(newest);
+        if is_followed {
+            replica.tell_appended(self.recorder.key(), newest).await;
         }
     }
 }
