@@ -1,15 +1,18 @@
-//! The settings of the HTTP clients.
+//! The settings of the HTTP clients, and making a reqwest client from them.
+//!
+//! A setter only notes its value. A malformed one fails when the client is made, with an error that does not show it.
 
 use std::{fmt, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, header::ACCEPT_ENCODING};
 use mcp_core::{BoxError, Error, ErrorKind, exchange::Quoted};
-use reqwest::{Certificate, Identity, NoProxy, Proxy};
+use reqwest::{Certificate, ClientBuilder, Identity, NoProxy, Proxy, redirect};
 
 use super::{
-    TokenSource,
-    sending::{OwnClient, UNCOMPRESSED, causes},
+    cookies::Cookies,
+    network::{OwnClient, UNCOMPRESSED, causes},
+    tokens::TokenSource,
 };
 
 /// The settings of an HTTP client. By default it trusts the system's roots, uses the proxy in
@@ -33,10 +36,11 @@ pub struct HttpClientConfig {
     headers: Vec<(String, String)>,
     pub(super) tokens: Option<Arc<dyn TokenSource>>,
     pub(super) own_client: Option<OwnClient>,
-    roots: Vec<Vec<u8>>,
-    identity: Option<Vec<u8>>,
-    /// `Some(None)` turns proxies off.
-    proxy: Option<Option<String>>,
+    /// PEM texts.
+    root_certificates: Vec<Vec<u8>>,
+    /// A PEM text, with the private key.
+    client_certificate: Option<Vec<u8>>,
+    proxy: ProxyChoice,
     no_proxy: Option<String>,
     has_cookies: bool,
     is_ipv4_only: bool,
@@ -47,18 +51,25 @@ pub struct HttpClientConfig {
     pub(super) max_message_size: usize,
 }
 
+/// Which proxy requests go through.
+#[derive(Clone)]
+enum ProxyChoice {
+    FromEnvironment,
+    Direct,
+    Url(String),
+}
+
 impl HttpClientConfig {
     /// The defaults.
     pub fn new() -> Self {
-        let (headers, tokens, roots, identity, proxy, no_proxy) = Default::default();
         Self {
-            headers,
-            tokens,
+            headers: Vec::new(),
+            tokens: None,
             own_client: None,
-            roots,
-            identity,
-            proxy,
-            no_proxy,
+            root_certificates: Vec::new(),
+            client_certificate: None,
+            proxy: ProxyChoice::FromEnvironment,
+            no_proxy: None,
             has_cookies: true,
             is_ipv4_only: false,
             uses_http2: true,
@@ -82,7 +93,7 @@ impl HttpClientConfig {
     }
 
     /// Makes every request with an HTTP client of your own, as for a key in a hardware module or for signed
-    /// requests. That then sees to TLS, proxies, cookies and the time to connect. It should follow no
+    /// requests. Your client then sees to TLS, proxies, cookies and the time to connect. It should follow no
     /// redirect, and give the body as it comes.
     ///
     /// A failure counts as one that may have reached the server, unless it is a refused connection or an
@@ -113,20 +124,23 @@ impl HttpClientConfig {
 
     /// Also trusts the certificate authorities in this PEM text.
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.roots.push(pem.into());
+        self.root_certificates.push(pem.into());
         self
     }
 
     /// Presents the client certificate in this PEM text, which holds its private key too.
     pub fn client_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.identity = Some(pem.into());
+        self.client_certificate = Some(pem.into());
         self
     }
 
     /// Uses this proxy, or with `None` no proxy at all, whatever the environment names. Its scheme is
     /// `http`, `https`, `socks4`, `socks5`, or `socks5h` to have the proxy look up names.
     pub fn proxy(mut self, url: Option<&str>) -> Self {
-        self.proxy = Some(url.map(str::to_owned));
+        self.proxy = match url {
+            Some(url) => ProxyChoice::Url(url.to_owned()),
+            None => ProxyChoice::Direct,
+        };
         self
     }
 
@@ -182,95 +196,125 @@ impl HttpClientConfig {
         self
     }
 
+    /// The headers that were given to [`HttpClientConfig::header`], all marked as sensitive.
     pub(super) fn fixed_headers(&self) -> Result<HeaderMap, Error> {
         let mut headers = HeaderMap::new();
         for (name, value) in &self.headers {
-            let parsed = HeaderName::try_from(name.trim())
-                .ok()
-                .zip(HeaderValue::try_from(value.trim()).ok());
-            let (name, mut value) = parsed.ok_or_else(|| {
-                bad(&format!("the header {}", Quoted(name.split(':').next().unwrap_or(name))))
-            })?;
+            let parsed_name = HeaderName::try_from(name.trim()).map_err(|_| bad_header(name))?;
+            let mut value = HeaderValue::try_from(value.trim()).map_err(|_| bad_header(name))?;
             value.set_sensitive(true);
-            headers.append(name, value);
+            headers.append(parsed_name, value);
         }
         Ok(headers)
     }
 
-    fn check_own_client(&self, has_socket: bool) -> Result<(), Error> {
-        let ours = [
-            (!self.roots.is_empty(), "root_certificates"),
-            (self.identity.is_some(), "client_certificate"),
-            (matches!(self.proxy, Some(Some(_))), "proxy"),
-            (has_socket, "a socket"),
-        ];
-        match ours.iter().find(|(is_given, _)| *is_given && self.own_client.is_some()) {
-            Some((_, setting)) => {
-                Err(bad(&format!("client: {setting} must be set on that client")))
-            }
-            None => Ok(()),
-        }
-    }
-
+    /// A client with these settings, which connects to `socket` if that is given.
     pub(super) fn build(&self, socket: Option<&Path>) -> Result<reqwest::Client, Error> {
         self.check_own_client(socket.is_some())?;
+        let mut builder = self.basic_builder();
+        builder = self.add_certificates(builder)?;
+        builder = self.add_proxy(builder)?;
+        if let Some(socket) = socket {
+            builder = add_socket(builder, socket)?;
+        }
+        builder.build().map_err(|error| Error::new(ErrorKind::Config, causes(&error.without_url())))
+    }
+
+    /// Fails if the user has a client of their own, and also a setting that only our client could follow.
+    fn check_own_client(&self, has_socket: bool) -> Result<(), Error> {
+        if self.own_client.is_none() {
+            return Ok(());
+        }
+        let setting = if !self.root_certificates.is_empty() {
+            "root_certificates"
+        } else if self.client_certificate.is_some() {
+            "client_certificate"
+        } else if matches!(self.proxy, ProxyChoice::Url(_)) {
+            "proxy"
+        } else if has_socket {
+            "a socket"
+        } else {
+            return Ok(());
+        };
+        Err(bad(&format!("client: {setting} must be set on that client")))
+    }
+
+    /// A builder with the settings that cannot be malformed.
+    fn basic_builder(&self) -> ClientBuilder {
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("mcp-transports/", env!("CARGO_PKG_VERSION")))
             .default_headers(HeaderMap::from_iter([(ACCEPT_ENCODING, UNCOMPRESSED)]))
-            .redirect(reqwest::redirect::Policy::none())
+            .redirect(redirect::Policy::none())
             .local_address(self.is_ipv4_only.then_some(Ipv4Addr::UNSPECIFIED.into()))
             .connect_timeout(self.connect_timeout)
-            // Under Node's five seconds. A request on a connection that the server is just closing
-            // could not be repeated.
+            // Node closes an idle connection after five seconds. A request on a connection that the server is
+            // just closing could not be repeated.
             .pool_idle_timeout(Duration::from_secs(4))
-            // Or every new call would go to a connection that has died unseen.
+            // Without pings, every new call would go to a connection that has died unseen.
             .http2_keep_alive_interval(Duration::from_secs(30))
             .http2_keep_alive_timeout(Duration::from_secs(20));
-        // HTTP/2 takes the name from the URL.
-        if !self.uses_http2
-            || self.headers.iter().any(|(name, _)| name.trim().eq_ignore_ascii_case("host"))
-        {
+        // HTTP/2 takes the host's name from the URL, and would ignore the user's `Host`.
+        let sets_host =
+            self.headers.iter().any(|(name, _)| name.trim().eq_ignore_ascii_case("host"));
+        if !self.uses_http2 || sets_host {
             builder = builder.http1_only();
         }
         if self.has_cookies {
-            builder = builder.cookie_provider(Arc::new(super::cookies::Cookies::default()));
+            builder = builder.cookie_provider(Arc::new(Cookies::default()));
         }
-        for pem in &self.roots {
-            let roots = Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
-            builder = builder.tls_certs_merge(
-                roots.ok_or_else(|| bad("root_certificates: expected certificates in PEM"))?,
-            );
-        }
-        if let Some(pem) = &self.identity {
-            builder = builder.identity(Identity::from_pem(pem).map_err(|_| {
-                bad("client_certificate: expected a certificate and its key in PEM")
-            })?);
-        }
-        builder = match &self.proxy {
-            None if self.no_proxy.is_some() => {
-                return Err(bad("no_proxy: give proxy too, or set NO_PROXY"));
-            }
-            None => builder,
-            Some(None) => builder.no_proxy(),
-            Some(Some(url)) => {
-                let exceptions =
-                    self.no_proxy.as_deref().map_or_else(NoProxy::from_env, NoProxy::from_string);
-                builder.proxy(
-                    Proxy::all(url.trim())
-                        .map_err(|_| bad("proxy: expected a URL"))?
-                        .no_proxy(exceptions),
-                )
-            }
-        };
-        let builder = match socket {
-            #[cfg(unix)]
-            Some(socket) => builder.no_proxy().unix_socket(socket),
-            #[cfg(not(unix))]
-            Some(_) => return Err(bad("the URL: this system has no Unix sockets")),
-            None => builder,
-        };
-        builder.build().map_err(|error| Error::new(ErrorKind::Config, causes(&error.without_url())))
+        builder
     }
+
+    fn add_certificates(&self, mut builder: ClientBuilder) -> Result<ClientBuilder, Error> {
+        for pem in &self.root_certificates {
+            let roots = Certificate::from_pem_bundle(pem).unwrap_or_default();
+            if roots.is_empty() {
+                return Err(bad("root_certificates: expected certificates in PEM"));
+            }
+            builder = builder.tls_certs_merge(roots);
+        }
+        if let Some(pem) = &self.client_certificate {
+            let identity = Identity::from_pem(pem).map_err(|_| {
+                bad("client_certificate: expected a certificate and its key in PEM")
+            })?;
+            builder = builder.identity(identity);
+        }
+        Ok(builder)
+    }
+
+    fn add_proxy(&self, builder: ClientBuilder) -> Result<ClientBuilder, Error> {
+        match &self.proxy {
+            ProxyChoice::FromEnvironment if self.no_proxy.is_some() => {
+                Err(bad("no_proxy: give proxy too, or set NO_PROXY"))
+            }
+            ProxyChoice::FromEnvironment => Ok(builder),
+            ProxyChoice::Direct => Ok(builder.no_proxy()),
+            ProxyChoice::Url(url) => {
+                let exceptions = match &self.no_proxy {
+                    Some(hosts) => NoProxy::from_string(hosts),
+                    None => NoProxy::from_env(),
+                };
+                let proxy = Proxy::all(url.trim()).map_err(|_| bad("proxy: expected a URL"))?;
+                Ok(builder.proxy(proxy.no_proxy(exceptions)))
+            }
+        }
+    }
+}
+
+#[cfg(unix)]
+fn add_socket(builder: ClientBuilder, socket: &Path) -> Result<ClientBuilder, Error> {
+    Ok(builder.no_proxy().unix_socket(socket))
+}
+
+#[cfg(not(unix))]
+fn add_socket(_: ClientBuilder, _: &Path) -> Result<ClientBuilder, Error> {
+    Err(bad("the URL: this system has no Unix sockets"))
+}
+
+/// The error for a malformed header. A name with a colon may have the secret value after it, which is left out.
+fn bad_header(name: &str) -> Error {
+    let name = name.split(':').next().unwrap_or(name);
+    bad(&format!("the header {}", Quoted(name)))
 }
 
 fn bad(setting: &str) -> Error {
@@ -283,7 +327,7 @@ impl Default for HttpClientConfig {
     }
 }
 
-// Nearly all of it is secret.
+// Nearly every setting may hold a secret.
 impl fmt::Debug for HttpClientConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HttpClientConfig").finish_non_exhaustive()

@@ -1,28 +1,24 @@
-//! The events of a response, with a limit on an event's size.
+//! The events of a response. No event may grow beyond `max_message_size`, whether or not it ever ends.
 
 use std::time::Duration;
 
 use mcp_core::Error;
 
 use super::{
-    Download, Event,
-    event_parser::{Parser, Position},
+    event_parser::{Event, Parser, Position},
+    response::ResponseReader,
 };
 
 /// The events of a response.
 #[derive(Debug)]
 pub struct Events {
-    download: Download,
+    response: ResponseReader,
     parser: Parser,
 }
 
 impl Events {
-    pub(super) fn new(download: Download) -> Self {
-        Self { download, parser: Parser::default() }
-    }
-
-    pub(super) fn position(&mut self) -> &mut Position {
-        &mut self.parser.position
+    pub(super) fn new(response: ResponseReader) -> Self {
+        Self { response, parser: Parser::default() }
     }
 
     /// How long the server has asked us to wait before we connect again.
@@ -30,7 +26,32 @@ impl Events {
         self.parser.position.retry()
     }
 
-    /// The event that the stream ended in, before the blank line that would have closed it.
+    /// The next event, or `None` at the end of the stream, where an unfinished event is dropped.
+    pub async fn next(&mut self) -> Result<Option<Event>, Error> {
+        loop {
+            if let Some(event) = self.parser.next() {
+                self.response.check_size(event.data.len())?;
+                return Ok(Some(event));
+            }
+            self.response.check_size(self.parser.held())?;
+            match self.response.chunk().await? {
+                Some(chunk) => self.parser.feed(&chunk),
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Where the stream would be resumed.
+    pub(super) fn position(&self) -> &Position {
+        &self.parser.position
+    }
+
+    /// Makes this stream go on from an earlier one that broke at `position`.
+    pub(super) fn continue_from(&mut self, position: &Position) {
+        self.parser.position.clone_from(position);
+    }
+
+    /// The event that the stream ended in, before the blank line that would have closed it. Its id does not count.
     pub(super) fn unfinished(&mut self) -> Option<Event> {
         let position = self.parser.position.clone();
         self.parser.feed(b"\n\n");
@@ -41,29 +62,6 @@ impl Events {
 
     /// Reads to the end, after which the connection can take another request.
     pub(super) async fn drain(mut self) {
-        while let Ok(Some(_)) = self.download.chunk().await {}
+        while let Ok(Some(_)) = self.response.chunk().await {}
     }
-
-    /// The next event, or `None` at the end of the stream, where an unfinished one is dropped.
-    pub async fn next(&mut self) -> Result<Option<Event>, Error> {
-        let limit = self.download.from.max_message_size();
-        loop {
-            let event = self.parser.next();
-            let size = event.as_ref().map_or_else(|| self.parser.held(), |event| event.data.len());
-            if size > limit {
-                return Err(too_large(limit));
-            }
-            if event.is_some() {
-                return Ok(event);
-            }
-            match self.download.chunk().await? {
-                Some(chunk) => self.parser.feed(&chunk),
-                None => return Ok(None),
-            }
-        }
-    }
-}
-
-pub(super) fn too_large(limit: usize) -> Error {
-    Error::other(format!("The server sent a message of over {limit} bytes; raise max_message_size"))
 }

@@ -1,94 +1,126 @@
 //! Telling from a refusal that the server has forgotten our session, and so has not run the request.
+//!
+//! The specification says 404, but servers say it in many ways. A wrong "yes" would run a call twice, so a refusal
+//! that may come from a tool is first compared with the refusal of a ping.
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, header::ACCEPT};
 use mcp_core::{Error, ErrorCode, ErrorKind};
+use tokio::time::timeout;
 
 use super::{
-    Download, Remote,
-    remote::{Refused, Standing},
+    download::Download,
+    refusal::Refused,
+    remote::Remote,
+    send::{OnDenial, PendingRequest},
 };
+use crate::headers::JSON_OR_EVENT_STREAM;
+
+const PING: &[u8] = br#"{"jsonrpc":"2.0","id":"session","method":"ping"}"#;
 
 /// All the words of the SDKs' refusals. A tool's own 400, such as "Checkout session expired", has others.
-const WORDS: &str = "a active an bad been by closed could error exist exists expired find first for \
+const SDK_WORDS: &str = "a active an bad been by closed could error exist exists expired find first for \
     found given has header http id initialization initialize initialized initialised invalid is longer mcp \
     message missing no not or please provided recognized reinitialize request required server session sessionid \
     stale such terminated the this transport uninitialized unknown valid with yet does unauthorized code detail";
 
 impl Remote {
-    /// [`Remote::send`], for a request in a session. If the server has forgotten that, in whatever way it says
-    /// so, the error is [`ErrorKind::Unsent`] and has a status.
+    /// [`Remote::send`], for a request in a session. If the server has forgotten the session, in whatever way it
+    /// says so, the error is [`ErrorKind::Unsent`] and has a status.
     pub async fn send_in_session(
         &self,
         method: Method,
         headers: HeaderMap,
         json: Option<Bytes>,
     ) -> Result<Download, Error> {
-        let sending = self.send_as(Standing::InSession, method, headers.clone(), json);
-        let refused = match sending.await {
-            Ok(download) => return Ok(download),
-            Err(refusal) => refusal,
+        let mut request =
+            PendingRequest::new(self, OnDenial::RenewInSession, method, headers.clone(), json);
+        let refused = match request.send().await {
+            Ok(response) => return Ok(request.into_download(response)),
+            Err(refused) => refused,
         };
-        let (verdict, error) = (judge(&refused), refused.error);
-        let is_forgotten = match verdict {
-            Forgotten::Perhaps => Box::pin(self.refuses_a_ping_alike(headers, &error)).await,
-            verdict => verdict == Forgotten::Yes,
+        let is_forgotten = match judge(&refused) {
+            Forgotten::No => false,
+            Forgotten::Perhaps => {
+                Box::pin(refuses_a_ping_alike(self, headers, &refused.error)).await
+            }
+            Forgotten::Yes => true,
         };
-        let Some(status) = error.status().filter(|_| is_forgotten) else { return Err(error) };
-        let other_cause = if status == 401 { ", or refuses our key" } else { "" };
-        let message = format!("The server has forgotten the session{other_cause}: {error}");
-        let forgotten = Error::new(ErrorKind::Unsent, message).with_status(status);
-        Err(error.setting().into_iter().fold(forgotten, Error::with_setting))
-    }
-
-    /// A refusal that a ping gets too, word for word, comes from no tool.
-    async fn refuses_a_ping_alike(&self, mut headers: HeaderMap, refusal: &Error) -> bool {
-        const PING: &[u8] = br#"{"jsonrpc":"2.0","id":"session","method":"ping"}"#;
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        let pinging = self.send_as(Standing::Unwelcome, Method::POST, headers, Some(PING.into()));
-        let outcome = tokio::time::timeout(self.config.connect_timeout, pinging).await;
-        matches!(outcome, Ok(Err(ping)) if ping.error.to_string() == refusal.to_string())
+        Err(if is_forgotten { as_forgotten(refused.error) } else { refused.error })
     }
 }
 
-/// How sure it is.
-#[derive(Clone, Copy, PartialEq)]
+/// Whether `error` is how [`Remote::send_in_session`] tells of a forgotten session.
+pub(super) fn is_forgotten(error: &Error) -> bool {
+    error.kind() == ErrorKind::Unsent && error.status().is_some()
+}
+
+/// The error for a forgotten session, with the status and the setting of the server's `refusal`.
+fn as_forgotten(refusal: Error) -> Error {
+    let Some(status) = refusal.status() else { return refusal };
+    let other_cause = if status == 401 { ", or refuses our key" } else { "" };
+    let message = format!("The server has forgotten the session{other_cause}: {refusal}");
+    let error = Error::new(ErrorKind::Unsent, message).with_status(status);
+    match refusal.setting() {
+        Some(setting) => error.with_setting(setting),
+        None => error,
+    }
+}
+
+/// Whether a ping gets the same `refusal`, word for word. Such a refusal comes from no tool.
+async fn refuses_a_ping_alike(remote: &Remote, mut headers: HeaderMap, refusal: &Error) -> bool {
+    headers.insert(ACCEPT, HeaderValue::from_static(JSON_OR_EVENT_STREAM));
+    let mut ping =
+        PendingRequest::new(remote, OnDenial::Fail, Method::POST, headers, Some(PING.into()));
+    match timeout(remote.connect_timeout(), ping.send()).await {
+        Ok(Err(refused)) => refused.error.to_string() == refusal.to_string(),
+        _ => false,
+    }
+}
+
+/// Whether a refusal says that the session is forgotten.
 enum Forgotten {
     No,
-    /// It may come from a tool, or speaks of sessions in words that we do not know.
+    /// The refusal may come from a tool, or speaks of sessions in words that we do not know.
     Perhaps,
     Yes,
 }
 
-/// The specification says 404.
-fn judge(Refused { error, has_challenge, has_id }: &Refused) -> Forgotten {
+/// Judges a refusal by its status and by the server's words.
+fn judge(refused: &Refused) -> Forgotten {
+    let Refused { error, has_challenge, has_id } = refused;
     let text = error.to_string().to_lowercase();
-    let is_on_topic = ["session", "initiali"].iter().any(|topic| text.contains(topic));
-    // Some servers give this status to an unknown method or resource too.
+    let is_on_topic = text.contains("session") || text.contains("initiali");
+    let is_from_an_sdk = is_on_topic && has_only_sdk_words(&text, *has_id);
+    // Some servers give 404 to an unknown method or resource too.
     let names_another_cause = error.kind() == ErrorKind::Peer
         && matches!(
             error.code(),
             ErrorCode::METHOD_NOT_FOUND | ErrorCode::LEGACY_RESOURCE_NOT_FOUND
         );
-    // A session's id is no word, and neither is a number in what answers no request.
-    let is_id = |token: &str| {
-        token.contains(|it: char| it.is_ascii_digit()) && (token.len() >= 8 || !has_id)
-    };
-    let said = text.split_once(": ").map_or(&*text, |(_status, said)| said);
-    let mut words = said
-        .split(|it: char| !it.is_alphanumeric() && it != '-')
-        .filter(|token| !is_id(token))
-        .flat_map(|token| token.split('-'))
-        .filter(|word| !word.is_empty());
-    let has_sdk_words =
-        is_on_topic && words.all(|word| WORDS.split_whitespace().any(|it| it == word));
     match error.status() {
         Some(401) if *has_challenge => Forgotten::No,
-        Some(400 | 401 | 404 | 410) if has_sdk_words => Forgotten::Yes,
+        Some(400 | 401 | 404 | 410) if is_from_an_sdk => Forgotten::Yes,
         Some(404 | 410) if names_another_cause && !is_on_topic => Forgotten::No,
         Some(401 | 404 | 410) if *has_id => Forgotten::Perhaps,
         Some(401 | 404 | 410) => Forgotten::Yes,
         Some(400 | 409 | 422) if is_on_topic => Forgotten::Perhaps,
         _ => Forgotten::No,
     }
+}
+
+/// Whether all that follows the status in a refusal's lowercase `text` is among the [`SDK_WORDS`].
+fn has_only_sdk_words(text: &str, answers_a_request: bool) -> bool {
+    let said = text.split_once(": ").map_or(text, |(_status, said)| said);
+    said.split(|character: char| !character.is_alphanumeric() && character != '-')
+        .filter(|token| !is_id_or_code(token, answers_a_request))
+        .flat_map(|token| token.split('-'))
+        .filter(|word| !word.is_empty())
+        .all(|word| SDK_WORDS.split_whitespace().any(|known| known == word))
+}
+
+/// A session's id counts as no word, and neither does any number in a refusal that answers no request.
+fn is_id_or_code(token: &str, answers_a_request: bool) -> bool {
+    let has_digit = token.bytes().any(|byte| byte.is_ascii_digit());
+    has_digit && (token.len() >= 8 || !answers_a_request)
 }

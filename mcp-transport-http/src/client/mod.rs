@@ -1,5 +1,8 @@
 //! The Streamable HTTP client, and the HTTP that it shares with the legacy SSE client. Needs
 //! the feature `client`.
+//!
+//! A [`Remote`] is a server with its settings and credentials. Sending a request to it gives a [`Download`], which
+//! is read whole or as [`Events`]. [`StreamableHttpClient`] builds MCP sessions on those.
 
 mod address;
 mod config;
@@ -8,17 +11,19 @@ mod download;
 mod event_parser;
 mod events;
 mod forgotten;
-mod incoming;
-mod listen;
+mod network;
+mod refusal;
 mod remote;
-mod sending;
+mod response;
+mod send;
 mod session;
 mod tokens;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use mcp_core::{Endpoint, Error, Session, Transport, async_trait};
 
+use self::session::ClientSession;
 pub use self::{
     config::HttpClientConfig,
     download::Download,
@@ -56,14 +61,14 @@ impl StreamableHttpClient {
 #[async_trait]
 impl Transport for StreamableHttpClient {
     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
-        Ok(Arc::new(session::Handle::new(self.0.for_endpoint(&local), local)))
+        Ok(Arc::new(ClientSession::new(self.0.for_endpoint(&local), local)))
     }
 
     fn describe(&self) -> String {
         format!("Streamable HTTP at {}", self.0)
     }
 
-    fn last_pause(&self) -> Option<std::time::Instant> {
+    fn last_pause(&self) -> Option<Instant> {
         self.0.last_pause()
     }
 

@@ -1,9 +1,12 @@
 //! Bearer tokens, and getting another when one is refused.
+//!
+//! Getting a token may need a person, so the time that it takes is noted as a pause, which no timeout counts.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, sync::Arc};
 
 use http::{HeaderMap, HeaderValue, Method, header::AUTHORIZATION};
 use mcp_core::{BoxError, Error, ErrorKind, async_trait};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::headers::{DPOP, DPOP_NONCE};
@@ -38,7 +41,7 @@ pub trait TokenSource: Send + Sync + 'static {
         Ok(())
     }
 
-    /// If `token` is bound to a key (DPoP, RFC 9449), a new proof of that for one request. `url` has no
+    /// If `token` is bound to a key (DPoP, RFC 9449), a new proof of that key for one request. `url` has no
     /// query, and `nonce` is the last that the server has given.
     fn proof(
         &self,
@@ -70,12 +73,13 @@ pub struct Challenge {
     pub is_background: bool,
 }
 
-impl std::fmt::Debug for Challenge {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Challenge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Challenge").field("header", &self.header).finish_non_exhaustive()
     }
 }
 
+/// Makes a smart pointer to a [`TokenSource`] a token source too.
 macro_rules! forward {
     ($($pointer:ident),*) => {$(
         #[async_trait]
@@ -101,22 +105,46 @@ macro_rules! forward {
 
 forward!(Arc, Box);
 
+/// A [`TokenSource`], with what all the requests to one server have learnt about its tokens.
 pub(super) struct Tokens {
-    pub(super) source: Arc<dyn TokenSource>,
-    /// How many renewals are going on, and when the last one ended.
-    pauses: Mutex<(usize, Option<Instant>)>,
+    source: Arc<dyn TokenSource>,
+    pauses: Mutex<Pauses>,
+    /// The last DPoP nonce that the server has given.
     nonce: Mutex<Option<String>>,
-    /// The token that was seen last, and how often it has changed.
-    seen: Mutex<(Option<String>, u64)>,
+    last_seen: Mutex<SeenToken>,
 }
 
-struct Pause<'a>(&'a Tokens);
+/// The times for which the source has been getting another token.
+#[derive(Default)]
+struct Pauses {
+    running: usize,
+    last_ended: Option<Instant>,
+}
+
+/// Counts as a running pause until it is dropped.
+struct Pause<'a>(&'a Mutex<Pauses>);
+
+impl<'a> Pause<'a> {
+    fn begin(pauses: &'a Mutex<Pauses>) -> Self {
+        pauses.lock().running += 1;
+        Self(pauses)
+    }
+}
 
 impl Drop for Pause<'_> {
     fn drop(&mut self) {
-        let mut pauses = self.0.pauses();
-        *pauses = (pauses.0 - 1, Some(Instant::now()));
+        let mut pauses = self.0.lock();
+        pauses.running -= 1;
+        pauses.last_ended = Some(Instant::now());
     }
+}
+
+/// A token that the source has given.
+#[derive(Default)]
+struct SeenToken {
+    token: Option<String>,
+    /// How often the token had changed until then.
+    changes: u64,
 }
 
 impl Tokens {
@@ -125,38 +153,41 @@ impl Tokens {
             source,
             pauses: Mutex::default(),
             nonce: Mutex::default(),
-            seen: Mutex::default(),
+            last_seen: Mutex::default(),
         })
     }
 
-    fn pauses(&self) -> MutexGuard<'_, (usize, Option<Instant>)> {
-        self.pauses.lock().unwrap_or_else(PoisonError::into_inner)
+    /// See [`TokenSource::renewals`].
+    pub(super) fn renewals(&self) -> usize {
+        self.source.renewals()
     }
 
+    /// When the last pause ended, or now if one is running.
     pub(super) fn last_pause(&self) -> Option<Instant> {
-        match *self.pauses() {
-            (0, ended) => ended,
-            _ => Some(Instant::now()),
-        }
+        let pauses = self.pauses.lock();
+        if pauses.running > 0 { Some(Instant::now()) } else { pauses.last_ended }
     }
 
+    /// The token for the next request, if there is one.
     pub(super) async fn current(&self) -> Result<Option<String>, Error> {
-        Ok(self.numbered().await?.0)
+        Ok(self.ask_source().await?.token)
     }
 
+    /// A number that changes whenever the token does.
     pub(super) async fn identity(&self) -> Option<u64> {
-        Some(self.numbered().await.ok()?.1)
+        Some(self.ask_source().await.ok()?.changes)
     }
 
     /// Every token passes here, so a change and a change back do not go unseen.
-    async fn numbered(&self) -> Result<(Option<String>, u64), Error> {
+    async fn ask_source(&self) -> Result<SeenToken, Error> {
         let token =
             self.source.token().await.map_err(|error| no_token("No token could be had", error))?;
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        if seen.0 != token {
-            *seen = (token.clone(), seen.1 + 1);
+        let mut last_seen = self.last_seen.lock();
+        if last_seen.token != token {
+            last_seen.token = token.clone();
+            last_seen.changes += 1;
         }
-        Ok((token, seen.1))
+        Ok(SeenToken { token, changes: last_seen.changes })
     }
 
     /// The headers that present `token` in one request.
@@ -166,45 +197,56 @@ impl Tokens {
         method: &Method,
         url: &str,
     ) -> Result<HeaderMap, Error> {
-        let nonce = self.nonce.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let proof = self.source.proof(token, method, url, nonce.as_deref());
-        let proof = proof.map_err(|error| no_token("No proof could be made", error))?;
+        let nonce = self.nonce.lock().clone();
+        let proof = self
+            .source
+            .proof(token, method, url, nonce.as_deref())
+            .map_err(|error| no_token("No proof could be made", error))?;
         let scheme = if proof.is_some() { "DPoP" } else { "Bearer" };
-        let headers = [(AUTHORIZATION, format!("{scheme} {token}"))]
-            .into_iter()
-            .chain(proof.map(|it| (DPOP.clone(), it)));
-        let secret = |(name, text): (_, String)| {
-            let mut value = HeaderValue::try_from(text)
-                .map_err(|error| no_token("The token is malformed", error.into()))?;
-            value.set_sensitive(true);
-            Ok((name, value))
-        };
-        headers.map(secret).collect()
+
+        let mut headers = HeaderMap::new();
+        headers.insert(AUTHORIZATION, secret_value(format!("{scheme} {token}"))?);
+        if let Some(proof) = proof {
+            headers.insert(&DPOP, secret_value(proof)?);
+        }
+        Ok(headers)
     }
 
-    /// Keeps the nonce of a response, and says whether it has one.
+    /// Keeps the nonce of a response, and says whether the response has one.
     pub(super) fn note_nonce(&self, headers: &HeaderMap) -> bool {
-        let nonce = headers.get(&DPOP_NONCE).and_then(|it| it.to_str().ok());
-        nonce
-            .inspect(|it| {
-                *self.nonce.lock().unwrap_or_else(PoisonError::into_inner) = Some(it.to_string())
-            })
-            .is_some()
+        let Some(Ok(nonce)) = headers.get(&DPOP_NONCE).map(HeaderValue::to_str) else {
+            return false;
+        };
+        *self.nonce.lock() = Some(nonce.to_owned());
+        true
     }
 
-    /// The token to use instead, if there is one.
+    /// Tells the source of a refusal, and returns the token to use instead, if the source then has another.
     pub(super) async fn renew(&self, challenge: Challenge) -> Result<Option<String>, Error> {
-        self.pauses().0 += 1;
-        let _pause = Pause(self);
-        let renewed = self.source.refused(&challenge).await;
-        let status = challenge.status;
-        let summary = format!("HTTP {status}, and no token could be had");
-        renewed.map_err(|error| no_token(&summary, error).with_status(status))?;
-        Ok(self.current().await?.filter(|token| Some(token) != challenge.token.as_ref()))
+        let _pause = Pause::begin(&self.pauses);
+        if let Err(error) = self.source.refused(&challenge).await {
+            let status = challenge.status;
+            let summary = format!("HTTP {status}, and no token could be had");
+            return Err(no_token(&summary, error).with_status(status));
+        }
+        let token = self.current().await?;
+        Ok(if token == challenge.token { None } else { token })
     }
 }
 
+/// `text` as the value of a header that must not be logged.
+fn secret_value(text: String) -> Result<HeaderValue, Error> {
+    let mut value = HeaderValue::try_from(text)
+        .map_err(|error| no_token("The token is malformed", error.into()))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// The error for a source that has failed. It names the same setting as its `cause`, if that names one.
 fn no_token(summary: &str, cause: BoxError) -> Error {
     let error = Error::new(ErrorKind::Config, format!("{summary}: {cause}"));
-    Error::from(cause).setting().into_iter().fold(error, Error::with_setting)
+    match Error::from(cause).setting() {
+        Some(setting) => error.with_setting(setting),
+        None => error,
+    }
 }
