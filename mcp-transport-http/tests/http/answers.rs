@@ -15,7 +15,9 @@ fn counting() -> Value {
 
 #[tokio::test(start_paused = true)]
 async fn a_silent_call_is_json_for_15_seconds_and_a_longer_or_talkative_one_is_a_stream() {
-    for (revision, stateless) in REVISIONS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+    for (revision, stateless) in
+        REVISIONS.into_iter().flat_map(|revision| [(revision, false), (revision, true)])
+    {
         let client = serve(HttpConfig::new().stateless(stateless)).speaking(revision).await;
         for (request, is_stream, expected) in [
             (echo(1, "a\r\n\nb"), false, "a\r\n\nb"),
@@ -83,8 +85,11 @@ async fn the_answer_has_a_form_that_the_caller_accepts() {
         for (request, is_stream) in [(call(1, "count", json!({})), quick), (counting(), talkative)]
         {
             let post = client.post(request).without("accept");
-            let answer =
-                accept.into_iter().fold(post, |post, it| post.header("accept", it)).send().await;
+            let answer = accept
+                .into_iter()
+                .fold(post, |post, value| post.header("accept", value))
+                .send()
+                .await;
             assert_eq!(answer.is_stream(), is_stream, "{accept:?}");
             assert_eq!(text(&answer.response().await), "done");
         }

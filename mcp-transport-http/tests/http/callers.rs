@@ -74,7 +74,7 @@ async fn no_key_or_a_refused_one_is_401_that_says_where_to_put_it() {
             assert!(
                 ["Authorization: Bearer", "X-Api-Key", "?apiKey="]
                     .iter()
-                    .all(|it| error.contains(it))
+                    .all(|part| error.contains(part))
                     && !error.contains("hunter2")
             );
         }
@@ -140,7 +140,8 @@ async fn a_session_serves_its_owner_under_any_key_and_nobody_else() {
 #[tokio::test(start_paused = true)]
 async fn each_caller_has_its_own_rate() {
     let server = serve(keyed().stateless(true).rate_limit(3, Duration::from_secs(30)));
-    let (ada, bob) = (server.with("x-api-key", "new"), server.with("x-api-key", "b"));
+    let ada = server.with("x-api-key", "new");
+    let bob = server.with("x-api-key", "b");
     assert_eq!(ada.post(json!([echo(1, ""), echo(2, ""), echo(3, "")])).send().await.status, 200);
     let refused = ada.post(echo(4, "")).send().await;
     assert_eq!(refused.header("retry-after"), Some("10"));
@@ -158,8 +159,10 @@ async fn each_caller_has_its_own_rate() {
 
 #[tokio::test(start_paused = true)]
 async fn hooks_see_each_session_open_and_close_once_and_can_use_it() {
-    let (log, sessions) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(Vec::new())));
-    let (closed, opened) = (log.clone(), sessions.clone());
+    let log = Arc::new(Mutex::new(Vec::new()));
+    let sessions = Arc::new(Mutex::new(Vec::new()));
+    let closed = log.clone();
+    let opened = sessions.clone();
     let config = EndpointConfig::new()
         .on_session_close(|_| panic!("a faulty hook"))
         .on_session_open(move |session| opened.lock().unwrap().push(session.clone()))
@@ -175,9 +178,11 @@ async fn hooks_see_each_session_open_and_close_once_and_can_use_it() {
         StreamableHttp::new(endpoint, keyed().session_idle_timeout(Duration::from_secs(60)))
             .unwrap(),
     );
-    let (ada, bob) = (server.with("x-api-key", "new"), server.with("x-api-key", "b"));
-    let (first, deleted, _expired) =
-        (ada.speaking(LEGACY).await, bob.speaking(LEGACY).await, ada.speaking(LEGACY).await);
+    let ada = server.with("x-api-key", "new");
+    let bob = server.with("x-api-key", "b");
+    let first = ada.speaking(LEGACY).await;
+    let deleted = bob.speaking(LEGACY).await;
+    let _expired = ada.speaking(LEGACY).await;
     ada.call(whoami()).await;
 
     let session = sessions.lock().unwrap()[0].clone();

@@ -171,7 +171,7 @@ async fn a_body_over_the_limit_is_413_with_its_id() {
         let post = |body: String| {
             encoding
                 .into_iter()
-                .fold(client.post_raw(body), |post, it| post.header("transfer-encoding", it))
+                .fold(client.post_raw(body), |post, value| post.header("transfer-encoding", value))
         };
         assert_eq!(post(fits.clone()).send().await.status, 200);
         let answer = post(fits.clone() + " ").send().await;
@@ -182,7 +182,8 @@ async fn a_body_over_the_limit_is_413_with_its_id() {
 #[tokio::test(start_paused = true)]
 async fn a_sender_that_stalls_is_refused() {
     for (length, status, seconds) in [(100_u64, "408", 30), (1 << 30, "413", 1)] {
-        let (mut pipe, started) = (serve(HttpConfig::new()).pipe(), tokio::time::Instant::now());
+        let mut pipe = serve(HttpConfig::new()).pipe();
+        let started = tokio::time::Instant::now();
         let head =
             format!("POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n{{");
         pipe.write_all(head.as_bytes()).await.unwrap();
@@ -204,7 +205,8 @@ async fn bodies_that_are_still_arriving_share_a_limit() {
         pipe
     };
     for _ in 0..2 {
-        let (mut first, mut second) = (start().await, start().await);
+        let mut first = start().await;
+        let mut second = start().await;
         let mut status = [0; 12];
         for (pipe, expected) in [(&mut second, b"HTTP/1.1 503"), (&mut first, b"HTTP/1.1 408")] {
             pipe.read_exact(&mut status).await.unwrap();

@@ -131,7 +131,8 @@ async fn marked_arguments_must_be_mirrored_by_modern_clients() {
 
 #[tokio::test]
 async fn a_listener_gets_a_stream_even_from_a_json_server_and_a_result_at_shutdown() {
-    let (server, config) = (sample::server(), HttpConfig::new().response_mode(ResponseMode::Json));
+    let server = sample::server();
+    let config = HttpConfig::new().response_mode(ResponseMode::Json);
     let endpoint = Endpoint::new(server.clone()).unwrap();
     let client = Http::to_service(StreamableHttp::new(endpoint.clone(), config).unwrap())
         .speaking(MODERN)

@@ -12,8 +12,8 @@ fn ask() -> Value {
 #[tokio::test]
 async fn a_legacy_question_comes_on_the_calls_stream_and_only_its_session_can_answer() {
     let server = serve(HttpConfig::new());
-    let (client, other) =
-        (server.speaking_with(LEGACY, all_capabilities()).await, server.speaking(LEGACY).await);
+    let client = server.speaking_with(LEGACY, all_capabilities()).await;
+    let other = server.speaking(LEGACY).await;
     let mut stream = client.post(ask()).send().await;
     let question = stream.next().await;
     for (sender, answer) in [(&other, "theirs"), (&client, "ours")] {
@@ -93,7 +93,8 @@ async fn request_state_belongs_to_its_caller() {
     let nobody =
         Http::to_app(Router::new().nest_service("/mcp", mcp).layer(map_request(login))).await;
     let nobody = nobody.speaking_with(MODERN, all_capabilities()).await;
-    let (ada, bob) = (nobody.with("x-user", "ada"), nobody.with("x-user", "bob"));
+    let ada = nobody.with("x-user", "ada");
+    let bob = nobody.with("x-user", "bob");
     let answered =
         retry(ask(), &ada.call(ask()).await, json!({"question": accept(json!({"text": "hers"}))}));
     for stranger in [bob, nobody] {

@@ -24,8 +24,12 @@ use crate::streaming;
 /// A client in a session at the first replica, and the same client at the second.
 async fn replicas(server: Server, config: HttpConfig) -> [Http; 2] {
     let store = MemoryStore::new();
-    replicas_on([store.clone(), store].map(|it| EndpointConfig::new().store(it)), server, config)
-        .await
+    replicas_on(
+        [store.clone(), store].map(|store| EndpointConfig::new().store(store)),
+        server,
+        config,
+    )
+    .await
 }
 
 async fn replicas_on(stores: [EndpointConfig; 2], server: Server, config: HttpConfig) -> [Http; 2] {
@@ -43,7 +47,7 @@ async fn replicas_on(stores: [EndpointConfig; 2], server: Server, config: HttpCo
 async fn a_session_belongs_to_its_caller_and_lives_while_it_is_used_anywhere() {
     let config = streaming().session_idle_timeout(Duration::from_secs(10));
     let [a, b] = replicas(sample::server(), config).await;
-    for eve in [&b, &a].map(|it| it.with("authorization", "Bearer eve")) {
+    for eve in [&b, &a].map(|client| client.with("authorization", "Bearer eve")) {
         for request in [eve.post(echo(1, "")), eve.request("GET"), eve.request("DELETE")] {
             assert_eq!(request.send().await.status, 404);
         }
@@ -63,7 +67,8 @@ async fn a_call_lasts_while_it_is_followed_from_elsewhere_and_no_longer() {
         stream.event().await;
         b.with("last-event-id", &stream.event().await.unwrap().id.unwrap())
     };
-    let (followed, abandoned) = (start().await, start().await);
+    let followed = start().await;
+    let abandoned = start().await;
     assert_eq!(text(&followed.get().await.response().await), "slept");
     probe.reaches(2, 1, 1).await;
     abandoned.get().await.assert_refused(410, -32600, "cannot be resumed").await;
@@ -81,8 +86,8 @@ async fn a_storm_of_cancellations_costs_the_store_about_as_much_as_pings() {
         }
         store.traffic.load(SeqCst) - before
     };
-    let (pings, cancellations) =
-        (traffic(|id| request(id, "ping", json!({}))).await, traffic(cancel).await);
+    let pings = traffic(|id| request(id, "ping", json!({}))).await;
+    let cancellations = traffic(cancel).await;
     assert!(cancellations < 3 * pings, "{cancellations} bytes against {pings}");
 }
 
@@ -119,16 +124,19 @@ async fn a_follower_learns_that_the_store_has_lost_the_end_of_its_call() {
 
 #[tokio::test(start_paused = true)]
 async fn connected_streams_and_answers_outlast_a_failover() {
-    let (store, server) = (Arc::<Spy>::default(), sample::server());
+    let store = Arc::<Spy>::default();
+    let server = sample::server();
     let [a, b] = replicas_on([store.replica(), store.replica()], server.clone(), streaming()).await;
     let a = a.speaking_with(LEGACY, all_capabilities()).await;
-    let (b, mut own) = (a.moved_to(&b), a.get().await);
+    let b = a.moved_to(&b);
+    let mut own = a.get().await;
     let ask = async |id| {
         let mut stream = a.post(call(id, "ask", json!({"text": "?"}))).send().await;
         let answer = response(&stream.next().await, accept(json!({"text": "yes"})));
         (stream, answer)
     };
-    let ((first, here), (second, there)) = (ask(1).await, ask(2).await);
+    let (first, here) = ask(1).await;
+    let (second, there) = ask(2).await;
     let followed =
         b.resume(&a.post(call(3, "sleep", json!({"ms": 6000}))).send().await.priming().await).await;
     sleep(Duration::from_secs(1)).await;
@@ -201,7 +209,8 @@ impl Store for Late {
 
 #[tokio::test(start_paused = true)]
 async fn a_replica_that_has_not_heard_of_a_newer_stream_does_not_take_its_place() {
-    let (store, server) = (MemoryStore::new(), sample::server());
+    let store = MemoryStore::new();
+    let server = sample::server();
     let stores = [
         EndpointConfig::new().store(store.clone()),
         EndpointConfig::new().store(Late(store, Arc::default())),
@@ -219,7 +228,8 @@ async fn a_replica_that_has_not_heard_of_a_newer_stream_does_not_take_its_place(
 
 #[tokio::test(start_paused = true)]
 async fn a_session_that_is_being_opened_survives_the_bus_coming_up() {
-    let (store, bus) = (MemoryStore::new(), Arc::<Fanout>::default());
+    let store = MemoryStore::new();
+    let bus = Arc::<Fanout>::default();
     let stores = [(); 2].map(|()| EndpointConfig::new().store(Late(store.clone(), bus.clone())));
     let ready = async {
         sleep(Duration::from_millis(10)).await;

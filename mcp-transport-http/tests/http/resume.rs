@@ -64,7 +64,8 @@ impl Backend {
         let store = Arc::<Spy>::default();
         match self {
             Self::Memory => {
-                Some(start(EndpointConfig::new())).map(|it| Pair(it.clone(), it)).unwrap()
+                let only = start(EndpointConfig::new());
+                Pair(only.clone(), only)
             }
             Self::Store => Pair(start(store.replica()), start(store.replica())),
         }
@@ -115,10 +116,11 @@ async fn a_silent_call_is_resumed_from_its_priming_event_which_older_clients_do_
     backend: Backend,
 ) {
     let server = backend.serve(sample::server(), streaming());
-    let (Pair(here, there), slow) =
-        (server.session(LEGACY).await, call(1, "sleep", json!({"ms": 1000})));
+    let Pair(here, there) = server.session(LEGACY).await;
+    let slow = call(1, "sleep", json!({"ms": 1000}));
     let id = here.post(slow.clone()).send().await.priming().await;
-    let (mut stale, fresh) = (there.resume(&id).await, there.resume(&id).await);
+    let mut stale = there.resume(&id).await;
+    let fresh = there.resume(&id).await;
     // Replicas cannot tell which of two readers of a store is the newer.
     if matches!(backend, Backend::Memory) {
         assert!(stale.rest().await.is_empty());
@@ -213,7 +215,8 @@ async fn a_call_that_nobody_comes_back_for_is_cancelled(backend: Backend) {
         let config = streaming().stateless(stateless).abandon_timeout(Duration::from_secs(5));
         let Pair(here, there) = backend.serve(server, config).session(LEGACY).await;
         let long = call(1, "sleep", json!({"ms": 20_000}));
-        let (kept, mut left) = (here.post(long.clone()).send().await, here.post(long).send().await);
+        let kept = here.post(long.clone()).send().await;
+        let mut left = here.post(long).send().await;
         let id = if stateless { None } else { Some(left.priming().await) };
         drop(left);
         assert_eq!(text(&kept.response().await), "slept");
@@ -242,7 +245,8 @@ async fn a_flood_takes_the_place_of_its_own_events(backend: Backend) {
     read.rest().await;
 
     // One session of the same caller, and then many of another, which never reads.
-    let (flood, mut own_ids) = (with_progress(call(1, "count", json!({"to": 20}))), Vec::new());
+    let flood = with_progress(call(1, "count", json!({"to": 20})));
+    let mut own_ids = Vec::new();
     let flooder = server.session(LEGACY).await;
     for _ in 0..50 {
         let mut stream = flooder.0.post(flood.clone()).send().await;

@@ -79,10 +79,11 @@ async fn overlapping_posts_with_one_id_each_get_their_own_reply() {
 async fn a_cancellation_ends_the_stream_of_its_own_session_only() {
     let (server, probe) = sample::probed();
     let server = Http::to(server, streaming());
-    let (ours, theirs) = (server.speaking(LEGACY).await, server.speaking(LEGACY).await);
+    let ours = server.speaking(LEGACY).await;
+    let theirs = server.speaking(LEGACY).await;
     let slow = call(1, "sleep", json!({"ms": 5000}));
-    let (mut cancelled, kept) =
-        (ours.post(slow.clone()).send().await, theirs.post(slow).send().await);
+    let mut cancelled = ours.post(slow.clone()).send().await;
+    let kept = theirs.post(slow).send().await;
     assert_eq!(ours.post(cancel(1)).send().await.status, 202);
     assert!(cancelled.rest().await.is_empty());
     assert_eq!(text(&kept.response().await), "slept");
@@ -92,8 +93,8 @@ async fn a_cancellation_ends_the_stream_of_its_own_session_only() {
 #[tokio::test(start_paused = true)]
 async fn delete_ends_the_session_with_its_calls_and_its_stream() {
     let client = serve(streaming()).speaking(LEGACY).await;
-    let (mut stream, running) =
-        (client.get().await, client.post(call(1, "sleep", json!({"ms": 5000}))).send().await);
+    let mut stream = client.get().await;
+    let running = client.post(call(1, "sleep", json!({"ms": 5000}))).send().await;
     assert_eq!(client.request("DELETE").send().await.status, 200);
     assert!(stream.rest().await.is_empty());
     assert_error(&running.response().await, -32603, "session ended");
@@ -102,7 +103,8 @@ async fn delete_ends_the_session_with_its_calls_and_its_stream() {
 
 #[tokio::test(start_paused = true)]
 async fn a_get_stream_begins_at_once_and_a_new_one_replaces_it() {
-    let (client, started) = (serve(streaming()).speaking(LEGACY).await, Instant::now());
+    let client = serve(streaming()).speaking(LEGACY).await;
+    let started = Instant::now();
     let mut stale = client.get().await;
     assert!(stale.is_stream() && stale.event().await.unwrap().comment);
     assert_eq!(stale.header("x-accel-buffering"), Some("no"));
@@ -127,8 +129,10 @@ async fn a_get_stream_begins_at_once_and_a_new_one_replaces_it() {
 #[tokio::test(start_paused = true)]
 async fn a_session_expires_only_while_it_has_no_call_or_stream() {
     let server = serve(streaming().session_idle_timeout(Duration::from_secs(10)));
-    let (idle, used) = (server.speaking(LEGACY).await, server.speaking(LEGACY).await);
-    let (listening, calling) = (server.speaking(LEGACY).await, server.speaking(LEGACY).await);
+    let idle = server.speaking(LEGACY).await;
+    let used = server.speaking(LEGACY).await;
+    let listening = server.speaking(LEGACY).await;
+    let calling = server.speaking(LEGACY).await;
     let stream = listening.get().await;
     drop(calling.post(call(1, "sleep", json!({"ms": 20_000}))).send().await);
     for _ in 0..3 {
@@ -147,7 +151,8 @@ async fn a_session_expires_only_while_it_has_no_call_or_stream() {
 #[tokio::test(start_paused = true)]
 async fn at_the_cap_the_longest_idle_session_goes_and_a_live_one_never() {
     let server = serve(streaming().max_sessions(2));
-    let (older, newer) = (server.speaking(LEGACY).await, server.speaking(LEGACY).await);
+    let older = server.speaking(LEGACY).await;
+    let newer = server.speaking(LEGACY).await;
     sleep(Duration::from_secs(1)).await;
     status(&older).await;
     let third = server.speaking(LEGACY).await;
@@ -200,9 +205,10 @@ async fn batches_work_under_2025_03_26_only() {
 async fn shutdown_ends_idle_streams_at_once_and_waits_for_calls() {
     let endpoint = Endpoint::new(sample::server()).unwrap();
     let client = Http::to_service(StreamableHttp::new(endpoint.clone(), streaming()).unwrap());
-    let (client, started) = (client.speaking(LEGACY).await, Instant::now());
-    let (mut stream, running) =
-        (client.get().await, client.post(call(1, "sleep", json!({"ms": 5000}))).send().await);
+    let client = client.speaking(LEGACY).await;
+    let started = Instant::now();
+    let mut stream = client.get().await;
+    let running = client.post(call(1, "sleep", json!({"ms": 5000}))).send().await;
     tokio::join!(endpoint.shutdown(), async {
         assert!(stream.rest().await.is_empty());
         assert_eq!(started.elapsed().as_secs(), 0);
