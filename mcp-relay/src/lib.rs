@@ -4,7 +4,9 @@
 //! - A [`Relay`] passes everything on to one other server, of any revision.
 //! - [`Merged`] offers several handlers, such as relays, as one server.
 
+mod members;
 mod merged;
 mod relay;
+mod unknown;
 
 pub use self::{merged::Merged, relay::Relay};

@@ -1,268 +1,212 @@
-//! One listener for the changes of all parts, whichever those are by and by.
+//! Serving one `subscriptions/listen` with the changes of all parts.
+//!
+//! The listener has a [`Follower`] for each of its caller's parts, also for those that are inserted later.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
+use mcp_core::{
+    Context, Error, Method, Notification, Reply, Request,
+    listeners::{agree, lists, notification, tag},
+    protocol::{ListenParams, SubscriptionFilter},
+};
+use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,
-    time::Instant,
 };
 
 use super::{
-    LISTS, Merged, Part, State,
-    lists::capabilities,
-    members::{text_of, with, with_param},
-    resources::Owner,
+    discover::capabilities,
+    follower::{Follower, WantedUris},
+    gather::gather,
+    links::Links,
+    part::Part,
+    parts::Parts,
+    uris::{Destination, UriRouter},
 };
-use mcp_core::{
-    Change, Context, Error, ErrorCode, Method, Notification, Reply, Request,
-    exchange::Step,
-    listeners::{agree, lists, notification, tag},
-    protocol::{ListenParams, SubscriptionFilter},
-    retry::Backoff,
-    wire::uri,
-};
+use crate::members::with_param;
 
-/// A part's listener that has lasted this long is opened again with little delay.
-const STABLE: Duration = Duration::from_secs(10);
+/// How many notifications wait for the listener before its followers do.
+const QUEUE_LENGTH: usize = 16;
 
-/// What one listener wants of one part.
-struct Follower {
-    merged: Merged,
-    part: Arc<Part>,
+/// Tells the caller of the changes that `request` asks for, until the call is dropped or fails.
+pub(super) async fn listen(
+    parts: &Parts,
+    links: &Arc<Mutex<Links>>,
     request: Request,
-    /// The resources, as the part knows them, that are wanted under their own URIs, and under aliases.
-    plain: Vec<String>,
-    aliased: Vec<String>,
-    /// All that is wanted, as the listener names it.
-    wanted: SubscriptionFilter,
-    cx: Context,
-    to: mpsc::Sender<Notification>,
-}
-
-fn is_within(uri: &str, wholes: &[String]) -> bool {
-    let uri = uri::normal(uri);
-    wholes.iter().any(|whole| uri.starts_with(&uri::normal(whole)))
-}
-
-impl Follower {
-    /// Listens, and does so again whenever that ends, for as long as the part has anything to tell of.
-    async fn run(self, acknowledged: oneshot::Sender<SubscriptionFilter>) {
-        let (mut acknowledged, mut backoff) = (Some(acknowledged), Backoff::default());
-        loop {
-            let (handler, began) = (self.part.handler.clone(), Instant::now());
-            let mut call = self.cx.listen_to(handler, self.request.clone());
-            while let Step::Notified(said) = call.step().await {
-                if *said.method() != Method::LISTEN_ACKNOWLEDGED {
-                    self.pass_on(said).await;
-                    continue;
-                }
-                let agreed =
-                    said.params().map(|it: ListenParams| it.notifications).unwrap_or_default();
-                let has_nothing = agreed == SubscriptionFilter::new();
-                if acknowledged.take().is_none_or(|it| it.send(self.as_wanted(agreed)).is_err()) {
-                    self.tell_of_everything().await;
-                }
-                if has_nothing {
-                    return;
+    cx: &Context,
+) -> Result<Reply, Error> {
+    let mut wanted = agree(&request, &capabilities()?)?;
+    wanted.task_ids = request.params::<ListenParams>()?.notifications.task_ids;
+    let mut table = parts.watch();
+    let mut told = table.borrow().changes;
+    let (to_listener, mut from_followers) = mpsc::channel(QUEUE_LENGTH);
+    let mut listener = Listener {
+        parts,
+        links,
+        request,
+        wanted,
+        resources: Vec::new(),
+        cx,
+        to_listener,
+        followed: BTreeMap::new(),
+    };
+    let agreed = ListenParams::new(listener.begin().await?).meta(tag(cx)?);
+    cx.notify(Notification::new(Method::LISTEN_ACKNOWLEDGED, &agreed)?).await?;
+    loop {
+        tokio::select! {
+            Some(notification) = from_followers.recv() => {
+                if cx.may_forward(&notification).await {
+                    cx.notify(notification).await?;
                 }
             }
-            acknowledged = None;
-            let is_refusal = |error: Error| {
-                use ErrorCode as Code;
-                matches!(
-                    error.code(),
-                    Code::METHOD_NOT_FOUND | Code::INVALID_PARAMS | Code::LEGACY_RESOURCE_NOT_FOUND
-                )
-            };
-            if call.into_reply().is_err_and(is_refusal) {
-                return;
-            }
-            if began.elapsed() >= STABLE {
-                backoff = Backoff::default();
-            }
-            backoff.wait(Duration::from_secs(1)).await;
-        }
-    }
-
-    /// What the part has agreed to, in the listener's names.
-    fn as_wanted(&self, mut agreed: SubscriptionFilter) -> SubscriptionFilter {
-        let uris = agreed.resource_subscriptions.take().unwrap_or_default();
-        let is_agreed = |own: &&String| is_within(own, &uris);
-        let aliases = self.aliased.iter().filter(is_agreed).map(|own| self.part.alias(own));
-        agreed.task_ids.iter_mut().flatten().for_each(|id| *id = self.part.prefixed(id));
-        agreed.resource_subscriptions(
-            self.plain.iter().filter(is_agreed).cloned().chain(aliases).collect::<Vec<_>>(),
-        )
-    }
-
-    /// For all that may have changed while nobody listened.
-    async fn tell_of_everything(&self) {
-        let aliases = self.aliased.iter().map(|own| self.part.alias(own));
-        let uris = self.plain.iter().cloned().chain(aliases).map(Change::Resource);
-        for change in lists(&self.wanted).chain(uris).collect::<Vec<_>>() {
-            if let Ok(notification) = notification(change, &self.cx) {
-                let _ = self.to.send(notification).await;
+            Ok(()) = table.changed() => {
+                let changes = table.borrow_and_update().changes;
+                listener.follow_current_parts();
+                for change in changes.since(told) {
+                    if lists(&listener.wanted).any(|wanted| wanted == change) {
+                        cx.notify(notification(change, cx)?).await?;
+                    }
+                }
+                told = changes;
             }
         }
-    }
-
-    async fn pass_on(&self, said: Notification) {
-        let (method, params) = (said.method().clone(), said.raw_params());
-        let renamed = match (&method, &params) {
-            (&Method::TASK_CHANGED, Some(task)) => {
-                let relinked = self.merged.relinked(task, &self.part, None, &self.cx);
-                self.part.with_task_prefixed(relinked.as_ref().unwrap_or(task))
-            }
-            (&Method::RESOURCE_UPDATED, Some(params)) => {
-                let own = text_of(params, "uri").filter(|own| is_within(own, &self.aliased));
-                if own.as_ref().is_some_and(|own| is_within(own, &self.plain)) {
-                    let _ = self.to.send(said.clone()).await;
-                }
-                own.and_then(|own| with(params, "uri", &self.part.alias(&own)).ok())
-            }
-            _ => None,
-        };
-        let renamed = renamed.and_then(|params| Notification::new(method, &params).ok());
-        let _ = self.to.send(renamed.unwrap_or(said)).await;
     }
 }
 
 /// One `subscriptions/listen`.
 struct Listener<'a> {
-    merged: &'a Merged,
+    parts: &'a Parts,
+    links: &'a Arc<Mutex<Links>>,
     request: Request,
     wanted: SubscriptionFilter,
-    /// Where the wanted resources led when it began. A part that is replaced keeps those of its name.
-    resources: Vec<Owner>,
+    /// Where the wanted resources led when the listener began. A part that is replaced keeps those of its name.
+    resources: Vec<Destination>,
     cx: &'a Context,
-    to: mpsc::Sender<Notification>,
-    /// Each on a task of its own, since a legacy session's listener is polled only while it has a stream.
-    followers: BTreeMap<String, (Arc<Part>, JoinSet<()>)>,
+    to_listener: mpsc::Sender<Notification>,
+    /// By the name of the part.
+    followed: BTreeMap<String, FollowedPart>,
+}
+
+/// A part that a listener follows, until this is dropped.
+struct FollowedPart {
+    part: Arc<Part>,
+    /// The task of its [`Follower`], if anything is wanted of the part. A follower needs a task of its own, since a
+    /// legacy session's listener is polled only while the session has a stream.
+    _follower: JoinSet<()>,
 }
 
 impl Listener<'_> {
-    /// Gives what the part agrees to, which fails if it cannot be listened to now.
-    fn follow(&mut self, part: &Arc<Part>) -> oneshot::Receiver<SubscriptionFilter> {
-        let (mut plain, mut aliased) = (Vec::new(), Vec::new());
-        for owner in self.resources.iter().filter(|owner| owner.part.name == part.name) {
-            if owner.is_alias {
-                aliased.push(owner.own.clone());
-            } else {
-                plain.push(owner.own.clone());
-            }
-        }
-        let own_id = |id: &String| part.unprefixed(id).map(String::from);
-        let ids: Vec<_> = self.wanted.task_ids.iter().flatten().filter_map(own_id).collect();
-        let mut filter = self.wanted.clone();
-        filter.resource_subscriptions =
-            Some([&plain[..], &aliased].concat()).filter(|it| !it.is_empty());
-        filter.task_ids = Some(ids).filter(|ids| !ids.is_empty());
-
-        let ((acknowledge, acknowledged), mut task) = (oneshot::channel(), JoinSet::new());
-        match with_param(&self.request, "notifications", &filter) {
-            Ok(request) if filter != SubscriptionFilter::new() => {
-                let (part, wanted, cx, to) =
-                    (part.clone(), self.wanted.clone(), self.cx.clone(), self.to.clone());
-                let merged = self.merged.clone();
-                task.spawn(
-                    Follower { merged, part, request, plain, aliased, wanted, cx, to }
-                        .run(acknowledge),
-                );
-            }
-            _ => drop(acknowledge.send(SubscriptionFilter::new())),
-        }
-        self.followers.insert(part.name.clone(), (part.clone(), task));
-        acknowledged
-    }
-
-    /// All lists are agreed to, since parts come and go, and of the rest what some part agrees to.
+    /// Starts to follow the parts, and returns what is agreed to. That is every list, since parts come and go, and
+    /// each resource and task that some part agrees to.
     async fn begin(&mut self) -> Result<SubscriptionFilter, Error> {
-        let (merged, parts) = (self.merged, self.merged.parts(self.cx));
-        let uris = self.wanted.resource_subscriptions.clone().unwrap_or_default();
-        merged.learn_owners(&uris, &parts, &self.request, self.cx).await?;
-        for uri in &uris {
-            self.resources.extend(merged.owner(uri, &parts, self.cx).await);
+        let mut parts = self.parts.of_caller(self.cx);
+        let uris = self.wanted.resource_subscriptions.as_deref().unwrap_or_default();
+        let router = UriRouter::new(self.parts, self.links);
+        self.resources = router.find_all(uris, &parts, &self.request, self.cx).await?;
+        parts.retain(|part| self.wants_anything_of(part));
+
+        let announcer = self.parts.announcer();
+        let answers = gather(
+            &parts,
+            self.parts.list_timeout,
+            |_| false,
+            |part| {
+                let acknowledged = self.follow(part);
+                async { acknowledged.await.ok() }
+            },
+            // The lists of a slow part may have been left out meanwhile.
+            move |_, _| announcer.announce_all(),
+        )
+        .await;
+
+        let mut agreed_uris = Vec::new();
+        let mut agreed_ids = Vec::new();
+        for answer in answers.into_iter().flatten() {
+            agreed_uris.extend(answer.resource_subscriptions.unwrap_or_default());
+            agreed_ids.extend(answer.task_ids.unwrap_or_default());
         }
-        let is_concerned = |part: &&Arc<Part>| {
-            let has_task = |id: &String| part.unprefixed(id).is_some();
-            lists(&self.wanted).next().is_some()
-                || self.wanted.task_ids.iter().flatten().any(has_task)
-                || self.resources.iter().any(|owner| owner.part.name == part.name)
-        };
-        let concerned: Vec<_> = parts.iter().filter(is_concerned).cloned().collect();
-        let (state, mut agreed) = (merged.state.clone(), self.wanted.clone());
-        let ask = |part: &Arc<Part>| {
-            let acknowledged = self.follow(part);
-            async { acknowledged.await.ok() }
-        };
-        // Its lists may have been left out meanwhile.
-        let on_late = move |_: &Part, _| state.send_modify(State::change_every_list);
-        let answers: Vec<_> = merged
-            .gather(&concerned, |_| false, ask, on_late)
-            .await
-            .into_iter()
-            .flatten()
-            .collect();
-        let keep = |wanted: &mut Option<Vec<String>>,
-                    of: fn(&SubscriptionFilter) -> &Option<Vec<String>>| {
-            let is_agreed = |one: &String| answers.iter().flat_map(of).any(|all| all.contains(one));
-            wanted.iter_mut().for_each(|wanted| wanted.retain(is_agreed));
-            wanted.take_if(|wanted| wanted.is_empty());
-        };
-        keep(&mut agreed.resource_subscriptions, |it| &it.resource_subscriptions);
-        keep(&mut agreed.task_ids, |it| &it.task_ids);
+        let mut agreed = self.wanted.clone();
+        agreed.resource_subscriptions = only_agreed(agreed.resource_subscriptions, &agreed_uris);
+        agreed.task_ids = only_agreed(agreed.task_ids, &agreed_ids);
         Ok(agreed)
     }
 
-    /// Follows the parts that there are now.
-    fn renew(&mut self) {
-        let parts = self.merged.parts(self.cx);
-        self.followers
-            .retain(|_, (followed, _)| parts.iter().any(|part| Arc::ptr_eq(part, followed)));
+    /// Stops following the parts that are gone or replaced, and starts to follow the new ones.
+    fn follow_current_parts(&mut self) {
+        let parts = self.parts.of_caller(self.cx);
+        self.followed
+            .retain(|_, followed| parts.iter().any(|part| Arc::ptr_eq(part, &followed.part)));
         for part in &parts {
-            if !self.followers.contains_key(&part.name) {
+            if !self.followed.contains_key(&part.name) {
+                // Nobody waits for the acknowledgement, so the follower tells that everything has changed.
                 drop(self.follow(part));
             }
         }
     }
-}
 
-impl Merged {
-    pub(super) async fn listen(&self, request: Request, cx: &Context) -> Result<Reply, Error> {
-        let mut wanted = agree(&request, &capabilities()?)?;
-        wanted.task_ids = request.params::<ListenParams>()?.notifications.task_ids;
-        let (mut state, (to, mut said)) = (self.state.subscribe(), mpsc::channel(16));
-        let mut told = state.borrow().changes;
-        let mut listener = Listener {
-            merged: self,
-            request,
-            wanted,
-            resources: Vec::new(),
-            cx,
-            to,
-            followers: BTreeMap::new(),
-        };
-        let agreed = ListenParams::new(listener.begin().await?).meta(tag(cx)?);
-        cx.notify(Notification::new(Method::LISTEN_ACKNOWLEDGED, &agreed)?).await?;
-        loop {
-            tokio::select! {
-                Some(notification) = said.recv() => {
-                    if cx.may_forward(&notification).await {
-                        cx.notify(notification).await?;
-                    }
-                }
-                Ok(()) = state.changed() => {
-                    let changes = state.borrow_and_update().changes;
-                    listener.renew();
-                    for (index, change) in LISTS.into_iter().enumerate() {
-                        if told[index] != changes[index] && lists(&listener.wanted).any(|it| it == change) {
-                            cx.notify(notification(change, cx)?).await?;
-                        }
-                    }
-                    told = changes;
-                }
+    /// Starts to follow `part`. Gives what the part agrees to, which fails if it cannot be listened to now.
+    fn follow(&mut self, part: &Arc<Part>) -> oneshot::Receiver<SubscriptionFilter> {
+        let uris = self.uris_wanted_of(part);
+        let mut filter = self.wanted.clone();
+        filter.resource_subscriptions = unless_empty([&uris.plain[..], &uris.aliased].concat());
+        filter.task_ids = unless_empty(self.tasks_wanted_of(part).map(String::from).collect());
+
+        let (acknowledge, acknowledged) = oneshot::channel();
+        let mut task = JoinSet::new();
+        if filter != SubscriptionFilter::new()
+            && let Ok(request) = with_param(&self.request, "notifications", &filter)
+        {
+            let follower = Follower {
+                part: part.clone(),
+                request,
+                uris,
+                wanted: self.wanted.clone(),
+                to_listener: self.to_listener.clone(),
+                parts: self.parts.clone(),
+                links: self.links.clone(),
+                cx: self.cx.clone(),
+            };
+            task.spawn(follower.run(acknowledge));
+        } else {
+            let _ = acknowledge.send(SubscriptionFilter::new());
+        }
+        self.followed
+            .insert(part.name.clone(), FollowedPart { part: part.clone(), _follower: task });
+        acknowledged
+    }
+
+    fn wants_anything_of(&self, part: &Part) -> bool {
+        lists(&self.wanted).next().is_some()
+            || self.tasks_wanted_of(part).next().is_some()
+            || self.resources.iter().any(|resource| resource.part.name == part.name)
+    }
+
+    /// The part's own ids for the wanted tasks that it has.
+    fn tasks_wanted_of(&self, part: &Part) -> impl Iterator<Item = &str> {
+        self.wanted.task_ids.iter().flatten().filter_map(|id| part.unprefixed(id))
+    }
+
+    fn uris_wanted_of(&self, part: &Part) -> WantedUris {
+        let mut uris = WantedUris::default();
+        for resource in self.resources.iter().filter(|resource| resource.part.name == part.name) {
+            if resource.is_alias {
+                uris.aliased.push(resource.own_uri.clone());
+            } else {
+                uris.plain.push(resource.own_uri.clone());
             }
         }
+        uris
     }
+}
+
+/// The `wanted` URIs or ids that are among the `agreed` ones, if there are any.
+fn only_agreed(wanted: Option<Vec<String>>, agreed: &[String]) -> Option<Vec<String>> {
+    let mut wanted = wanted?;
+    wanted.retain(|name| agreed.contains(name));
+    unless_empty(wanted)
+}
+
+fn unless_empty(names: Vec<String>) -> Option<Vec<String>> {
+    if names.is_empty() { None } else { Some(names) }
 }

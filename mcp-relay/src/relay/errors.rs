@@ -1,81 +1,129 @@
-//! What a caller is told of a failure: all of the server's own error, and little of ours.
+//! What a caller is told of a failure: all of the server's own error, and little of the relay's.
+//!
+//! The cause of a local failure may hold a child's stderr or an address. Those are for the operator, and go to the log.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
-
-use super::{Relay, connection::Connection};
 use mcp_core::{Caller, Context, Error, ErrorCode, ErrorKind};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::Span;
 
+use super::connection::Connection;
+
+/// How long the same failure is not logged again.
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
-/// The server's own error, unless it is about our credentials, which are not the caller's.
-fn sent_by_server(error: &Error) -> Option<Error> {
-    error.as_received().filter(|_| !matches!(error.status(), Some(401 | 403 | 407)))
+/// Turns failures into the errors that callers get, and logs what it keeps from them.
+#[derive(Clone)]
+pub(super) struct Failures {
+    /// Whether every caller is the operator, from whom nothing is kept.
+    reveals_causes: bool,
+    span: Span,
+    /// Clones share it, so that a failure is logged once between them.
+    last_logged: Arc<Mutex<Option<Logged>>>,
 }
 
-impl Relay {
+/// A failure that has been logged.
+struct Logged {
+    text: String,
+    at: Instant,
+}
+
+impl Failures {
+    /// It logs in `span`.
+    pub(super) fn new(span: Span) -> Self {
+        Self { reveals_causes: false, span, last_logged: Arc::default() }
+    }
+
+    /// From now on, tells callers the cause of a failure instead of logging it.
+    pub(super) fn reveal_causes(&mut self) {
+        self.reveals_causes = true;
+    }
+
     /// What a caller is told of a call that failed.
-    pub(super) fn failure(&self, error: Error, connection: &Connection, cx: &Context) -> Error {
+    pub(super) fn of_call(&self, error: Error, connection: &Connection, cx: &Context) -> Error {
         if let Some(sent) = sent_by_server(&error) {
-            // The eras have different codes for a missing resource, which the endpoint then picks.
-            let may_differ = matches!(
-                sent.code(),
-                ErrorCode::INVALID_PARAMS | ErrorCode::LEGACY_RESOURCE_NOT_FOUND
-            );
-            if !may_differ || connection.is_modern() == cx.protocol_version().is_modern() {
-                return sent;
-            }
-            let ours = Error::protocol(sent.code(), sent.to_string());
-            return sent.data().into_iter().fold(ours, Error::with_data);
+            let is_same_era = connection.is_modern() == cx.protocol_version().is_modern();
+            return if is_same_era { sent } else { for_the_other_era(sent) };
         }
         match error.kind() {
-            // We have found fault with the request.
+            // The relay itself has found fault with the request.
             ErrorKind::Protocol if error.code() == ErrorCode::INVALID_PARAMS => error,
-            ErrorKind::Unsent | ErrorKind::Config => self.unreachable(error, cx),
-            _ => self.conceal(
-                error,
-                "The server failed during the call, whose outcome is unknown",
-                cx,
-            ),
+            ErrorKind::Unsent | ErrorKind::Config => self.of_connecting(error, cx),
+            _ => {
+                let summary = "The server failed during the call, whose outcome is unknown";
+                self.conceal(error, summary, cx)
+            }
         }
     }
 
     /// What a caller is told when there is no connection.
-    pub(super) fn unreachable(&self, error: Error, cx: &Context) -> Error {
-        match sent_by_server(&error).filter(|_| error.status().is_none()) {
-            Some(sent) if !self.is_local => {
-                self.log(&error, cx);
-                sent
-            }
-            _ => self.conceal(error, "The server could not be reached", cx),
-        }
-    }
-
-    /// Once, while every call fails alike.
-    fn log(&self, error: &Error, cx: &Context) {
-        let (text, mut last) = (error.to_string(), self.shared.logged.lock());
-        if last.as_ref().is_none_or(|(said, when)| *said != text || when.elapsed() >= REPEAT_AFTER)
+    pub(super) fn of_connecting(&self, error: Error, cx: &Context) -> Error {
+        if !self.reveals_causes
+            && error.status().is_none()
+            && let Some(sent) = sent_by_server(&error)
         {
-            let caller = cx.caller().map(Caller::id);
-            tracing::error!(parent: &self.span, caller, "{text:?}");
-            *last = Some((text, Instant::now()));
+            self.log(&error, cx);
+            return sent;
         }
+        self.conceal(error, "The server could not be reached", cx)
     }
 
-    /// The cause may hold a child's stderr or an address, which are for the operator.
+    /// An error of the relay's own in place of `error`. It says only `summary`, unless causes are revealed.
     fn conceal(&self, error: Error, summary: &str, cx: &Context) -> Error {
         let kind = match error.kind() {
             ErrorKind::Peer | ErrorKind::Protocol => ErrorKind::Other,
             local => local,
         };
-        let told = if self.is_local {
+        let mut told = if self.reveals_causes {
             Error::new(kind, error.to_string())
         } else {
             self.log(&error, cx);
             Error::new(kind, format!("{summary}; the operator's log has the cause"))
         };
-        let told = error.status().into_iter().fold(told, Error::with_status);
-        error.setting().into_iter().fold(told, Error::with_setting)
+        if let Some(status) = error.status() {
+            told = told.with_status(status);
+        }
+        if let Some(setting) = error.setting() {
+            told = told.with_setting(setting);
+        }
+        told
+    }
+
+    /// Logs `error`, but only once in [`REPEAT_AFTER`] while every call fails alike.
+    fn log(&self, error: &Error, cx: &Context) {
+        let text = error.to_string();
+        let mut last_logged = self.last_logged.lock();
+        if let Some(last) = &*last_logged
+            && last.text == text
+            && last.at.elapsed() < REPEAT_AFTER
+        {
+            return;
+        }
+        let caller = cx.caller().map(Caller::id);
+        tracing::error!(parent: &self.span, caller, "{text:?}");
+        *last_logged = Some(Logged { text, at: Instant::now() });
+    }
+}
+
+/// The server's own error, unless it is about the relay's credentials, which are not the caller's.
+fn sent_by_server(error: &Error) -> Option<Error> {
+    if matches!(error.status(), Some(401 | 403 | 407)) {
+        return None;
+    }
+    error.as_received()
+}
+
+/// The eras have different codes for a missing resource. So an error that may mean that is made the relay's own, and
+/// the endpoint then picks the caller's code.
+fn for_the_other_era(sent: Error) -> Error {
+    if !matches!(sent.code(), ErrorCode::INVALID_PARAMS | ErrorCode::LEGACY_RESOURCE_NOT_FOUND) {
+        return sent;
+    }
+    let own = Error::protocol(sent.code(), sent.to_string());
+    match sent.data() {
+        Some(data) => own.with_data(data),
+        None => own,
     }
 }

@@ -1,8 +1,7 @@
-//! Checking a call's `Mcp-Param-*` headers against its arguments. The server cannot, since it never sees them.
+//! Checking a call's `Mcp-Param-*` headers against its arguments. The server cannot, since it never sees the headers.
 
 use std::collections::BTreeMap;
 
-use super::{Relay, connection::Connection};
 use mcp_core::{
     Context, Error, Method, Reply, Request,
     protocol::{ListToolsResult, Tool},
@@ -10,27 +9,35 @@ use mcp_core::{
 };
 use parking_lot::Mutex;
 
-/// With more, all are forgotten and learnt again.
+use super::{connection::Connection, errors::Failures};
+
+/// How many marked tools are remembered. With more, all are forgotten and learnt again.
 const MAX_TOOLS: usize = 100_000;
 
-/// Which arguments each tool marks with `x-mcp-header`, as each identity has been shown it.
+/// Which arguments each tool marks with `x-mcp-header`. Tools that mark none are left out.
 #[derive(Default)]
-pub(super) struct Marks(Mutex<BTreeMap<(Option<String>, String), Mirrors>>);
-
-fn has_such_headers(cx: &Context) -> bool {
-    cx.protocol_version().is_modern() && cx.headers().is_some()
+pub(super) struct Marks {
+    by_tool: Mutex<BTreeMap<ShownTool, Mirrors>>,
 }
 
-fn key(tool: &str, cx: &Context) -> (Option<String>, String) {
-    (cx.caller().map(|caller| caller.id().to_owned()), tool.to_owned())
+/// A tool as one identity has been shown it. Another identity may be shown another schema.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ShownTool {
+    identity: Option<String>,
+    name: String,
+}
+
+impl ShownTool {
+    fn new(name: &str, cx: &Context) -> Self {
+        Self { identity: cx.caller().map(|caller| caller.id().to_owned()), name: name.to_owned() }
+    }
 }
 
 impl Marks {
     /// Learns from a page of `tools/list` on its way to a caller.
     pub(super) fn note_page(&self, page: &Reply, cx: &Context) {
-        let may_be_news =
-            !self.0.lock().is_empty() || page.json().as_str().contains("x-mcp-header");
-        if has_such_headers(cx)
+        let may_be_news = !self.is_empty() || page.json().as_str().contains("x-mcp-header");
+        if can_mirror_arguments(cx)
             && may_be_news
             && let Ok(page) = page.parse::<ListToolsResult>()
         {
@@ -38,44 +45,65 @@ impl Marks {
         }
     }
 
+    /// Refuses a call whose headers disagree with its arguments.
+    ///
+    /// Something in front of the relay may have acted on such a header. So it is always checked, even if the tools
+    /// must be listed for that.
+    pub(super) async fn check(
+        &self,
+        request: &Request,
+        connection: &Connection,
+        failures: &Failures,
+        cx: &Context,
+    ) -> Result<(), Error> {
+        if *request.method() != Method::TOOLS_CALL || !can_mirror_arguments(cx) {
+            return Ok(());
+        }
+        let has_param_header = has_param_header(cx);
+        if !has_param_header && self.is_empty() {
+            return Ok(());
+        }
+        let tool = ShownTool::new(&request.name().unwrap_or_default(), cx);
+        if has_param_header && !self.by_tool.lock().contains_key(&tool) {
+            let listed = Box::pin(connection.client.list_tools()).await;
+            let tools = listed.map_err(|error| failures.of_call(error, connection, cx))?;
+            self.note(&tools, cx);
+        }
+        let marked = match self.by_tool.lock().get(&tool) {
+            Some(mirrors) => mirrors.values(request.arguments()?)?,
+            None => return Ok(()),
+        };
+        for (mark, value) in &marked {
+            cx.check_mirrored(mark, value)?;
+        }
+        Ok(())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.by_tool.lock().is_empty()
+    }
+
     fn note(&self, tools: &[Tool], cx: &Context) {
-        let mut known = self.0.lock();
+        let mut known = self.by_tool.lock();
         if known.len() > MAX_TOOLS {
             known.clear();
         }
         for tool in tools {
+            let shown = ShownTool::new(&tool.name, cx);
             match Mirrors::of(tool.input_schema.as_ref().unwrap_or_default()) {
-                Ok(mirrors) if !mirrors.is_empty() => known.insert(key(&tool.name, cx), mirrors),
-                _ => known.remove(&key(&tool.name, cx)),
+                Ok(mirrors) if !mirrors.is_empty() => known.insert(shown, mirrors),
+                _ => known.remove(&shown),
             };
         }
     }
+}
 
-    /// A header that something in front may have acted on is always checked, even if that takes a list.
-    pub(super) async fn check(
-        &self,
-        request: &Request,
-        relay: &Relay,
-        connection: &Connection,
-        cx: &Context,
-    ) -> Result<(), Error> {
-        if *request.method() != Method::TOOLS_CALL || !has_such_headers(cx) {
-            return Ok(());
-        }
-        let mut names = cx.headers().into_iter().flat_map(|headers| headers.keys());
-        let has_one = names.any(|name| name.as_str().starts_with("mcp-param-"));
-        if !has_one && self.0.lock().is_empty() {
-            return Ok(());
-        }
-        let key = key(&request.name().unwrap_or_default(), cx);
-        if has_one && !self.0.lock().contains_key(&key) {
-            let listed = Box::pin(connection.client.list_tools()).await;
-            self.note(&listed.map_err(|error| relay.failure(error, connection, cx))?, cx);
-        }
-        let marked = match self.0.lock().get(&key) {
-            Some(mirrors) => mirrors.values(request.arguments()?)?,
-            None => return Ok(()),
-        };
-        marked.iter().try_for_each(|(mark, value)| cx.check_mirrored(mark, value))
-    }
+/// Only a modern caller over HTTP repeats arguments in headers.
+fn can_mirror_arguments(cx: &Context) -> bool {
+    cx.protocol_version().is_modern() && cx.headers().is_some()
+}
+
+fn has_param_header(cx: &Context) -> bool {
+    let Some(headers) = cx.headers() else { return false };
+    headers.keys().any(|name| name.as_str().starts_with("mcp-param-"))
 }

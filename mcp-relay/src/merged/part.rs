@@ -1,0 +1,135 @@
+//! One handler in a merge, with what the merge has learnt about it. A part that is replaced starts afresh.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use futures::FutureExt;
+use mcp_core::{
+    Context, Error, ErrorCode, Handler, RawJson, Reply, Request, naming, wire::json::Members,
+};
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::timeout};
+
+use super::{
+    claims::Claims,
+    late_lists::LateLists,
+    listing::{Entries, Listing},
+    session_tasks::SessionTasks,
+};
+
+/// Begins an *alias*, `merged://PREFIX/URI`. That names a resource whose own URI leads to another part, or to none.
+pub(super) const ALIAS_SCHEME: &str = "merged://";
+
+/// How much of one list is read.
+const MAX_PAGES: usize = 1000;
+const MAX_BYTES: usize = 16 << 20;
+/// How many requests to one part may go on after their callers have stopped waiting, and for how long.
+const MAX_UNAWAITED: usize = 64;
+const UNAWAITED_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// One handler in a merge.
+pub(super) struct Part {
+    /// The name that the part was inserted under.
+    pub(super) name: String,
+    /// What stands for the part in the names, task ids and aliases that callers see.
+    pub(super) prefix: String,
+    pub(super) handler: Arc<dyn Handler>,
+    /// Set from when the part has been waited for in vain until it next answers.
+    pub(super) is_late: AtomicBool,
+    /// Whether the log has told that its latest list failed.
+    pub(super) is_failing: AtomicBool,
+    pub(super) late_lists: Mutex<LateLists>,
+    pub(super) claims: Mutex<Claims>,
+    pub(super) session_tasks: Mutex<SessionTasks>,
+    /// A permit for each request that may go on after its caller has stopped waiting.
+    unawaited: Arc<Semaphore>,
+}
+
+impl Part {
+    pub(super) fn new(name: &str, handler: Arc<dyn Handler>) -> Self {
+        Self {
+            name: name.to_owned(),
+            prefix: name.to_owned(),
+            handler,
+            is_late: AtomicBool::new(false),
+            is_failing: AtomicBool::new(false),
+            late_lists: Mutex::default(),
+            claims: Mutex::default(),
+            session_tasks: Mutex::default(),
+            unawaited: Arc::new(Semaphore::new(MAX_UNAWAITED)),
+        }
+    }
+
+    /// Calls the handler, as a layer of its own.
+    pub(super) fn call(
+        &self,
+        request: Request,
+        cx: &Context,
+    ) -> impl Future<Output = Result<Reply, Error>> {
+        cx.nest(&self.name, request, |request, cx| self.handler.call(request, cx))
+    }
+
+    /// Lets `work` go on with nobody waiting for it, or drops it if too much of this part's does so already.
+    pub(super) fn finish_in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(permit) = self.unawaited.clone().try_acquire_owned() {
+            tokio::spawn(timeout(UNAWAITED_TIMEOUT, work).map(|_| drop(permit)));
+        }
+    }
+
+    /// `own` with this part's prefix before it.
+    pub(super) fn prefixed(&self, own: &str) -> String {
+        naming::join(&self.prefix, own)
+    }
+
+    /// What follows this part's prefix in `joined`, if it has that prefix.
+    pub(super) fn unprefixed<'a>(&self, joined: &'a str) -> Option<&'a str> {
+        let (prefix, own) = naming::split(joined)?;
+        (prefix == self.prefix).then_some(own)
+    }
+
+    /// The URI that leads to this part's `uri`, whoever else has that.
+    pub(super) fn alias(&self, uri: &str) -> String {
+        format!("{ALIAS_SCHEME}{}/{uri}", self.prefix)
+    }
+
+    /// Reads all pages of one list. A part that lacks the method has no entries.
+    pub(super) async fn read_list(
+        &self,
+        listing: Listing,
+        mut params: Members,
+        cx: &Context,
+    ) -> Result<Entries, Error> {
+        let mut entries = Vec::new();
+        let mut cursors = BTreeSet::new();
+        let mut bytes = 0;
+        while cursors.len() < MAX_PAGES {
+            let reply = match self.call(Request::new(listing.method(), &params)?, cx).await {
+                Err(error) if error.code() == ErrorCode::METHOD_NOT_FOUND => return Ok([].into()),
+                outcome => outcome?,
+            };
+            bytes += reply.json().as_str().len();
+            if bytes > MAX_BYTES {
+                break;
+            }
+            let page: Members = reply.parse()?;
+            if let Some(listed) = page.get(listing.member()) {
+                entries.extend(listed.parse::<Option<Vec<RawJson>>>()?.unwrap_or_default());
+            }
+            let next_cursor =
+                page.get("nextCursor").and_then(|cursor| cursor.parse::<String>().ok());
+            // Only the modern revision says that an empty cursor is a cursor too.
+            match next_cursor
+                .filter(|cursor| !cursor.is_empty() || cx.protocol_version().is_modern())
+            {
+                Some(cursor) if cursors.insert(cursor.clone()) => {
+                    params.set("cursor", RawJson::new(&cursor)?)
+                }
+                _ => return Ok(entries.into()),
+            }
+        }
+        Err(Error::other(format!("It has over {MAX_PAGES} pages or {MAX_BYTES} bytes")))
+    }
+}

@@ -1,0 +1,141 @@
+//! Which parts a merge has, and which of them each caller has.
+//!
+//! Listeners watch the table, and so hear of every change to it. No filter runs, and no part is dropped, under its lock.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use mcp_core::{Change, Context, naming};
+use tokio::sync::watch;
+
+use super::{late_lists::LateLists, part::Part};
+
+const DEFAULT_LIST_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The user's function that says whether a caller has the part with a name.
+type Filter = dyn Fn(&Context, &str) -> bool + Send + Sync;
+
+/// The parts of a merge. Clones share the parts, and each has its own settings.
+#[derive(Clone)]
+pub(super) struct Parts {
+    table: Arc<watch::Sender<PartTable>>,
+    /// See `Merged::filter`.
+    pub(super) filters: Vec<Arc<Filter>>,
+    /// See `Merged::list_timeout`.
+    pub(super) list_timeout: Duration,
+}
+
+/// What listeners watch.
+#[derive(Default)]
+pub(super) struct PartTable {
+    by_name: BTreeMap<String, Arc<Part>>,
+    pub(super) changes: ChangeCounts,
+}
+
+impl Parts {
+    pub(super) fn new() -> Self {
+        Self { table: Arc::default(), filters: Vec::new(), list_timeout: DEFAULT_LIST_TIMEOUT }
+    }
+
+    /// Adds a part, in place of any with its name.
+    pub(super) fn insert(&self, part: Part) {
+        let mut replaced = None;
+        self.table.send_modify(|table| {
+            replaced = table.by_name.insert(part.name.clone(), Arc::new(part));
+            table.changes.count_all();
+        });
+    }
+
+    /// Removes a part, and returns whether it was there.
+    pub(super) fn remove(&self, name: &str) -> bool {
+        let mut removed = None;
+        self.table.send_modify(|table| {
+            removed = table.by_name.remove(name);
+            table.changes.count_all();
+        });
+        removed.is_some()
+    }
+
+    /// Forgets the lists that were kept, and tells listeners that every list may have changed.
+    pub(super) fn refresh(&self) {
+        self.table.send_modify(|table| {
+            for part in table.by_name.values() {
+                *part.late_lists.lock() = LateLists::default();
+            }
+            table.changes.count_all();
+        });
+    }
+
+    /// Every part, whatever the filters say, in the order of their names.
+    pub(super) fn all(&self) -> Vec<Arc<Part>> {
+        self.table.borrow().by_name.values().cloned().collect()
+    }
+
+    /// The caller's parts, in the order of their names.
+    pub(super) fn of_caller(&self, cx: &Context) -> Vec<Arc<Part>> {
+        let mut parts = self.all();
+        parts.retain(|part| self.allows(part, cx));
+        parts
+    }
+
+    /// The caller's part whose prefix `joined` has, and what follows that prefix.
+    pub(super) fn split<'a>(&self, joined: &'a str, cx: &Context) -> Option<(Arc<Part>, &'a str)> {
+        let (prefix, rest) = naming::split(joined)?;
+        let part = self.table.borrow().by_name.get(prefix).cloned()?;
+        self.allows(&part, cx).then_some((part, rest))
+    }
+
+    /// What a listener watches to hear of new parts, and of changes that no part tells of.
+    pub(super) fn watch(&self) -> watch::Receiver<PartTable> {
+        self.table.subscribe()
+    }
+
+    /// The means to tell listeners of a change later.
+    pub(super) fn announcer(&self) -> Announcer {
+        Announcer(self.table.clone())
+    }
+
+    fn allows(&self, part: &Part, cx: &Context) -> bool {
+        self.filters.iter().all(|allows| allows(cx, &part.name))
+    }
+}
+
+/// Tells a merge's listeners of changes that no part tells of.
+#[derive(Clone)]
+pub(super) struct Announcer(Arc<watch::Sender<PartTable>>);
+
+impl Announcer {
+    pub(super) fn announce(&self, list: &Change) {
+        self.0.send_modify(|table| table.changes.count(list));
+    }
+
+    pub(super) fn announce_all(&self) {
+        self.0.send_modify(|table| table.changes.count_all());
+    }
+}
+
+/// The changes that [`ChangeCounts`] counts, in the order of its array.
+const LIST_CHANGES: [Change; 3] = [Change::Tools, Change::Prompts, Change::Resources];
+
+/// How often each list has changed in a way that no part tells of.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ChangeCounts([u64; 3]);
+
+impl ChangeCounts {
+    fn count(&mut self, list: &Change) {
+        if let Some(index) = LIST_CHANGES.iter().position(|change| change == list) {
+            self.0[index] += 1;
+        }
+    }
+
+    fn count_all(&mut self) {
+        for count in &mut self.0 {
+            *count += 1;
+        }
+    }
+
+    /// The lists that have changed since the counts were `earlier`.
+    pub(super) fn since(self, earlier: Self) -> impl Iterator<Item = Change> {
+        let lists = LIST_CHANGES.into_iter().enumerate();
+        lists.filter(move |(index, _)| self.0[*index] != earlier.0[*index]).map(|(_, list)| list)
+    }
+}

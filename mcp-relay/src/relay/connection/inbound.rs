@@ -1,0 +1,303 @@
+//! Handing each request and notification that the server sends to its one owner.
+//!
+//! The owner is a running call, the connection's session, or the followers of changes. A notification whose owner
+//! cannot be known is dropped, and such a request is refused.
+
+use std::{sync::Arc, time::Duration};
+
+use mcp_core::{
+    CallOptions, Change, Context, Error, ErrorKind, Handler, Id, Method, Notification, Reply,
+    Request, Session, async_trait,
+    protocol::{LogLevel, LogMessage, ResourceParams},
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, de::IgnoredAny};
+use tokio::sync::SetOnce;
+
+use super::{
+    calls::{CallKind, RunningCall, RunningCalls},
+    roots::{Roots, RootsGoTo},
+    upstream::Upstream,
+};
+use crate::relay::{
+    followers::Followers,
+    mailbox::{Mailbox, Message, Question, nobody_to_ask},
+};
+
+/// The handler of one connection's client.
+pub(crate) struct Inbound {
+    settings: InboundSettings,
+    /// Present if a session has the connection to itself.
+    session: Option<SessionMailbox>,
+    /// The level that the session has set.
+    log_level: Mutex<Option<LogLevel>>,
+    /// Set when the handshake is over. The server may send messages before that.
+    upstream: SetOnce<Upstream>,
+    followers: Arc<Followers>,
+    pub(crate) calls: Arc<RunningCalls>,
+    pub(crate) roots: Roots,
+}
+
+/// The relay's settings, as they hold for the caller for whom a connection was opened.
+pub(crate) struct InboundSettings {
+    /// How long a host may take to answer the server.
+    pub(crate) answer_timeout: Duration,
+    /// Whether every caller is the person who runs this process.
+    pub(crate) is_local: bool,
+    /// Whether the relay is a part of a merge. A session's changes then go by its listener, since the merge may have
+    /// other names for them.
+    pub(crate) is_part: bool,
+    pub(crate) roots_go_to: RootsGoTo,
+    /// Whether the caller has declared `sampling.tools`.
+    pub(crate) samples_with_tools: bool,
+}
+
+/// A legacy session, and its mailbox for what belongs to no call.
+pub(crate) struct SessionMailbox {
+    pub(crate) session: Arc<dyn Session>,
+    pub(crate) mailbox: Mailbox,
+}
+
+impl Inbound {
+    pub(crate) fn new(
+        settings: InboundSettings,
+        session: Option<SessionMailbox>,
+        followers: Arc<Followers>,
+    ) -> Self {
+        Self {
+            settings,
+            session,
+            log_level: Mutex::default(),
+            upstream: SetOnce::new(),
+            followers,
+            calls: Arc::default(),
+            roots: Roots::default(),
+        }
+    }
+
+    /// Notes what the handshake has shown of the server.
+    pub(crate) fn connected(&self, upstream: Upstream) {
+        let _ = self.upstream.set(upstream);
+    }
+
+    /// What is known of the server, which is nothing until the handshake is over.
+    pub(crate) fn upstream(&self) -> Upstream {
+        self.upstream.get().copied().unwrap_or_default()
+    }
+
+    /// The session that has the connection to itself, if one has.
+    pub(crate) fn session(&self) -> Option<&Arc<dyn Session>> {
+        self.session.as_ref().map(|owner| &owner.session)
+    }
+
+    /// Whether callers' roots are kept from this server.
+    pub(crate) fn hides_roots(&self) -> bool {
+        match self.settings.roots_go_to {
+            RootsGoTo::Nobody => true,
+            RootsGoTo::WhereHarmless => self.upstream().is_child,
+            RootsGoTo::Everybody => false,
+        }
+    }
+
+    /// Whether a message that names no call may go with any call.
+    pub(crate) fn serves_one_person(&self) -> bool {
+        self.session.is_some() || (self.settings.is_local && self.upstream().has_streams)
+    }
+
+    pub(crate) fn log_level(&self) -> Option<LogLevel> {
+        *self.log_level.lock()
+    }
+
+    pub(super) fn set_log_level(&self, level: LogLevel) {
+        *self.log_level.lock() = Some(level);
+    }
+
+    /// Notes that a call was given up which a legacy server may still be running. That matters only where the
+    /// call's messages could reach another person.
+    pub(crate) fn note_stray_call(&self) {
+        if !self.serves_one_person() {
+            self.calls.note_stray();
+        }
+    }
+
+    /// The call that the message of `cx` belongs to, if that is certain and the call `can_take` it.
+    fn owner(
+        &self,
+        cx: &Context,
+        can_take: impl Fn(&RunningCall) -> bool,
+    ) -> Option<Arc<RunningCall>> {
+        match call_of_stream(cx) {
+            Some(call) if can_take(call) => Some(call.clone()),
+            Some(_) => None,
+            None => self.calls.owner_of_unnamed(self.serves_one_person(), can_take),
+        }
+    }
+
+    /// Sends a request on to a legacy host: on the stream of a call if there is one, since a host may have no other.
+    async fn ask_session(
+        &self,
+        owner: &SessionMailbox,
+        request: Request,
+        cx: &Context,
+    ) -> Result<Reply, Error> {
+        // A host that ignored the tools would give an answer that only looks right.
+        if !self.settings.samples_with_tools && is_sampling_with_tools(&request) {
+            let message = "The client did not declare the sampling.tools capability";
+            return Err(Error::invalid_params(message));
+        }
+        let options = CallOptions::new().with_timeout(self.settings.answer_timeout);
+        if let Some(call) = self.owner(cx, |_| true)
+            && let CallKind::InSession(call_cx) = &call.kind
+            && call.mailbox.flush().await
+        {
+            match call_cx.request(request.clone(), options.clone()).await {
+                Err(error) if error.kind() == ErrorKind::Unsent => {}
+                outcome => return outcome,
+            }
+        }
+
+        let asking = async {
+            owner.mailbox.flush().await;
+            owner.session.request(request.clone(), options).await
+        };
+        if *request.method() != Method::ROOTS_LIST {
+            return asking.await;
+        }
+        // The next call asks again on its own stream, in case the host never gets this request.
+        let (question, answered_in_a_call) = Question::new(&request);
+        self.roots.hold(question);
+        tokio::select! {
+            outcome = asking => outcome,
+            Ok(outcome) = answered_in_a_call => outcome,
+        }
+    }
+
+    /// Puts a request to the modern call that has caused it, as a question.
+    async fn ask_call(&self, request: Request, cx: &Context) -> Result<Reply, Error> {
+        let wants_roots = *request.method() == Method::ROOTS_LIST;
+        if wants_roots && let Some(roots) = self.roots.note_request() {
+            return Reply::new(&roots);
+        }
+        let (question, answered) = Question::new(&request);
+        match self.owner(cx, |call| matches!(call.kind, CallKind::Askable)) {
+            Some(call) => call.mailbox.post(Message::Question(question)),
+            None if wants_roots => self.roots.hold(question),
+            None => drop(question),
+        }
+        answered.await.unwrap_or_else(|_| Err(nobody_to_ask()))
+    }
+
+    /// Passes on a notification that says that a list or a resource has changed.
+    fn tell_of_change(&self, notification: Notification) {
+        let Some(change) = change_in(&notification) else { return };
+        let has_session = self.session.is_some();
+        if self.upstream().is_modern || (has_session && self.settings.is_part) {
+            self.followers.tell(&change);
+        } else if has_session {
+            self.tell_session(notification);
+        } else {
+            self.followers.tell_once(change);
+        }
+    }
+
+    /// Passes on a report of progress to the call whose token it has.
+    fn tell_of_progress(&self, notification: Notification) {
+        let token = progress_token_in(&notification);
+        if let Some(call) = token.and_then(|token| self.calls.owner_of_progress(&token)) {
+            call.mailbox.post(Message::Notification(notification));
+        } else if self.upstream().has_legacy_tasks {
+            // A task reports under the token of the call that made it, after that call has ended. Nothing else does.
+            self.tell_session(notification);
+        }
+    }
+
+    /// Passes on a notification that belongs to no call. It is dropped if there is no session, or if it is a log
+    /// below the session's level.
+    fn tell_session(&self, notification: Notification) {
+        let Some(owner) = &self.session else { return };
+        if *notification.method() == Method::LOG_MESSAGE
+            && let Ok(log) = notification.params::<LogMessage>()
+            && Some(log.level) < self.log_level()
+        {
+            return;
+        }
+        owner.mailbox.post(Message::Notification(notification));
+    }
+}
+
+#[async_trait]
+impl Handler for Inbound {
+    async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        let wants_roots = *request.method() == Method::ROOTS_LIST;
+        if wants_roots && self.settings.roots_go_to == RootsGoTo::WhereHarmless {
+            // The server may ask before it is known whether it is a child.
+            self.upstream.wait().await;
+        }
+        let outcome = if wants_roots && self.hides_roots() {
+            Err(Error::method_not_found(request.method()))
+        } else if let Some(owner) = &self.session {
+            self.ask_session(owner, request, &cx).await
+        } else {
+            self.ask_call(request, &cx).await
+        };
+        outcome.map_err(|error| error.as_received().unwrap_or(error))
+    }
+
+    async fn notify(&self, notification: Notification, cx: Context) {
+        if let Some(call) = call_of_stream(&cx)
+            && matches!(call.kind, CallKind::Listener)
+        {
+            return call.mailbox.post(Message::Notification(notification));
+        }
+        match *notification.method() {
+            Method::LISTEN_ACKNOWLEDGED => {}
+            Method::TOOLS_CHANGED
+            | Method::PROMPTS_CHANGED
+            | Method::RESOURCES_CHANGED
+            | Method::RESOURCE_UPDATED => self.tell_of_change(notification),
+            Method::PROGRESS => self.tell_of_progress(notification),
+            _ => match self.owner(&cx, |_| true) {
+                Some(call) => call.mailbox.post(Message::Notification(notification)),
+                None => self.tell_session(notification),
+            },
+        }
+    }
+}
+
+/// The call on whose own stream the message of `cx` has come, if the transport can tell.
+fn call_of_stream(cx: &Context) -> Option<&Arc<RunningCall>> {
+    cx.extension()
+}
+
+/// The change that one of the four notifications of changes tells of.
+fn change_in(notification: &Notification) -> Option<Change> {
+    match *notification.method() {
+        Method::TOOLS_CHANGED => Some(Change::Tools),
+        Method::PROMPTS_CHANGED => Some(Change::Prompts),
+        Method::RESOURCES_CHANGED => Some(Change::Resources),
+        _ => Some(Change::Resource(notification.params::<ResourceParams>().ok()?.uri)),
+    }
+}
+
+fn progress_token_in(notification: &Notification) -> Option<Id> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Params {
+        progress_token: Id,
+    }
+    Some(notification.params::<Params>().ok()?.progress_token)
+}
+
+fn is_sampling_with_tools(request: &Request) -> bool {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Params {
+        tools: Option<IgnoredAny>,
+        tool_choice: Option<IgnoredAny>,
+    }
+    if *request.method() != Method::CREATE_MESSAGE {
+        return false;
+    }
+    let Ok(params) = request.params::<Params>() else { return false };
+    params.tools.is_some() || params.tool_choice.is_some()
+}

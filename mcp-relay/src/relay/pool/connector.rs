@@ -1,0 +1,247 @@
+//! Opening a connection for one caller: what the server is told about that caller, and the steps after the handshake.
+//!
+//! A connection is handed out only once it follows all that its group's listeners want.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
+use mcp_client::{Client, ClientConfig};
+use mcp_core::{
+    CallOptions, Change, Context, Error, Method, ProtocolVersion, Request, TransportKind,
+    protocol::{ClientCapabilities, LogLevel},
+};
+use tracing::{Instrument, Span};
+
+use super::supervisor::{BetweenCalls, SessionMail};
+use crate::relay::{
+    capabilities::without_tasks,
+    closing::Closing,
+    connection::{
+        Connection, Inbound, InboundSettings, OWN_REQUEST_TIMEOUT, RootsGoTo, ServerTasks,
+        SessionMailbox, Turns, Upstream,
+    },
+    errors::Failures,
+    followers::Followers,
+    mailbox::Mailbox,
+    need::{Group, Need},
+};
+
+/// How long a host may take to answer, while the relay is attached to no endpoint.
+const DEFAULT_ANSWER_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The user's function that makes a connection.
+type Connect =
+    dyn Fn(ClientConfig, &Context) -> BoxFuture<'static, Result<Client, Error>> + Send + Sync;
+
+/// Opens connections. It has the settings that a connection takes on when it is opened.
+#[derive(Clone)]
+pub(crate) struct Connector {
+    connect: Arc<Connect>,
+    /// See `Relay::local`.
+    is_local: bool,
+    /// See `Relay::into_part`.
+    pub(crate) is_part: bool,
+    pub(crate) roots_go_to: RootsGoTo,
+    /// The timeout of the first endpoint in front of the relay. Clones share it.
+    answer_timeout: Arc<OnceLock<Duration>>,
+    failures: Failures,
+    span: Span,
+}
+
+/// A connection that has just been opened.
+pub(super) struct Opened {
+    pub(super) connection: Connection,
+    pub(super) between_calls: BetweenCalls,
+}
+
+/// All that is settled about a connection before its server is reached.
+pub(super) struct Opening {
+    connector: Connector,
+    /// The call that the connection is opened for.
+    cx: Context,
+    group: Group,
+    /// The revision that the server is offered first.
+    preferred: ProtocolVersion,
+    capabilities: ClientCapabilities,
+    config: ClientConfig,
+    inbound: Arc<Inbound>,
+    followers: Arc<Followers>,
+    session_mail: Option<SessionMail>,
+    serves_stdio_session: bool,
+    reconnects: bool,
+}
+
+impl Connector {
+    pub(crate) fn new(connect: Arc<Connect>, failures: Failures, span: Span) -> Self {
+        Self {
+            connect,
+            is_local: false,
+            is_part: false,
+            roots_go_to: RootsGoTo::WhereHarmless,
+            answer_timeout: Arc::default(),
+            failures,
+            span,
+        }
+    }
+
+    /// Says that every caller is the person who runs this process.
+    pub(crate) fn make_local(&mut self) {
+        self.is_local = true;
+        self.failures.reveal_causes();
+    }
+
+    /// Says how long a host may take to answer. Only the first call has an effect.
+    pub(crate) fn init_answer_timeout(&self, timeout: Duration) {
+        self.answer_timeout.get_or_init(|| timeout);
+    }
+
+    /// What the server is told that the caller can do.
+    pub(super) fn declared_capabilities(&self, cx: &Context) -> ClientCapabilities {
+        let mut declared = cx.client_capabilities();
+        if self.roots_go_to == RootsGoTo::Nobody {
+            declared.roots = None;
+        }
+        declared
+    }
+
+    /// Settles what a connection for `need` is to be like.
+    pub(super) fn prepare(&self, need: &Need, followers: Arc<Followers>, cx: &Context) -> Opening {
+        let (session, preferred) = match need.group {
+            Group::Session(_) => (cx.session(), cx.protocol_version()),
+            Group::Calls { revision, .. } => (None, revision),
+        };
+        let serves_stdio_session =
+            session.as_ref().is_some_and(|session| session.info().kind() == TransportKind::Stdio);
+        let reconnects = session.is_none() || serves_stdio_session || self.is_part;
+        let declared = match session {
+            Some(_) => self.declared_capabilities(cx),
+            None => without_tasks(need.capabilities.clone()),
+        };
+
+        let mut session_mailbox = None;
+        let mut session_mail = None;
+        if let Some(session) = session {
+            let (mailbox, mail) = Mailbox::new();
+            session_mailbox = Some(SessionMailbox { session, mailbox });
+            session_mail = Some(SessionMail { mail, opener: cx.clone() });
+        }
+        let settings = self.inbound_settings(&declared, cx);
+        let inbound = Arc::new(Inbound::new(settings, session_mailbox, followers.clone()));
+        let config = client_config(preferred, declared, cx).reconnect(reconnects);
+
+        Opening {
+            connector: self.clone(),
+            cx: cx.clone(),
+            group: need.group.clone(),
+            preferred,
+            capabilities: need.capabilities.clone(),
+            config: config.handler(inbound.clone()),
+            inbound,
+            followers,
+            session_mail,
+            serves_stdio_session,
+            reconnects,
+        }
+    }
+
+    fn inbound_settings(&self, declared: &ClientCapabilities, cx: &Context) -> InboundSettings {
+        let is_of_this_machine = self.is_local || !is_over_http(cx);
+        let roots_go_to = match self.roots_go_to {
+            RootsGoTo::WhereHarmless if is_of_this_machine => RootsGoTo::Everybody,
+            other => other,
+        };
+        let sampling = declared.sampling.as_ref();
+        InboundSettings {
+            answer_timeout: self.answer_timeout.get().copied().unwrap_or(DEFAULT_ANSWER_TIMEOUT),
+            is_local: self.is_local,
+            is_part: self.is_part,
+            roots_go_to,
+            samples_with_tools: sampling.is_some_and(|sampling| sampling.tools.is_some()),
+        }
+    }
+
+    /// Runs the user's function. Its error is fit for the caller.
+    async fn connect(&self, config: ClientConfig, cx: &Context) -> Result<Client, Error> {
+        let connecting = (self.connect)(config, cx).instrument(self.span.clone());
+        connecting.await.map_err(|error| self.failures.of_connecting(error, cx))
+    }
+
+    /// Has `client` follow changes. Returns those that it may miss while its connection is down.
+    async fn follow_changes(&self, client: &Client) -> Option<BoxStream<'static, Change>> {
+        match client.changes().await {
+            Ok(changes) => Some(changes.boxed()),
+            // A server that cannot be followed can still be called.
+            Err(error) => {
+                let cause = error.to_string();
+                tracing::warn!(parent: &self.span, "no changes will be passed on: {cause:?}");
+                None
+            }
+        }
+    }
+}
+
+impl Opening {
+    /// Opens the connection, unless the relay is closed first.
+    pub(super) async fn run(self, closing: Closing) -> Result<Opened, Error> {
+        closing.unless_closed(self.open(&closing)).await
+    }
+
+    async fn open(self, closing: &Closing) -> Result<Opened, Error> {
+        let client = self.connector.connect(self.config, &self.cx).await?;
+        self.inbound.connected(Upstream::of(&client.server()));
+        let is_modern = client.protocol_version().is_modern();
+
+        // Between modern peers each listener has a subscription of its own.
+        let mut missed_changes = None;
+        if !is_modern || !self.preferred.is_modern() {
+            missed_changes = self.connector.follow_changes(&client).await;
+            self.followers.subscribe_all(&client).await;
+        }
+        // A server that wants roots asks at once, and so before it answers a ping.
+        if !is_modern && self.capabilities.roots.is_some() {
+            let options = CallOptions::new().with_timeout(OWN_REQUEST_TIMEOUT);
+            let _ = client.send(&Request::new(Method::PING, &())?, options).await;
+        }
+
+        let connection = Connection {
+            group: self.group,
+            client,
+            inbound: self.inbound,
+            followers: self.followers,
+            caller: self.cx.caller().cloned(),
+            capabilities: self.capabilities,
+            turns: Turns::default(),
+            tasks: ServerTasks::default(),
+            stop: closing.stop_token(),
+            serves_stdio_session: self.serves_stdio_session,
+            reconnects: self.reconnects,
+        };
+        let between_calls = BetweenCalls { session_mail: self.session_mail, missed_changes };
+        Ok(Opened { connection, between_calls })
+    }
+}
+
+/// The settings of a client that stands for the caller of `cx`.
+fn client_config(
+    preferred: ProtocolVersion,
+    declared: ClientCapabilities,
+    cx: &Context,
+) -> ClientConfig {
+    let mut config = ClientConfig::new().prefer(preferred).cache(false).capabilities(declared);
+    if let Some(info) = cx.client_info() {
+        config = config.info(info);
+    }
+    // Each modern call names its own level, and a legacy server has one level for all.
+    if preferred.is_modern() {
+        config = config.on_log(LogLevel::Debug, drop);
+    }
+    config
+}
+
+/// What a session does by itself, as for its subscriptions, comes with no headers. So its transport counts too.
+fn is_over_http(cx: &Context) -> bool {
+    cx.headers().is_some() || cx.session().is_some_and(|session| session.info().kind().is_http())
+}

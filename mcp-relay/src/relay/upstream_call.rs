@@ -1,0 +1,231 @@
+//! One call while it runs upstream: sending it, and passing all that comes for it back to its caller in order.
+//!
+//! The server may go on speaking of a call that was given up. What it then says must not reach another caller.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, OptionFuture},
+    stream::FuturesUnordered,
+};
+use mcp_core::{CallOptions, Context, Error, ErrorCode, Id, Method, Notification, Reply};
+use tokio::time::{sleep, sleep_until};
+
+use super::{
+    connection::{CallKind, Connection, Registration, RunningCall, Turn},
+    mailbox::{Mail, Mailbox, Message, Question, nobody_to_ask},
+    params::Params,
+    pool::Lease,
+    translate::{self, Translator},
+};
+
+/// How long a modern server may go on speaking of a call before it has seen the cancellation.
+const CANCELLATION_DELAY: Duration = Duration::from_secs(1);
+/// How many of a legacy server's questions one call puts to its caller at once. Further questions are refused.
+const MAX_OPEN_QUESTIONS: usize = 64;
+
+/// The server's result for a call, or why there is none.
+type Outcome = Result<Reply, Error>;
+
+/// A call that is running upstream. Dropping it cancels the call.
+pub(super) struct UpstreamCall {
+    /// Absent once the outcome has come.
+    outcome: Option<BoxFuture<'static, Outcome>>,
+    running: Arc<RunningCall>,
+    mail: Mail,
+    /// Absent once the outcome has come, and for a [quiet](is_quiet) request.
+    registration: Option<Registration>,
+    turn: Option<Turn>,
+    pub(super) lease: Lease,
+}
+
+impl UpstreamCall {
+    /// Waits for the call's turn and prepares its request, which [`UpstreamCall::run`] sends.
+    pub(super) async fn start(lease: Lease, params: Params, cx: &Context) -> Result<Self, Error> {
+        let connection = &lease.connection;
+        // A legacy server has issued no state, and would run the call anew.
+        if !connection.is_modern() && params.has_state() {
+            cx.check_state()?;
+            return Err(Error::invalid_params(
+                "Invalid requestState: its call is no longer waiting; start the request again without it",
+            ));
+        }
+        let is_quiet = is_quiet(params.method());
+        let mut turn = None;
+        if !is_quiet && takes_turns(connection) {
+            turn = Some(connection.turns.take(params.takes_logs(cx)).await);
+        }
+
+        let calls = &connection.inbound.calls;
+        let number = calls.next_number();
+        let mut progress_token = params.progress_token();
+        if progress_token.is_some() && connection.inbound.session().is_none() {
+            // Callers that share a connection may have chosen the same token.
+            progress_token = Some(Id::from(number));
+        }
+        let kind = kind_of(params.method(), connection, cx);
+        let request = Translator::new(connection, cx).request(params, progress_token.as_ref())?;
+
+        let (mailbox, mail) = Mailbox::new();
+        let running = Arc::new(RunningCall { number, mailbox, progress_token, kind });
+        let registration = (!is_quiet).then(|| calls.register(&running));
+        // Only the caller's own timeout counts.
+        let options =
+            CallOptions::new().with_timeout(Duration::MAX).with_extension(running.clone());
+        let client = connection.client.clone();
+        let outcome = async move { client.send(&request, options).await }.boxed();
+        Ok(Self { outcome: Some(outcome), running, mail, registration, turn, lease })
+    }
+
+    /// Whether the request stays open, with notifications that carry its id.
+    pub(super) fn is_listener(&self) -> bool {
+        matches!(self.running.kind, CallKind::Listener)
+    }
+
+    /// Passes notifications and questions to `cx` until the server's outcome comes, and returns that outcome. The
+    /// outer error is the relay's own, and is fit for the caller.
+    pub(super) async fn run(&mut self, params: &Params, cx: &Context) -> Result<Outcome, Error> {
+        // An empty set takes memory, and most calls have no question.
+        let mut open_questions: Option<FuturesUnordered<_>> = None;
+        let mut question_count = 0_u64;
+        loop {
+            let turn_ends =
+                OptionFuture::from(self.turn.as_ref().map(|turn| sleep_until(turn.ends)));
+            let question_ends = OptionFuture::from(open_questions.as_mut().map(StreamExt::next));
+            tokio::select! {
+                biased;
+                Some(()) = turn_ends => self.turn = None,
+                message = self.mail.next() => match message {
+                    Message::Notification(notification) => self.notify(notification, params, cx).await?,
+                    Message::Question(question) => {
+                        let open = open_questions.get_or_insert_default();
+                        if open.len() < MAX_OPEN_QUESTIONS {
+                            question_count += 1;
+                            open.push(ask(question_count, question, self.lease.connection.clone(), cx));
+                        }
+                    }
+                    Message::Flush(marker) => _ = marker.send(()),
+                },
+                Some(Some(())) = question_ends => {}
+                Some(outcome) = OptionFuture::from(self.outcome.as_mut()) => {
+                    for message in self.end() {
+                        if let Message::Notification(notification) = message {
+                            self.notify(notification, params, cx).await?;
+                        }
+                    }
+                    return Ok(outcome);
+                }
+            }
+        }
+    }
+
+    /// Notes that the outcome has come, and returns the messages that came before it and are not passed on yet.
+    fn end(&mut self) -> Vec<Message> {
+        self.outcome = None;
+        self.registration = None;
+        self.turn = None;
+        self.mail.close()
+    }
+
+    /// Passes one notification to the caller. It fails only for a listener that has missed some.
+    async fn notify(
+        &mut self,
+        notification: Notification,
+        params: &Params,
+        cx: &Context,
+    ) -> Result<(), Error> {
+        if self.is_listener() && self.running.mailbox.has_overflowed() {
+            let message = "This listener fell too far behind; listen again";
+            return Err(Error::protocol(ErrorCode::OVERLOADED, message));
+        }
+        if let Some(notification) = self.for_caller(notification, params, cx)
+            && cx.may_forward(&notification).await
+        {
+            // A malformed notification must not cost the caller its result.
+            let _ = cx.notify(notification).await;
+        }
+        Ok(())
+    }
+
+    /// `notification` under the caller's own id or token, or `None` if it cannot be given those.
+    fn for_caller(
+        &self,
+        notification: Notification,
+        params: &Params,
+        cx: &Context,
+    ) -> Option<Notification> {
+        match self.running.kind {
+            CallKind::Listener => translate::subscription_notification(&notification, cx).ok(),
+            CallKind::Askable | CallKind::Other if *notification.method() == Method::PROGRESS => {
+                translate::progress(&notification, &params.progress_token()?).ok()
+            }
+            _ => Some(notification),
+        }
+    }
+}
+
+impl Drop for UpstreamCall {
+    fn drop(&mut self) {
+        let Some(registration) = self.registration.take() else { return };
+        let connection = &self.lease.connection;
+        if !connection.is_modern() {
+            // A legacy server may run the call to its end, and nothing tells when that is.
+            connection.inbound.note_stray_call();
+        } else if connection.inbound.session().is_none()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            // Until the server has seen the cancellation, the call must still count as running.
+            let turn = self.turn.take();
+            runtime.spawn(async move {
+                sleep(CANCELLATION_DELAY).await;
+                drop(registration);
+                drop(turn);
+            });
+        }
+    }
+}
+
+/// Whether the request causes no message that names no call. Such a request must not hold up the calls that do.
+fn is_quiet(method: &Method) -> bool {
+    method.stays_open() || *method == Method::DISCOVER
+}
+
+/// Whether calls on this connection wait for their [`Turn`], since its server's logs name no call.
+fn takes_turns(connection: &Connection) -> bool {
+    let inbound = &connection.inbound;
+    connection.is_modern() && inbound.session().is_none() && !inbound.upstream().has_streams
+}
+
+fn kind_of(method: &Method, connection: &Connection, cx: &Context) -> CallKind {
+    if method.stays_open() {
+        CallKind::Listener
+    } else if connection.inbound.session().is_some() {
+        CallKind::InSession(cx.clone())
+    } else if method.can_ask() && cx.protocol_version().is_modern() {
+        CallKind::Askable
+    } else {
+        CallKind::Other
+    }
+}
+
+/// Puts a legacy server's question to a modern caller, for as long as the server waits for the answer. `number` tells
+/// it from the call's other questions.
+async fn ask(number: u64, mut question: Question, connection: Arc<Connection>, cx: &Context) {
+    let key = number.to_string();
+    let outcome = tokio::select! {
+        biased;
+        () = question.answer.closed() => return,
+        outcome = cx.ask(&key, question.request.clone()) => outcome,
+    };
+    let reply = match outcome {
+        Ok(answer) => {
+            if question.request.method == Method::ROOTS_LIST {
+                connection.inbound.roots.note_answer(&answer);
+            }
+            Reply::new(&answer)
+        }
+        Err(_) => Err(nobody_to_ask()),
+    };
+    let _ = question.answer.send(reply);
+}
