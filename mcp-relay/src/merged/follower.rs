@@ -163,8 +163,7 @@ impl Follower {
 
 /// Whether `uri` is one of `wholes`, or a part of one.
 fn is_within_any(uri: &str, wholes: &[String]) -> bool {
-    let uri = uri::normal(uri);
-    wholes.iter().any(|whole| uri.starts_with(&uri::normal(whole)))
+    wholes.iter().any(|whole| uri::is_within(uri, whole))
 }
 
 /// Whether the part has refused to be listened to, and so would refuse again.

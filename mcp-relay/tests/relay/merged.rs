@@ -252,6 +252,33 @@ async fn changes_come_under_the_names_that_were_subscribed_to() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_follower_of_doc1_hears_of_its_pages_but_not_of_doc10() {
+    let with_documents = |uris: &[&str]| {
+        let mut server = Server::new("s", "1");
+        for uri in uris {
+            server = server.resource(Resource::new(*uri, "document"), |_| async { "" });
+        }
+        server
+    };
+    for (ours, theirs) in ERAS {
+        let a = with_documents(&["docs://doc1"]);
+        let b = with_documents(&["docs://doc1", "docs://doc1/page", "docs://doc10"]);
+        let client = connect(merge(&[("a", &a), ("b", &b)], theirs), pinned(ours)).await;
+        let mut changes = client.changes().await.unwrap();
+        for uri in ["merged://b/docs://doc1", "docs://doc10"] {
+            client.subscribe(uri).await.unwrap();
+        }
+        for (changed, told) in
+            [("docs://doc10", "docs://doc10"), ("docs://doc1/page", "merged://b/docs://doc1/page")]
+        {
+            b.announce(Change::Resource(changed.into()));
+            let heard: Vec<_> = (&mut changes).take_until(sleep(SECOND)).collect().await;
+            assert_eq!(heard, [Change::Resource(told.into())], "{ours} {theirs}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn parts_come_and_go_and_listeners_are_told() {
     for (ours, theirs) in ERAS {
         let (a, b) = (sample::server(), Server::new("b", "1").tool("t", "", async |_, ()| ""));
