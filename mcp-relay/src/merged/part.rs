@@ -1,14 +1,16 @@
 //! One handler in a merge, with what the merge has learnt about it. A part that is replaced starts afresh.
 
 use std::{
-    collections::BTreeSet,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
 use futures::FutureExt;
 use mcp_core::{
-    Context, Error, ErrorCode, Handler, RawJson, Reply, Request, naming, wire::json::Members,
+    Context, Error, ErrorCode, Handler, RawJson, Reply, Request,
+    lists::{PageLimits, Pager},
+    naming,
+    wire::json::Members,
 };
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
@@ -24,8 +26,7 @@ use super::{
 pub(super) const ALIAS_SCHEME: &str = "merged://";
 
 /// How much of one list is read.
-const MAX_PAGES: usize = 1000;
-const MAX_BYTES: usize = 16 << 20;
+const PAGE_LIMITS: PageLimits = PageLimits { pages: 1000, bytes: 16 << 20 };
 /// How many requests to one part may go on after their callers have stopped waiting, and for how long.
 const MAX_UNAWAITED: usize = 64;
 const UNAWAITED_TIMEOUT: Duration = Duration::from_secs(180);
@@ -95,7 +96,7 @@ impl Part {
         format!("{ALIAS_SCHEME}{}/{uri}", self.prefix)
     }
 
-    /// Reads all pages of one list. A part that lacks the method has no entries.
+    /// Reads all pages of one list, and fails if they have no end. A part that lacks the method has no entries.
     pub(super) async fn read_list(
         &self,
         listing: Listing,
@@ -103,33 +104,23 @@ impl Part {
         cx: &Context,
     ) -> Result<Entries, Error> {
         let mut entries = Vec::new();
-        let mut cursors = BTreeSet::new();
-        let mut bytes = 0;
-        while cursors.len() < MAX_PAGES {
+        let mut pager =
+            Pager::new(listing.method(), cx.protocol_version().is_modern(), PAGE_LIMITS);
+        loop {
             let reply = match self.call(Request::new(listing.method(), &params)?, cx).await {
                 Err(error) if error.code() == ErrorCode::METHOD_NOT_FOUND => return Ok([].into()),
                 outcome => outcome?,
             };
-            bytes += reply.json().as_str().len();
-            if bytes > MAX_BYTES {
-                break;
-            }
             let page: Members = reply.parse()?;
+            let next_cursor = page.get("nextCursor").and_then(|cursor| cursor.parse().ok());
+            let next_cursor = pager.next(reply.json().as_str().len(), next_cursor)?;
             if let Some(listed) = page.get(listing.member()) {
                 entries.extend(listed.parse::<Option<Vec<RawJson>>>()?.unwrap_or_default());
             }
-            let next_cursor =
-                page.get("nextCursor").and_then(|cursor| cursor.parse::<String>().ok());
-            // Only the modern revision says that an empty cursor is a cursor too.
-            match next_cursor
-                .filter(|cursor| !cursor.is_empty() || cx.protocol_version().is_modern())
-            {
-                Some(cursor) if cursors.insert(cursor.clone()) => {
-                    params.set("cursor", RawJson::new(&cursor)?)
-                }
-                _ => return Ok(entries.into()),
+            match next_cursor {
+                Some(cursor) => params.set("cursor", RawJson::new(&cursor)?),
+                None => return Ok(entries.into()),
             }
         }
-        Err(Error::other(format!("It has over {MAX_PAGES} pages or {MAX_BYTES} bytes")))
     }
 }

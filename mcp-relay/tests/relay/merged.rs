@@ -333,6 +333,41 @@ async fn a_slow_or_broken_part_is_waited_for_once_and_its_list_comes_later() {
     }
 }
 
+/// Lists one tool on each page. `next_cursor` gives the cursor that follows the page with a number.
+fn paging(next_cursor: fn(usize) -> Option<String>) -> impl Handler {
+    let pages = Arc::new(Mutex::new(0));
+    Server::new("s", "1").around(move |request, cx, next| {
+        let pages = pages.clone();
+        async move {
+            if *request.method() != Method::TOOLS_LIST {
+                return next.call(request, cx).await;
+            }
+            let mut page = pages.lock().unwrap();
+            *page += 1;
+            let tool = json!({"name": format!("t{page}"), "inputSchema": {"type": "object"}});
+            Reply::new(&json!({"tools": [tool], "nextCursor": next_cursor(*page)}))
+        }
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_list_of_a_part_is_read_whole_or_left_out() {
+    for ours in [MODERN, LEGACY] {
+        let merged = Merged::new("whole", "1");
+        merged.insert("empty", paging(|page| (page == 1).then(String::new))).unwrap();
+        merged.insert("endless", paging(|page| Some(page.to_string()))).unwrap();
+        merged.insert("repeating", paging(|_| Some("again".into()))).unwrap();
+        merged.insert("sound", paging(|page| (page == 1).then(|| "more".into()))).unwrap();
+        let client = connect(merged, pinned(ours)).await;
+        let mut expected = vec!["empty__t1", "sound__t1", "sound__t2"];
+        // Only in the modern era is an empty cursor a cursor.
+        if ours == MODERN {
+            expected.insert(1, "empty__t2");
+        }
+        assert_eq!(tools(&client).await, expected);
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_session_outlasts_the_connection_of_a_part() {
     for (ours, theirs) in ERAS {
