@@ -391,6 +391,45 @@ async fn a_session_outlasts_the_connection_of_a_part() {
     }
 }
 
+/// `handler`, holding on to `token` for as long as it exists.
+fn holding(token: Arc<()>, handler: impl Handler) -> impl Handler {
+    handler.around(move |request, cx, next| {
+        let _held = &token;
+        async move { next.call(request, cx).await }
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merge_and_its_parts_are_dropped_with_the_endpoint_and_the_last_clone() {
+    for (ours, theirs) in ERAS {
+        let token = Arc::new(());
+        let in_filter = token.clone();
+        let merged = Merged::new("whole", "1").filter(move |_: &Context, _| {
+            let _held = &in_filter;
+            true
+        });
+        merged.insert("early", holding(token.clone(), sample::server())).unwrap();
+        let endpoint = Endpoint::new(merged.clone()).unwrap();
+        let relay = relay_to(sample::server(), theirs, EndpointConfig::new());
+        merged.insert("late", holding(token.clone(), relay)).unwrap();
+
+        let transport = InMemory::new(endpoint);
+        let client = Client::connect_with(vec![Box::new(transport)], pinned(ours)).await.unwrap();
+        let changes = client.changes().await.unwrap();
+        for tool in ["early__echo", "late__echo"] {
+            client.call_tool(tool, json!({"text": "x"})).await.unwrap();
+        }
+        drop(changes);
+        drop(client);
+        sleep(SECOND).await;
+        assert!(Arc::strong_count(&token) > 1, "a clone keeps the parts");
+
+        drop(merged);
+        sleep(SECOND).await;
+        assert_eq!(Arc::strong_count(&token), 1, "{ours} {theirs}");
+    }
+}
+
 #[tokio::test]
 async fn tasks_lead_back_to_their_part_and_a_filter_hides_all_of_one() {
     let merged = Merged::new("whole", "1")
