@@ -7,7 +7,7 @@ use mcp_core::{
 };
 use serde_json::json;
 
-use super::{part::Part, parts::Parts, uris::UriRouter};
+use super::{names, part::Part, parts::Parts, uris::UriRouter};
 use crate::{
     members::{text_of, with_member, with_param},
     unknown::unknown_entry,
@@ -25,11 +25,9 @@ pub(super) async fn complete(
     };
     if text_of(&reference, "type").is_some_and(|kind| kind == "ref/prompt") {
         let name = text_of(&reference, "name").unwrap_or_default();
-        let Some((part, own_name)) = parts.split(&name, cx) else {
-            return Err(unknown_entry(&PROMPTS, &name));
-        };
-        let own_reference = with_member(&reference, "name", own_name)?;
-        ask(&part, &request, &own_reference, cx).await
+        let named = names::resolve(parts, &PROMPTS, &name, &request, cx).await?;
+        let own_reference = with_member(&reference, "name", &named.own_name)?;
+        ask(&named.part, &request, &own_reference, cx).await
     } else {
         let uri = text_of(&reference, "uri").unwrap_or_default();
         let Some(destination) = uris.find(&uri, &request, cx).await? else {

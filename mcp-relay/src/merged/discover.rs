@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use mcp_core::{
-    Context, Error, Method, Reply, Request,
+    Context, Error, Method, Reply, Request, naming,
     protocol::{Implementation, JsonObject, ServerCapabilities, Task},
     wire::key,
 };
@@ -79,7 +79,10 @@ fn joined_instructions(parts: &[Arc<Part>], descriptions: &[Option<Description>]
             && let Some(instructions) = &description.instructions
             && !instructions.trim().is_empty()
         {
-            let names = part.prefixed("*");
+            let mut names = part.prefixed("*");
+            if part.short_prefix != part.prefix {
+                names = format!("{names} or {}", naming::join(&part.short_prefix, "*"));
+            }
             sections.push(format!("Of the tools and prompts named {names}:\n{instructions}"));
         }
     }

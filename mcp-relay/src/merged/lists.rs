@@ -4,13 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use mcp_core::{Context, Error, OfferKind, RawJson, Reply, Request};
+use mcp_core::{Context, Error, OfferKind, Reply, Request};
 
 use super::{
-    gather::params_on_behalf_of, listing::Listing, part::Part, part_lists::entries_of_each,
+    gather::params_on_behalf_of, listing::Listing, names, part_lists::entries_of_each,
     parts::Parts, uris::UriRouter,
 };
-use crate::members::{text_of, text_param, with_member};
+use crate::members::text_param;
 
 /// The reply to `request`, which asks for `listing`.
 pub(super) async fn list(
@@ -39,16 +39,9 @@ pub(super) async fn list(
                     shown.extend(uris.as_listed(entry, list, part, &asked[..index], cx));
                 }
             }
-            Listing::Offers(_) => {
-                shown.extend(entries.iter().filter_map(|entry| renamed(entry, part)))
-            }
+            Listing::Offers(list) => shown.extend(names::as_listed(part, list, entries, cx)),
             Listing::LegacyTasks => shown.extend_from_slice(entries),
         }
     }
     Reply::new(&BTreeMap::from([(listing.member(), shown)]))
-}
-
-/// A tool or a prompt under the name that callers see, or `None` if it has no name.
-fn renamed(entry: &RawJson, part: &Part) -> Option<RawJson> {
-    with_member(entry, "name", &part.prefixed(&text_of(entry, "name")?)).ok()
 }

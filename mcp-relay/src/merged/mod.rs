@@ -8,11 +8,13 @@ mod complete;
 mod discover;
 mod follower;
 mod gather;
+mod known_names;
 mod late_lists;
 mod links;
 mod listen;
 mod listing;
 mod lists;
+mod names;
 mod part;
 mod part_lists;
 mod parts;
@@ -24,22 +26,24 @@ mod uris;
 use std::{fmt, sync::Arc, time::Duration};
 
 use mcp_core::{
-    Context, EndpointHandle, Error, ErrorKind, Handler, Method, Notification, Offer, OfferKind,
-    Outline, Reply, Request, async_trait,
-    exchange::Quoted,
-    lists::{List, PROMPTS, TOOLS},
-    naming::SEPARATOR,
+    Context, EndpointHandle, Error, ErrorKind, Handler, Method, Notification, Outline, Reply,
+    Request, async_trait,
+    lists::{PROMPTS, TOOLS},
     protocol::Implementation,
 };
 use parking_lot::Mutex;
 
 use self::{links::Links, listing::Listing, part::Part, parts::Parts, uris::UriRouter};
-use crate::{members::with_param, unknown::unknown_entry};
+use crate::members::with_param;
 
 /// Any handlers as one server, such as [relays](crate::Relay) in a gateway. Parts can come and go while it
 /// runs, and clones share them. For parts that are all `Server`s, `Server::nest` costs less.
 ///
-/// - A tool or a prompt is named `PART__NAME`.
+/// - A tool or a prompt is named `PART__NAME`, where `PART` is the [prefix](Merged::insert) of its part. Model APIs
+///   accept every such name: it has at most 64 letters, digits, `_` and `-`. Any other character becomes `_`, and a
+///   name that would be too long, or look like another, ends in a hash. Calls and rules must use the listed name.
+/// - Only a list can tell what `PART__get_user` stands for, so a call may first ask its part for one. A list is
+///   remembered for its identity and session for 10 minutes, in at most 8 MiB for each part.
 /// - A resource keeps its URI. If several parts list one, it is that of the first by name, and the others'
 ///   are `merged://PART/URI`.
 /// - A link in a result leads to the part that gave it. It gets such an alias if its URI leads to another part.
@@ -103,28 +107,43 @@ impl Merged {
         self
     }
 
-    /// Adds a part, in place of any with that name, and tells listeners. A name has letters, digits, `-`, `.`
-    /// and `_`, but no `_` beside another or at its end.
+    /// Adds a part, in place of any with that name, and tells listeners. The name may be any text but the empty one.
+    ///
+    /// The part's *prefix* is its name, if that begins with a letter and has only ASCII letters, digits, `-`, and `_`
+    /// singly and not last. Any other name is cleaned and gets a hash, as in `my_server-` and eight hex digits for
+    /// `my server`. So a prefix is the same whatever other parts there are, in every process and every release.
+    ///
+    /// It fails if the handler cannot be attached to an endpoint that serves the merge, or if another part has the
+    /// same prefix, hash and all.
     pub fn insert(&self, name: &str, handler: impl Handler) -> Result<(), Error> {
-        let has_allowed_signs =
-            name.chars().all(|sign| sign.is_ascii_alphanumeric() || "-._".contains(sign));
-        if name.is_empty() || !has_allowed_signs || format!("{name}_").contains(SEPARATOR) {
-            let message = format!(
-                "{} cannot name a part: use letters, digits, - and ., and _ only singly and not last",
-                Quoted(name)
-            );
-            return Err(Error::new(ErrorKind::Config, message));
+        if name.is_empty() {
+            return Err(Error::new(ErrorKind::Config, "The empty text cannot name a part"));
         }
         for endpoint in self.running_endpoints() {
             handler.attach(&endpoint)?;
         }
-        self.parts.insert(Part::new(name, Arc::new(handler)));
-        Ok(())
+        self.parts.insert(Part::new(name, Arc::new(handler)))
     }
 
     /// Removes a part, tells listeners, and says whether it was there. Its running calls go on.
     pub fn remove(&self, name: &str) -> bool {
         self.parts.remove(name)
+    }
+
+    /// The name under which the part was inserted that a listed tool or prompt belongs to. It goes by the prefix
+    /// alone: it does not ask the [filters](Merged::filter), nor whether the part has such an entry.
+    ///
+    /// ```
+    /// use mcp_transports::{Merged, Server};
+    ///
+    /// let merged = Merged::new("team", "1.0.0");
+    /// merged.insert("clock", Server::new("c", "1"))?;
+    /// assert_eq!(merged.part_of("clock__now").as_deref(), Some("clock"));
+    /// assert_eq!(merged.part_of("maps__find"), None);
+    /// # Ok::<_, mcp_transports::Error>(())
+    /// ```
+    pub fn part_of(&self, listed_name: &str) -> Option<String> {
+        self.parts.any_of_prefixed(listed_name).map(|part| part.name.clone())
     }
 
     /// Tells listeners that every list may have changed, as after a change to what a [filter](Merged::filter) allows.
@@ -171,12 +190,11 @@ impl Merged {
 
     /// Passes a `tools/call` or a `prompts/get` to the part that its name leads to.
     async fn call_by_name(&self, request: Request, cx: &Context) -> Result<Reply, Error> {
-        let list: &List = if *request.method() == Method::TOOLS_CALL { &TOOLS } else { &PROMPTS };
+        let list = if *request.method() == Method::TOOLS_CALL { &TOOLS } else { &PROMPTS };
         let name = request.name().unwrap_or_default();
-        let Some((part, own_name)) = self.parts.split(&name, cx) else {
-            return Err(unknown_entry(list, &name));
-        };
-        let reply = part.call(with_param(&request, "name", own_name)?, cx).await?;
+        let names::Named { part, own_name } =
+            names::resolve(&self.parts, list, &name, &request, cx).await?;
+        let reply = part.call(with_param(&request, "name", &own_name)?, cx).await?;
         let reply = self.uris().with_own_links(reply, &part, &request, cx).await?;
         tasks::with_task_leading_to(&part, reply, cx)
     }
@@ -204,11 +222,7 @@ impl Handler for Merged {
     fn outline(&self) -> Outline {
         let mut outline = Outline::new().with_server_name(&self.info.name);
         for part in self.parts.all() {
-            let own = part.handler.outline();
-            outline = outline.with_offers(own.offers().map(|offer| match offer.kind() {
-                OfferKind::Resource => offer.clone(),
-                kind => Offer::new(kind, &part.prefixed(offer.name())),
-            }));
+            outline = outline.with_offers(names::offers_of(&part));
         }
         outline
     }

@@ -17,6 +17,7 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     claims::Claims,
+    known_names::KnownNames,
     late_lists::LateLists,
     listing::{Entries, Listing},
     session_tasks::SessionTasks,
@@ -37,12 +38,15 @@ pub(super) struct Part {
     pub(super) name: String,
     /// What stands for the part in the names, task ids and aliases that callers see.
     pub(super) prefix: String,
+    /// What stands for `prefix` in a name that would otherwise be too long. For most parts the two are the same.
+    pub(super) short_prefix: String,
     pub(super) handler: Arc<dyn Handler>,
     /// Set from when the part has been waited for in vain until it next answers.
     pub(super) is_late: AtomicBool,
     /// Whether the log has told that its latest list failed.
     pub(super) is_failing: AtomicBool,
     pub(super) late_lists: Mutex<LateLists>,
+    pub(super) known_names: Mutex<KnownNames>,
     pub(super) claims: Mutex<Claims>,
     pub(super) session_tasks: Mutex<SessionTasks>,
     /// A permit for each request that may go on after its caller has stopped waiting.
@@ -51,13 +55,19 @@ pub(super) struct Part {
 
 impl Part {
     pub(super) fn new(name: &str, handler: Arc<dyn Handler>) -> Self {
+        // A prefix is kept for the name that is spelled just so, whether or not a part has that name now. Every other
+        // name gets a hash. So a prefix depends on its name alone, and cannot pass to another part when parts come
+        // and go, or are inserted in another order after a restart or on another replica.
+        let prefix = naming::prefix(name, |cleaned| cleaned != name);
         Self {
             name: name.to_owned(),
-            prefix: name.to_owned(),
+            short_prefix: naming::short_prefix(&prefix),
+            prefix,
             handler,
             is_late: AtomicBool::new(false),
             is_failing: AtomicBool::new(false),
             late_lists: Mutex::default(),
+            known_names: Mutex::default(),
             claims: Mutex::default(),
             session_tasks: Mutex::default(),
             unawaited: Arc::new(Semaphore::new(MAX_UNAWAITED)),
@@ -80,12 +90,17 @@ impl Part {
         }
     }
 
+    /// Both prefixes that lead to this part.
+    pub(super) fn prefixes(&self) -> [&String; 2] {
+        [&self.prefix, &self.short_prefix]
+    }
+
     /// `own` with this part's prefix before it.
     pub(super) fn prefixed(&self, own: &str) -> String {
         naming::join(&self.prefix, own)
     }
 
-    /// What follows this part's prefix in `joined`, if it has that prefix.
+    /// What follows this part's full prefix in `joined`, if it has that prefix.
     pub(super) fn unprefixed<'a>(&self, joined: &'a str) -> Option<&'a str> {
         let (prefix, own) = naming::split(joined)?;
         (prefix == self.prefix).then_some(own)

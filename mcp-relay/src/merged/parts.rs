@@ -4,10 +4,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use mcp_core::{Change, Context, naming};
+use mcp_core::{Change, Context, Error, ErrorKind, exchange::Quoted, naming};
 use tokio::sync::watch;
 
-use super::{late_lists::LateLists, part::Part};
+use super::{known_names::KnownNames, late_lists::LateLists, part::Part};
 
 const DEFAULT_LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -28,7 +28,41 @@ pub(super) struct Parts {
 #[derive(Default)]
 pub(super) struct PartTable {
     by_name: BTreeMap<String, Arc<Part>>,
+    /// The same parts, under both their full and their short prefixes. No prefix leads to two.
+    by_prefix: BTreeMap<String, Arc<Part>>,
     pub(super) changes: ChangeCounts,
+}
+
+impl PartTable {
+    /// Adds `part`, and returns the part with its name that it replaces. That one has the same prefixes.
+    fn insert(&mut self, part: &Arc<Part>) -> Result<Option<Arc<Part>>, Error> {
+        for prefix in part.prefixes() {
+            if let Some(other) = self.by_prefix.get(prefix)
+                && other.name != part.name
+            {
+                let message = format!(
+                    "{} cannot name a part, since {} has its prefix {prefix}; rename either",
+                    Quoted(&part.name),
+                    Quoted(&other.name)
+                );
+                return Err(Error::new(ErrorKind::Config, message));
+            }
+        }
+        for prefix in part.prefixes() {
+            self.by_prefix.insert(prefix.clone(), part.clone());
+        }
+        self.changes.count_all();
+        Ok(self.by_name.insert(part.name.clone(), part.clone()))
+    }
+
+    fn remove(&mut self, name: &str) -> Option<Arc<Part>> {
+        self.changes.count_all();
+        let part = self.by_name.remove(name)?;
+        for prefix in part.prefixes() {
+            self.by_prefix.remove(prefix);
+        }
+        Some(part)
+    }
 }
 
 impl Parts {
@@ -36,22 +70,21 @@ impl Parts {
         Self { table: Arc::default(), filters: Vec::new(), list_timeout: DEFAULT_LIST_TIMEOUT }
     }
 
-    /// Adds a part, in place of any with its name.
-    pub(super) fn insert(&self, part: Part) {
-        let mut replaced = None;
-        self.table.send_modify(|table| {
-            replaced = table.by_name.insert(part.name.clone(), Arc::new(part));
-            table.changes.count_all();
+    /// Adds a part, in place of any with its name. It fails if a part with another name has one of its prefixes.
+    pub(super) fn insert(&self, part: Part) -> Result<(), Error> {
+        let part = Arc::new(part);
+        let mut replaced = Ok(None);
+        self.table.send_if_modified(|table| {
+            replaced = table.insert(&part);
+            replaced.is_ok()
         });
+        replaced.map(drop)
     }
 
     /// Removes a part, and returns whether it was there.
     pub(super) fn remove(&self, name: &str) -> bool {
         let mut removed = None;
-        self.table.send_modify(|table| {
-            removed = table.by_name.remove(name);
-            table.changes.count_all();
-        });
+        self.table.send_modify(|table| removed = table.remove(name));
         removed.is_some()
     }
 
@@ -60,6 +93,7 @@ impl Parts {
         self.table.send_modify(|table| {
             for part in table.by_name.values() {
                 *part.late_lists.lock() = LateLists::default();
+                *part.known_names.lock() = KnownNames::default();
             }
             table.changes.count_all();
         });
@@ -77,11 +111,15 @@ impl Parts {
         parts
     }
 
-    /// The caller's part whose prefix `joined` has, and what follows that prefix.
-    pub(super) fn split<'a>(&self, joined: &'a str, cx: &Context) -> Option<(Arc<Part>, &'a str)> {
-        let (prefix, rest) = naming::split(joined)?;
-        let part = self.table.borrow().by_name.get(prefix).cloned()?;
-        self.allows(&part, cx).then_some((part, rest))
+    /// The part whose full or short prefix `joined` has, whatever the filters say.
+    pub(super) fn any_of_prefixed(&self, joined: &str) -> Option<Arc<Part>> {
+        let (prefix, _rest) = naming::split(joined)?;
+        self.table.borrow().by_prefix.get(prefix).cloned()
+    }
+
+    /// The caller's part whose full or short prefix `joined` has.
+    pub(super) fn of_prefixed(&self, joined: &str, cx: &Context) -> Option<Arc<Part>> {
+        self.any_of_prefixed(joined).filter(|part| self.allows(part, cx))
     }
 
     /// What a listener watches to hear of new parts, and of changes that no part tells of.

@@ -22,7 +22,8 @@ pub(super) async fn pass_to_task(
 ) -> Result<Reply, Error> {
     let id = text_param(&request, TASK_ID).unwrap_or_default();
     if cx.protocol_version().is_modern() {
-        let Some((part, own_id)) = parts.split(&id, cx) else { return Err(unknown_task(&id)) };
+        let part = parts.of_prefixed(&id, cx).ok_or_else(|| unknown_task(&id))?;
+        let own_id = part.unprefixed(&id).ok_or_else(|| unknown_task(&id))?;
         let reply = part.call(with_param(&request, TASK_ID, own_id)?, cx).await?;
         let reply = uris.with_own_links(reply, &part, &request, cx).await?;
         return with_task_leading_to(&part, reply, cx);

@@ -4,6 +4,7 @@ mod apart;
 mod faithful;
 mod lifetime;
 mod merged;
+mod merged_names;
 
 use std::{
     sync::{
@@ -19,7 +20,6 @@ use mcp_core::{
     protocol::{ElicitAction, ElicitResult, LogLevel, Resource},
 };
 use mcp_test_support::*;
-use mcp_transports::Relay;
 
 use mcp_test_support::script::*;
 
