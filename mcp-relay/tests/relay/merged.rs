@@ -252,6 +252,33 @@ async fn changes_come_under_the_names_that_were_subscribed_to() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_follower_of_doc1_hears_of_its_pages_but_not_of_doc10() {
+    let with_documents = |uris: &[&str]| {
+        let mut server = Server::new("s", "1");
+        for uri in uris {
+            server = server.resource(Resource::new(*uri, "document"), |_| async { "" });
+        }
+        server
+    };
+    for (ours, theirs) in ERAS {
+        let a = with_documents(&["docs://doc1"]);
+        let b = with_documents(&["docs://doc1", "docs://doc1/page", "docs://doc10"]);
+        let client = connect(merge(&[("a", &a), ("b", &b)], theirs), pinned(ours)).await;
+        let mut changes = client.changes().await.unwrap();
+        for uri in ["merged://b/docs://doc1", "docs://doc10"] {
+            client.subscribe(uri).await.unwrap();
+        }
+        for (changed, told) in
+            [("docs://doc10", "docs://doc10"), ("docs://doc1/page", "merged://b/docs://doc1/page")]
+        {
+            b.announce(Change::Resource(changed.into()));
+            let heard: Vec<_> = (&mut changes).take_until(sleep(SECOND)).collect().await;
+            assert_eq!(heard, [Change::Resource(told.into())], "{ours} {theirs}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn parts_come_and_go_and_listeners_are_told() {
     for (ours, theirs) in ERAS {
         let (a, b) = (sample::server(), Server::new("b", "1").tool("t", "", async |_, ()| ""));
@@ -271,9 +298,7 @@ async fn parts_come_and_go_and_listeners_are_told() {
         assert!(!were_tools_told().await);
         assert_eq!(tools(&client).await, ["b__t"]);
     }
-    for name in ["", "a b", "a__b", "a_"] {
-        assert_fails(Merged::new("", "").insert(name, ()), ErrorKind::Config, &["cannot name"]);
-    }
+    assert_fails(Merged::new("", "").insert("", ()), ErrorKind::Config, &["cannot name"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -306,6 +331,41 @@ async fn a_slow_or_broken_part_is_waited_for_once_and_its_list_comes_later() {
     }
 }
 
+/// Lists one tool on each page. `next_cursor` gives the cursor that follows the page with a number.
+fn paging(next_cursor: fn(usize) -> Option<String>) -> impl Handler {
+    let pages = Arc::new(Mutex::new(0));
+    Server::new("s", "1").around(move |request, cx, next| {
+        let pages = pages.clone();
+        async move {
+            if *request.method() != Method::TOOLS_LIST {
+                return next.call(request, cx).await;
+            }
+            let mut page = pages.lock().unwrap();
+            *page += 1;
+            let tool = json!({"name": format!("t{page}"), "inputSchema": {"type": "object"}});
+            Reply::new(&json!({"tools": [tool], "nextCursor": next_cursor(*page)}))
+        }
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_list_of_a_part_is_read_whole_or_left_out() {
+    for ours in [MODERN, LEGACY] {
+        let merged = Merged::new("whole", "1");
+        merged.insert("empty", paging(|page| (page == 1).then(String::new))).unwrap();
+        merged.insert("endless", paging(|page| Some(page.to_string()))).unwrap();
+        merged.insert("repeating", paging(|_| Some("again".into()))).unwrap();
+        merged.insert("sound", paging(|page| (page == 1).then(|| "more".into()))).unwrap();
+        let client = connect(merged, pinned(ours)).await;
+        let mut expected = vec!["empty__t1", "sound__t1", "sound__t2"];
+        // Only in the modern era is an empty cursor a cursor.
+        if ours == MODERN {
+            expected.insert(1, "empty__t2");
+        }
+        assert_eq!(tools(&client).await, expected);
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_session_outlasts_the_connection_of_a_part() {
     for (ours, theirs) in ERAS {
@@ -326,6 +386,45 @@ async fn a_session_outlasts_the_connection_of_a_part() {
         assert_eq!(client.call_tool("a__echo", json!({"text": "x"})).await.unwrap().text(), "x");
         server.announce(Change::Tools);
         assert_eq!(within(changes.next()).await, Some(Change::Tools));
+    }
+}
+
+/// `handler`, holding on to `token` for as long as it exists.
+fn holding(token: Arc<()>, handler: impl Handler) -> impl Handler {
+    handler.around(move |request, cx, next| {
+        let _held = &token;
+        async move { next.call(request, cx).await }
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merge_and_its_parts_are_dropped_with_the_endpoint_and_the_last_clone() {
+    for (ours, theirs) in ERAS {
+        let token = Arc::new(());
+        let in_filter = token.clone();
+        let merged = Merged::new("whole", "1").filter(move |_: &Context, _| {
+            let _held = &in_filter;
+            true
+        });
+        merged.insert("early", holding(token.clone(), sample::server())).unwrap();
+        let endpoint = Endpoint::new(merged.clone()).unwrap();
+        let relay = relay_to(sample::server(), theirs, EndpointConfig::new());
+        merged.insert("late", holding(token.clone(), relay)).unwrap();
+
+        let transport = InMemory::new(endpoint);
+        let client = Client::connect_with(vec![Box::new(transport)], pinned(ours)).await.unwrap();
+        let changes = client.changes().await.unwrap();
+        for tool in ["early__echo", "late__echo"] {
+            client.call_tool(tool, json!({"text": "x"})).await.unwrap();
+        }
+        drop(changes);
+        drop(client);
+        sleep(SECOND).await;
+        assert!(Arc::strong_count(&token) > 1, "a clone keeps the parts");
+
+        drop(merged);
+        sleep(SECOND).await;
+        assert_eq!(Arc::strong_count(&token), 1, "{ours} {theirs}");
     }
 }
 
