@@ -1,4 +1,7 @@
-//! Who is calling.
+//! Who is calling, and how that caller's access can end.
+//!
+//! A caller's restriction, expiry and revocation are kept among its typed data, so a caller that has none of them
+//! pays nothing for them. The data may hold the caller's key, and so is never printed.
 
 use std::{fmt, future::pending, sync::Arc, time::SystemTime};
 
@@ -7,12 +10,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::wire::Request;
 
+/// Says whether a caller may make a request.
 type Permits = dyn Fn(&Caller, &Request) -> bool + Send + Sync;
 
-/// Among a caller's data, which requests its transport lets through.
+/// The entry in a caller's data that says which requests its transport lets through.
 struct Restriction(Box<Permits>);
 
-/// Among a caller's data, when its key expires.
+/// The entry in a caller's data that says when its key expires.
 struct Expiry(SystemTime);
 
 /// Takes away the access of the [callers that were given it](Caller::revocable). Clones share it.
@@ -31,7 +35,7 @@ struct Expiry(SystemTime);
 pub struct Revocation(CancellationToken);
 
 impl Revocation {
-    /// One that has yet to happen.
+    /// A revocation that has yet to happen.
     pub fn new() -> Self {
         Self::default()
     }
@@ -55,7 +59,7 @@ impl Revocation {
 /// struct IsAdmin(bool);
 ///
 /// let caller = Caller::new("ada").with(IsAdmin(true));
-/// assert!(caller.id() == "ada" && caller.data::<IsAdmin>().is_some_and(|it| it.0));
+/// assert!(caller.id() == "ada" && caller.data::<IsAdmin>().is_some_and(|is_admin| is_admin.0));
 /// ```
 #[doc(alias("identity", "principal", "user"))]
 #[derive(Clone)]
@@ -66,7 +70,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// A caller with this identity. It should outlast the caller's key, and must not be the key.
+    /// A caller with this identity. The identity should outlast the caller's key, and must not be the key.
     pub fn new(id: impl Into<Arc<str>>) -> Self {
         Self { id: id.into(), data: Extensions::new() }
     }
@@ -78,7 +82,7 @@ impl Caller {
     }
 
     /// Says which requests the transport lets this caller make, for a transport that checks scopes. The caller
-    /// then hears of no change to a resource that it would not be let read.
+    /// then hears of no change to a resource that it would not be allowed to read.
     pub fn restricted(
         self,
         permits: impl Fn(&Caller, &Request) -> bool + Send + Sync + 'static,
@@ -86,8 +90,12 @@ impl Caller {
         self.with(Restriction(Box::new(permits)))
     }
 
+    /// Whether the transport would let this caller make `request`. A caller with no restriction may make any.
     pub(crate) fn is_permitted(&self, request: &Request) -> bool {
-        self.data().is_none_or(|Restriction(permits)| permits(self, request))
+        match self.data::<Restriction>() {
+            Some(Restriction(permits)) => permits(self, request),
+            None => true,
+        }
     }
 
     /// Lets `revocation` take this caller's access away.
@@ -95,19 +103,19 @@ impl Caller {
         self.with(revocation.clone())
     }
 
-    /// Whether it has a [`Revocation`].
+    /// Whether the caller has a [`Revocation`].
     pub fn is_revocable(&self) -> bool {
         self.data::<Revocation>().is_some()
     }
 
-    /// Whether its access has been taken away.
+    /// Whether the caller's access has been taken away.
     pub fn is_revoked(&self) -> bool {
-        self.data().is_some_and(|Revocation(token)| token.is_cancelled())
+        self.data::<Revocation>().is_some_and(|Revocation(token)| token.is_cancelled())
     }
 
-    /// Waits until its access is taken away, which may be never.
+    /// Waits until the caller's access is taken away, which may be never.
     pub async fn revoked(&self) {
-        match self.data() {
+        match self.data::<Revocation>() {
             Some(Revocation(token)) => token.cancelled().await,
             None => pending().await,
         }
@@ -119,9 +127,9 @@ impl Caller {
         self.with(Expiry(time))
     }
 
-    /// When its key expires, if that is known.
+    /// When the caller's key expires, if that is known.
     pub fn expiry(&self) -> Option<SystemTime> {
-        self.data().map(|Expiry(time)| *time)
+        self.data::<Expiry>().map(|Expiry(time)| *time)
     }
 
     /// The identity.

@@ -1,8 +1,8 @@
 //! The Model Context Protocol without sockets, HTTP or processes. Most programs use it through the
 //! `mcp-transports` crate; depend on it directly to write a transport.
 //!
-//! - A [`Handler`] answers requests, in the newest revision only. Its [`Context`] tells it who calls, and lets
-//!   it [`ask`] the client.
+//! - A [`Handler`] answers requests, in the newest revision only. Its [`Context`] tells the handler who calls,
+//!   and lets it [`ask`] the client.
 //! - An [`Endpoint`] puts a handler in front of callers of every revision.
 //! - A [`Transport`] connects an endpoint to a peer, which gives a [`Session`].
 //! - [`duplex`] makes a session of any stream and sink of frames, and [`exchange`] has the parts
@@ -10,11 +10,10 @@
 //! - A [`Store`](store::Store) holds what replicas share.
 //!
 //! ```
-//! use mcp_core::{Endpoint, memory::InMemory};
-//! use mcp_transports::{Client, Server};
+//! use mcp_transports::{Client, Endpoint, Server, memory::InMemory};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), mcp_core::Error> {
+//! # async fn main() -> Result<(), mcp_transports::Error> {
 //! let server = Server::new("clock", "1.0.0").tool("now", "Tell the time", |_, ()| async { "noon" });
 //! let client = Client::connect(InMemory::new(Endpoint::new(server)?)).await?;
 //! assert_eq!(client.list_tools().await?[0].name, "now");
@@ -33,6 +32,7 @@ pub mod listeners;
 pub mod lists;
 pub mod memory;
 pub mod naming;
+mod outbox;
 pub mod random;
 pub mod retry;
 pub mod schema;

@@ -1,4 +1,7 @@
 //! What a transport knows about a message beyond its JSON.
+//!
+//! Headers hold keys, and hold on to the connection's buffer. So they are never printed, and whatever outlives the
+//! request gets a copy of them or none.
 
 use std::fmt;
 
@@ -8,6 +11,7 @@ use tracing::Span;
 
 use crate::wire::Error;
 
+/// Checks the headers against one marked argument, given the argument's mark and its value.
 type CheckParam = fn(&HeaderMap, &str, &Value) -> Result<(), Error>;
 
 /// What came with a message. Handlers read it through their [`Context`](crate::Context).
@@ -16,9 +20,12 @@ type CheckParam = fn(&HeaderMap, &str, &Value) -> Result<(), Error>;
 pub struct Envelope {
     pub(crate) headers: Option<HeaderMap>,
     pub(crate) extensions: Extensions,
+    /// Present if the headers must mirror the arguments that a tool marks.
     pub(crate) check_param: Option<CheckParam>,
+    /// Whether nothing but the response can be sent back.
     pub(crate) response_only: bool,
-    /// Most have none, and a small envelope is cheaper to move.
+    /// The span to run the handler in. It is boxed since most messages have none, and a small envelope is cheaper
+    /// to move.
     pub(crate) span: Option<Box<Span>>,
 }
 
@@ -40,8 +47,8 @@ impl Envelope {
         self
     }
 
-    /// Says that the headers must mirror the arguments that a tool marks, and how to check one,
-    /// given its mark and its value, which is null if it is absent.
+    /// Says that the headers must mirror the arguments that a tool marks, and how to check one
+    /// argument, given its mark and its value. The value is null if the argument is absent.
     pub fn check_param(mut self, check: fn(&HeaderMap, &str, &Value) -> Result<(), Error>) -> Self {
         self.check_param = Some(check);
         self
@@ -56,15 +63,16 @@ impl Envelope {
 
     /// Has the handler run within `span`, on whichever task polls it.
     pub fn span(mut self, span: Span) -> Self {
-        self.span = (!span.is_none()).then(|| Box::new(span));
+        self.span = if span.is_none() { None } else { Some(Box::new(span)) };
         self
     }
 
-    /// The same with `more` values, in memory of its own and not in the connection's buffer.
+    /// A copy with `more` extensions. Its headers are in memory of their own, and not in the connection's buffer.
     pub(crate) fn copy(&self, more: Extensions) -> Self {
         let mut copy = self.clone();
         copy.extensions.extend(more);
-        for value in copy.headers.iter_mut().flat_map(HeaderMap::values_mut) {
+        let Some(headers) = &mut copy.headers else { return copy };
+        for value in headers.values_mut() {
             if let Ok(mut own) = HeaderValue::from_bytes(value.as_bytes()) {
                 own.set_sensitive(value.is_sensitive());
                 *value = own;

@@ -1,138 +1,99 @@
-//! Where one handler calls the next.
+//! One handler's view of a call.
 //!
-//! Each handler that a request passes through is a *layer*, with its own view of the request. A layer
-//! returns to the one around it once for a call, with a result that asks nothing.
+//! A request may pass through several handlers, such as middleware, a server and a relay. Each of them is a *layer*.
+//! All layers share the call, but each has a [`Layer`] of its own in its context, which answers three questions:
+//!
+//! - **Which request was this handler given?** A layer may hand a changed request to the next.
+//! - **Is another handler around this one?** If so, questions that this handler returns must not go to the caller as
+//!   they are. The caller would send its request again, and the handler around this one would run twice.
+//! - **Whose `requestState` does the request carry?** A handler that has returned questions is called again with its
+//!   own state and the answers. These mean nothing to the next handler, which must never see them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Context, Handler, ask::Replay};
+use super::ask::Replay;
 use crate::{
     schema::answers,
-    wire::{Error, Member, Reply, Request},
+    wire::{Member, Request},
 };
 
+/// The greatest depth at which no other handler lies between a layer and the caller. The endpoint's handler is
+/// called at depth 0, and if it makes a layer of itself, as a server or a relay does, it is at depth 1.
+const OUTERMOST_DEPTH: u8 = 1;
+
+/// What differs between the contexts that the handlers of one call get. The default is the view of the endpoint's
+/// handler.
+///
+/// The methods take the request that the caller sent as `received`, since a layer holds no copy of that request.
 #[derive(Clone, Default)]
 pub(super) struct Layer {
-    /// How many handlers have been entered on the way here.
+    /// How many layers have been entered on the way here.
     depth: u8,
-    /// Whether its request has the state and the answers for questions that this layer has returned.
-    pub(super) has_own_state: bool,
-    /// Absent while that is still the request that the caller sent.
-    pub(super) request: Option<Request>,
-    /// Present within a stateless tool.
-    pub(super) replay: Option<Arc<Replay>>,
+    /// Whether `request` carries the state and the answers for questions that this layer's handler has returned.
+    has_own_state: bool,
+    /// The request that the handler was given. It is `None` while that is still the request that the caller sent.
+    request: Option<Request>,
+    /// The run of the stateless tool that this layer is within, if there is one.
+    replay: Option<Arc<Replay>>,
 }
 
 impl Layer {
-    /// Whether no other handler lies between this one and the caller.
-    pub(super) fn is_outermost(&self) -> bool {
-        self.depth <= 1
+    /// The request that this layer's handler was given.
+    pub(super) fn request<'a>(&'a self, received: &'a Request) -> &'a Request {
+        self.request.as_ref().unwrap_or(received)
     }
-}
 
-impl Context {
-    /// Runs `handler` as a layer of its own, with a context that shows `request`. If it returns an
-    /// `input_required` result within another layer, the client is asked here, and `handler` alone is called
-    /// again with the answers and its own `requestState`. `name` stands for it in errors.
-    ///
-    /// [`Handler::around`](crate::Handler::around), [`Server`](crate::Server) and
-    /// [`Relay`](crate::Relay) do this by themselves. Use it where a handler that you wrote calls another.
-    ///
-    /// ```
-    /// use mcp_transports::{Context, Error, Handler, Reply, Request, async_trait};
-    ///
-    /// struct Fallback<A, B>(A, B);
-    ///
-    /// #[async_trait]
-    /// impl<A: Handler, B: Handler> Handler for Fallback<A, B> {
-    ///     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-    ///         match cx.nest("first", request.clone(), |request, cx| self.0.call(request, cx)).await {
-    ///             Err(error) if error.code() == mcp_transports::ErrorCode::METHOD_NOT_FOUND => {
-    ///                 cx.nest("second", request, |request, cx| self.1.call(request, cx)).await
-    ///             }
-    ///             outcome => outcome,
-    ///         }
-    ///     }
-    /// }
-    /// ```
-    pub fn nest<'a, F, Fut>(
-        &self,
-        name: &'a str,
-        request: Request,
-        handler: F,
-    ) -> impl Future<Output = Result<Reply, Error>> + use<'a, F, Fut>
-    where
-        F: FnOnce(Request, Context) -> Fut + Clone,
-        Fut: Future<Output = Result<Reply, Error>>,
-    {
-        let cx = self.enter(request);
-        async move {
-            let running = handler.clone()(cx.given().clone(), cx.clone());
-            let outcome = cx.examine(running.await);
-            if !cx.may_be_questions(&outcome) {
-                return outcome;
-            }
-            // Rounds are rare, so their future is boxed to keep every call's small.
-            Box::pin(cx.answer_rounds(name, outcome, handler)).await
+    /// Records that this layer's handler is given `request`.
+    pub(super) fn show(&mut self, request: &Request, received: &Request) {
+        if !request.is_clone_of(self.request(received)) {
+            self.request = Some(request.clone());
         }
     }
 
-    /// Runs the endpoint's handler, whose layer is that of the call's own context. It gets the request that was
-    /// received, unless another is given `instead`.
-    pub(crate) async fn run_handler(
-        &self,
-        handler: &dyn Handler,
-        instead: Option<Request>,
-    ) -> Result<Reply, Error> {
-        let shown = instead.map(|request| Box::new(self.clone().showing(&request)));
-        let cx = shown.as_deref().unwrap_or(self);
-        let running = handler.call(cx.given().clone(), cx.clone());
-        let outcome = cx.examine(running.await);
-        if !cx.may_be_questions(&outcome) {
-            return cx.end_round(outcome);
-        }
-        let again = |request, cx| handler.call(request, cx);
-        cx.end_round(Box::pin(cx.answer_rounds("server", outcome, again)).await)
+    /// Records that this layer's handler is called again with `request`, which answers the questions it returned.
+    pub(super) fn show_answers(&mut self, request: &Request, received: &Request) {
+        self.show(request, received);
+        self.has_own_state = true;
     }
 
-    /// This context, for a handler that is given `request`.
-    pub(super) fn showing(mut self, request: &Request) -> Self {
-        if !request.is_clone_of(self.given()) {
-            self.layer.request = Some(request.clone());
-        }
-        self
-    }
-
-    /// This context, for handlers whose returned questions never go to the caller as they are.
-    pub(crate) fn never_outermost(mut self) -> Self {
-        self.layer.depth = self.layer.depth.max(2);
-        self
-    }
-
+    /// Turns this view into the view of the next handler, to which `request` is handed on.
     #[inline]
-    fn enter(&self, mut request: Request) -> Self {
-        if self.layer.has_own_state
-            && request.member(Member::State) == self.given().member(Member::State)
-            && let Ok(bare) = answers::answered(&request, &BTreeMap::new(), None)
+    pub(super) fn enter_next(&mut self, mut request: Request, received: &Request) {
+        if self.would_leak_own_state(&request, received)
+            && let Ok(without_state) = answers::answered(&request, &BTreeMap::new(), None)
         {
-            request = bare;
+            request = without_state;
         }
-        let mut cx = self.clone().showing(&request);
-        cx.layer.depth = cx.layer.depth.saturating_add(1);
-        cx.layer.has_own_state = false;
-        cx
+        self.show(&request, received);
+        self.depth = self.depth.saturating_add(1);
+        self.has_own_state = false;
     }
 
-    /// Reads what the endpoint must know of a reply, before middleware can make it anew.
-    #[inline(always)]
-    pub(super) fn examine(&self, outcome: Result<Reply, Error>) -> Result<Reply, Error> {
-        let mut reply = outcome?;
-        reply.examine(self.given().method())?;
-        if let Some(signature) = &reply.signature
-            && self.protocol_version().is_modern()
-        {
-            self.output().signature.get_or_init(|| signature.clone());
-        }
-        Ok(reply)
+    /// Whether `handed_on` still carries the `requestState` that was meant for this layer's handler. A handler that
+    /// has put another state there means that state for the next handler.
+    #[inline]
+    fn would_leak_own_state(&self, handed_on: &Request, received: &Request) -> bool {
+        self.has_own_state
+            && handed_on.member(Member::State) == self.request(received).member(Member::State)
+    }
+
+    /// Whether no other handler lies between this layer and the caller.
+    pub(super) fn is_outermost(&self) -> bool {
+        self.depth <= OUTERMOST_DEPTH
+    }
+
+    /// Makes this layer, and every layer entered from it, count as having another handler around it.
+    pub(super) fn never_be_outermost(&mut self) {
+        self.depth = self.depth.max(OUTERMOST_DEPTH + 1);
+    }
+
+    /// The run of the stateless tool that this layer is within, if there is one.
+    pub(super) fn replay(&self) -> Option<&Replay> {
+        self.replay.as_deref()
+    }
+
+    /// Puts this layer within a run of a stateless tool, or with `None` within a tool that waits for its answers.
+    pub(super) fn set_replay(&mut self, replay: Option<Arc<Replay>>) {
+        self.replay = replay;
     }
 }

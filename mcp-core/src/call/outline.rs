@@ -1,4 +1,7 @@
 //! What a handler is known to offer, with no caller asking.
+//!
+//! Start-up checks the settings that name a tool, a prompt or a resource against this. An outline tells "it is not
+//! there" from "it is not known", so that a name is called wrong only when that is certain.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -15,18 +18,19 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// `name` is the one that callers see. For a resource it is the URI, and for a template its text.
+    /// An offer under the `name` that callers see. For a resource that is the URI, and for a template its text.
     pub fn new(kind: OfferKind, name: &str) -> Self {
         let is_uri = kind == OfferKind::Resource && !name.contains('{');
-        Self { kind, name: if is_uri { uri::normal(name) } else { name.into() } }
+        let name = if is_uri { uri::normal(name) } else { name.into() };
+        Self { kind, name }
     }
 
-    /// The list that it is in.
+    /// The list that the offer is in.
     pub fn kind(&self) -> OfferKind {
         self.kind
     }
 
-    /// Its name.
+    /// The offer's name. A resource's URI is in its normal spelling.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -49,11 +53,12 @@ impl fmt::Display for Offer {
 pub struct Outline {
     server_name: Option<String>,
     offers: BTreeSet<Offer>,
+    /// The kinds of which `offers` has all that the server offers.
     complete: BTreeSet<OfferKind>,
 }
 
 impl Outline {
-    /// One that tells nothing.
+    /// An outline that tells nothing.
     pub fn new() -> Self {
         Self::default()
     }
@@ -88,7 +93,12 @@ impl Outline {
 
     /// Whether the server has `offer`, or `None` if only a caller's list could tell.
     pub fn has(&self, offer: &Offer) -> Option<bool> {
-        let is_there = self.offers.contains(offer);
-        (is_there || self.complete.contains(&offer.kind)).then_some(is_there)
+        if self.offers.contains(offer) {
+            Some(true)
+        } else if self.complete.contains(&offer.kind) {
+            Some(false)
+        } else {
+            None
+        }
     }
 }

@@ -3,19 +3,11 @@
 //! This crate does not know any server's type. A server is a [`Router`] here, and names its own type by
 //! implementing [`RoutedBy`] for [`Context`].
 
-use std::{
-    any::{Any, TypeId, type_name},
-    sync::Arc,
-};
+use std::{any::type_name, sync::Arc};
 
-use super::Context;
+pub use super::router::Router;
+use super::{Context, router::Route};
 use crate::wire::{Error, ErrorKind};
-
-/// A handler that routes calls to functions, and has values for those functions to share.
-pub trait Router: Any + Send + Sync {
-    /// The shared value whose type is `kind`, if it has one.
-    fn state(&self, kind: TypeId) -> Option<&(dyn Any + Send + Sync)>;
-}
 
 /// Says that [`Context::server`] returns an `S`.
 ///
@@ -23,45 +15,34 @@ pub trait Router: Any + Send + Sync {
 /// so that `cx.server()?.announce(..)` needs no annotation and no import. Do not add a second.
 pub trait RoutedBy<S: Router> {}
 
-/// The server that has the call, and the servers that it is a part of.
-#[derive(Clone)]
-pub(super) struct Routed {
-    server: Arc<dyn Router>,
-    whole: Option<Arc<Routed>>,
-}
-
-/// `cx`, for a function of `server`. Any server that had the call before is forgotten.
+/// Returns `cx` as a function of `server` is to get it. Any server that had the call before is forgotten.
 pub fn routed_by(mut cx: Context, server: Arc<dyn Router>) -> Context {
-    cx.routed = Some(Routed { server, whole: None });
+    cx.route = Some(Route::new(server, None));
     cx
 }
 
-/// `cx`, for a function of `part`, which was merged into the server that has the call so far.
+/// Returns `cx` as a function of `part` is to get it, where `part` was merged into the server that has the call.
 pub fn passed_to(mut cx: Context, part: Arc<dyn Router>) -> Context {
-    let whole = cx.routed.take().map(Arc::new);
-    cx.routed = Some(Routed { server: part, whole });
+    let whole = cx.route.take();
+    cx.route = Some(Route::new(part, whole));
     cx
 }
 
 impl Context {
     /// The value of this type that was given to `Server::state`, of this server or of one that it was merged into.
     pub fn state<T: Send + Sync + 'static>(&self) -> Result<&T, Error> {
-        let mut next = self.routed.as_ref();
-        while let Some(Routed { server, whole }) = next {
-            if let Some(value) =
-                server.state(TypeId::of::<T>()).and_then(|value| value.downcast_ref())
-            {
-                return Ok(value);
-            }
-            next = whole.as_deref();
+        if let Some(value) = self.route.as_ref().and_then(Route::state) {
+            return Ok(value);
         }
         let name = type_name::<T>();
         let message = format!("The server has no state of type {name}; give it to Server::state");
         Err(Error::new(ErrorKind::Config, message))
     }
 
-    /// The `Server` that routed the call, for announcing changes or adding and removing tools. Middleware that is
-    /// given to [`Handler::around`](crate::Handler::around) has none yet, and that of `Server::around_tools` has.
+    /// The `Server` that routed the call, for announcing changes or adding and removing tools.
+    ///
+    /// It fails in middleware that is given to [`Handler::around`](crate::Handler::around), since no server has the
+    /// call yet. It works in middleware that is given to `Server::around_tools`.
     ///
     /// ```
     /// use mcp_transports::{Change, Context, Error};
@@ -75,8 +56,7 @@ impl Context {
     where
         Self: RoutedBy<S>,
     {
-        let router = self.routed.as_ref().map(|routed| &*routed.server as &dyn Any);
-        let server = router.and_then(|router| router.downcast_ref());
+        let server = self.route.as_ref().and_then(Route::server);
         server.ok_or_else(|| Error::other("No Server has routed this call"))
     }
 }

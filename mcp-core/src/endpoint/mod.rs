@@ -132,8 +132,9 @@ impl Endpoint {
     fn build(handler: impl Handler, config: EndpointConfig, is_client: bool) -> Self {
         let keys = config.state_keys.clone();
         let handler: Arc<dyn Handler> = Arc::new(handler);
+        let judge = Box::new(Arc::downgrade(&handler));
         let calls =
-            CallSettings::new(Some(&handler), keys, config.answer_timeout, config.grace_period);
+            CallSettings::new(Some(judge), keys, config.answer_timeout, config.grace_period);
         Self(Arc::new(Shared {
             handler,
             is_client,

@@ -1,4 +1,6 @@
 //! The trait that every transport implements.
+//!
+//! A transport only carries messages. The [`Endpoint`] that it is given holds all the rules of the protocol.
 
 use std::sync::Arc;
 
@@ -22,8 +24,10 @@ use crate::{endpoint::Endpoint, session::Session, wire::Error};
 /// #[async_trait]
 /// impl Transport for Tcp {
 ///     async fn connect(&self, local: Endpoint) -> Result<Arc<dyn Session>, Error> {
-///         let stream = tokio::net::TcpStream::connect(self.0).await;
-///         let (reader, writer) = stream.map_err(|it| Error::new(ErrorKind::Unsent, it.to_string()))?.into_split();
+///         let stream = tokio::net::TcpStream::connect(self.0)
+///             .await
+///             .map_err(|error| Error::new(ErrorKind::Unsent, error.to_string()))?;
+///         let (reader, writer) = stream.into_split();
 ///         Lines::new(reader, writer).connect(local).await
 ///     }
 /// }
@@ -44,19 +48,20 @@ pub trait Transport: Send + Sync + 'static {
         false
     }
 
-    /// When it last waited for a person, as in a login, which is now if it still does. A client's
+    /// When the transport last waited for a person, as in a login, which is now if it is still waiting. A client's
     /// timeouts start again from then.
     fn last_pause(&self) -> Option<std::time::Instant> {
         None
     }
 
     /// A number that stays the same only for as long as the credentials that go with a request do. A client
-    /// [keeps](crate::ClientConfig::cache) a private result under it, and none if there is no number.
+    /// with `ClientConfig::cache` keeps a private result under that number, and keeps none if there is no number.
     async fn identity(&self) -> Option<u64> {
         None
     }
 }
 
+// Makes a pointer to a transport a transport.
 macro_rules! forward {
     ($($pointer:ident),*) => {$(
         #[async_trait]

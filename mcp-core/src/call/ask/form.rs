@@ -1,4 +1,7 @@
 //! Forms made from Rust types.
+//!
+//! The protocol allows a form only a few flat kinds of field. A type that needs more is refused before the user is
+//! asked, and an answer reaches the handler only if it keeps the type's rules.
 
 use std::{fmt, marker::PhantomData};
 
@@ -6,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::question::{Answer, Question};
+use super::question::{Answer, Question, Sealed};
 use crate::{
     schema::{
         Field, Rules, derive, fields,
@@ -38,7 +41,10 @@ use crate::{
 ///
 /// async fn book(cx: Context, (): ()) -> Result<String, Error> {
 ///     let answer = cx.ask("booking", Form::<Booking>::new("A table for tonight")).await?;
-///     Ok(answer.accepted().map_or("Not booked".into(), |it| format!("Booked for {}", it.seats)))
+///     match answer.accepted() {
+///         Some(booking) => Ok(format!("Booked for {}", booking.seats)),
+///         None => Ok("Not booked".into()),
+///     }
 /// }
 /// ```
 #[doc(alias("elicitation", "elicit"))]
@@ -57,11 +63,13 @@ pub(super) struct Layout {
 }
 
 impl<T> Form<T> {
-    /// `message` tells the user what is asked, and why.
+    /// A form for a `T`. The `message` tells the user what is asked, and why.
     pub fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), answer: PhantomData }
     }
 }
+
+impl<T> Sealed for Form<T> {}
 
 impl<T: DeserializeOwned + JsonSchema> Question for Form<T> {
     type Answer = Answer<T>;
@@ -74,13 +82,7 @@ impl<T: DeserializeOwned + JsonSchema> Question for Form<T> {
     }
 
     fn read(result: &RawJson) -> Result<Answer<T>, String> {
-        Answer::read(result, |content| {
-            let accepted = derive::accepted::<T>();
-            let kind = ArgumentType::of::<T>();
-            Spelling::of(&accepted).check(&accepted, content, &kind)?;
-            let content = Rules::derived(&accepted, &kind)?.check(content, &kind)?;
-            json::parse(if derive::is_unit(&accepted) { "null" } else { &content })
-        })
+        Answer::read(result, read_content::<T>)
     }
 
     fn unanswered() -> Option<Answer<T>> {
@@ -88,45 +90,68 @@ impl<T: DeserializeOwned + JsonSchema> Question for Form<T> {
     }
 }
 
+/// Checks the JSON that the user has entered against the spelling and the rules of `T`, and parses it.
+fn read_content<T: DeserializeOwned + JsonSchema>(content: &str) -> Result<T, String> {
+    let accepted = derive::accepted::<T>();
+    let kind = ArgumentType::of::<T>();
+    Spelling::of(&accepted).check(&accepted, content, &kind)?;
+    let content = Rules::derived(&accepted, &kind)?.check(content, &kind)?;
+    json::parse(if derive::is_unit(&accepted) { "null" } else { &content })
+}
+
+/// The form for a `T`, or the reason why no form can show a `T`.
 fn layout<T: DeserializeOwned + JsonSchema>() -> Result<Layout, String> {
-    // So that a rule which cannot be checked is found before the user is troubled.
+    // The rules are built here only so that a rule which cannot be checked is found before the user is troubled.
     Rules::derived(&derive::accepted::<T>(), &ArgumentType::of::<T>())?;
     let mut layout =
         Layout { r#type: "object".into(), properties: Members::default(), required: vec![] };
     for Field { name, schema, required } in fields::<T>()? {
-        let field = field(schema)
-            .ok_or_else(|| format!("cannot show its field {name:?}: forms are flat"))?;
-        layout.required.extend(required.then(|| name.clone()));
+        let Some(field) = form_field(schema) else {
+            return Err(format!("cannot show its field {name:?}: forms are flat"));
+        };
+        if required {
+            layout.required.push(name.clone());
+        }
         layout.properties.0.push((name, field));
     }
     Ok(layout)
 }
 
-/// Rewrites a field into the few shapes that forms allow.
-fn field(mut schema: Value) -> Option<Value> {
+/// Rewrites the schema of a field into one of the few shapes that forms allow, or gives `None` if it fits none.
+fn form_field(mut schema: Value) -> Option<Value> {
     let keywords = schema.as_object_mut()?;
-    keywords.retain(|keyword, value| {
-        keyword != "format"
-            || matches!(value.as_str(), Some("email" | "uri" | "date" | "date-time"))
-    });
+    keywords.retain(|keyword, value| keyword != "format" || is_form_format(value));
     if let Some(variants) = keywords.remove("oneOf") {
-        keywords.extend([("type".into(), "string".into()), ("oneOf".into(), choices(&variants)?)]);
+        keywords.insert("type".into(), "string".into());
+        keywords.insert("oneOf".into(), titled_choices(&variants)?);
     }
     match schema["type"].as_str()? {
         "string" | "number" | "integer" | "boolean" => {}
-        "array"
-            if schema["items"]["type"] == "string" && schema["items"].get("oneOf").is_none() =>
-        {
-            schema["items"] = json!({"type": "string", "enum": schema["items"].get("enum")?});
-        }
-        "array" => schema["items"] = json!({"anyOf": choices(schema["items"].get("oneOf")?)?}),
+        "array" => schema["items"] = multiple_choice_items(&schema["items"])?,
         _ => return None,
     }
     Some(schema)
 }
 
-/// schemars gives a documented variant a schema of its own, and gathers the others in an `enum`.
-fn choices(variants: &Value) -> Option<Value> {
+/// Whether a form's field may have this `format`.
+fn is_form_format(format: &Value) -> bool {
+    matches!(format.as_str(), Some("email" | "uri" | "date" | "date-time"))
+}
+
+/// The `items` of a field that takes several choices, or `None` if the items are no unit enum.
+fn multiple_choice_items(items: &Value) -> Option<Value> {
+    if let Some(variants) = items.get("oneOf") {
+        return Some(json!({"anyOf": titled_choices(variants)?}));
+    }
+    if items["type"] != "string" {
+        return None;
+    }
+    Some(json!({"type": "string", "enum": items.get("enum")?}))
+}
+
+/// A value and a title for each variant of a unit enum, from the enum's `oneOf`. schemars gives a documented variant
+/// a schema of its own there, and gathers the other variants in an `enum`.
+fn titled_choices(variants: &Value) -> Option<Value> {
     let mut choices = Vec::new();
     for variant in variants.as_array()? {
         let values = match variant.get("const") {

@@ -1,4 +1,4 @@
-//! The kinds of question.
+//! The kinds of question: how each is sent, and how its answer is read. The set is closed, as the protocol's is.
 
 use serde::de::DeserializeOwned;
 
@@ -22,7 +22,7 @@ use crate::{
 /// | [`ElicitParams`] | the user, with a form known only at run time | [`ElicitResult`], unchecked |
 /// | [`CreateMessageParams`] | the client's model | [`CreateMessageResult`] |
 /// | [`Roots`] | the client, where to work | `Vec<`[`Root`]`>` |
-/// | [`InputRequest`] | any of those, as another server has put it | [`RawJson`], unchecked |
+/// | [`InputRequest`] | any of the above, as another server has put it | [`RawJson`], unchecked |
 pub trait Question: Sealed {
     /// What the client replies.
     type Answer;
@@ -35,25 +35,50 @@ pub trait Question: Sealed {
     #[doc(hidden)]
     fn read(result: &RawJson) -> Result<Self::Answer, String>;
 
-    /// The answer that stands for none, if this kind of question has one.
+    /// What stands in for the answer when none has come, if this kind of question has such a value.
     #[doc(hidden)]
     fn unanswered() -> Option<Self::Answer> {
         None
     }
 }
 
-fn parse<T: DeserializeOwned>(method: Method, result: &RawJson) -> Result<T, String> {
-    json::parse(repair(&method, result).as_ref().unwrap_or(result).as_str())
-}
-
+/// Keeps other crates from implementing [`Question`].
 pub trait Sealed {}
 
-impl<T> Sealed for super::Form<T> {}
 impl Sealed for Link {}
 impl Sealed for Roots {}
 impl Sealed for InputRequest {}
 impl Sealed for ElicitParams {}
 impl Sealed for CreateMessageParams {}
+
+/// The source of an error that a question's author has caused.
+#[derive(Debug, thiserror::Error)]
+#[error("the question is malformed")]
+pub(crate) struct Malformed;
+
+/// Says what is wrong with an answer, if anything is.
+pub(super) type CheckAnswer = fn(&RawJson) -> Result<(), String>;
+
+/// A question of any kind, on its way to the client.
+pub(crate) struct Asked {
+    /// What the handler calls the question.
+    pub(crate) key: String,
+    pub(crate) request: InputRequest,
+    pub(super) check: CheckAnswer,
+}
+
+impl Asked {
+    /// The question of kind `Q` that is sent as `request`.
+    pub(crate) fn new<Q: Question>(key: &str, request: InputRequest) -> Self {
+        Self { key: key.into(), request, check: |answer| Q::read(answer).map(drop) }
+    }
+}
+
+/// Reads the client's result for `method`, after mending the mistakes that have one clear meaning.
+fn parse<T: DeserializeOwned>(method: Method, result: &RawJson) -> Result<T, String> {
+    let repaired = repair(&method, result);
+    json::parse(repaired.as_ref().unwrap_or(result).as_str())
+}
 
 /// What the user did with a [`Form`](super::Form) or a [`Link`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,18 +101,21 @@ impl<T> Answer<T> {
         }
     }
 
+    /// Reads the result of an elicitation. If the user has accepted, `read_content` makes the value from the JSON
+    /// of what the user has entered.
     pub(super) fn read(
         result: &RawJson,
-        content: impl FnOnce(&str) -> Result<T, String>,
+        read_content: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<Self, String> {
         let result: ElicitResult = parse(Method::ELICIT, result)?;
-        Ok(match result.action {
+        match result.action {
             ElicitAction::Accept => {
-                Self::Accepted(content(result.content.as_ref().map_or("{}", RawJson::as_str))?)
+                let content = result.content.as_ref().map_or("{}", RawJson::as_str);
+                read_content(content).map(Self::Accepted)
             }
-            ElicitAction::Decline => Self::Declined,
-            ElicitAction::Cancel => Self::Cancelled,
-        })
+            ElicitAction::Decline => Ok(Self::Declined),
+            ElicitAction::Cancel => Ok(Self::Cancelled),
+        }
     }
 }
 
@@ -111,7 +139,7 @@ impl<T> Answer<T> {
 pub struct Link(ElicitParams);
 
 impl Link {
-    /// `message` tells the user why.
+    /// A link to `url`. The `message` tells the user why to open it.
     pub fn new(message: impl Into<String>, url: impl Into<String>) -> Self {
         Self(ElicitParams::new(message).mode("url").url(url))
     }
@@ -135,8 +163,8 @@ impl Question for Link {
 
 /// Asks the client for the folders and files that it wants the server to work in.
 ///
-/// Asking fails if the client lacks the `roots` capability. They are its word, and keep no tool out
-/// of other files.
+/// Asking fails if the client lacks the `roots` capability. Roots are only what the client says, and keep no tool
+/// out of other files.
 ///
 /// ```
 /// use mcp_transports::{Context, Error, ask::Roots};
@@ -158,7 +186,8 @@ impl Question for Roots {
     }
 
     fn read(result: &RawJson) -> Result<Vec<Root>, String> {
-        parse(Method::ROOTS_LIST, result).map(|result: ListRootsResult| result.roots)
+        let result: ListRootsResult = parse(Method::ROOTS_LIST, result)?;
+        Ok(result.roots)
     }
 }
 

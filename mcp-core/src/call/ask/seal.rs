@@ -18,13 +18,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    call::Context,
     caller::Caller,
-    wire::{Error, ErrorKind, Member, RawJson, allowance, json},
+    random,
+    wire::{Error, ErrorKind, Member, RawJson, Request, allowance, json},
 };
 
+/// The first byte of all state that this module seals.
 const FORMAT: u8 = 1;
+/// How many bytes the encryption adds, to prove that nothing was changed.
 const TAG_SIZE: usize = 16;
+
+/// A random value that is new for each sealing.
+type Nonce = [u8; 24];
 
 /// A key that seals request state. It parses from 64 hex digits, as `openssl rand -hex 32` prints.
 #[doc(alias = "MCP_STATE_KEY")]
@@ -32,14 +37,16 @@ const TAG_SIZE: usize = 16;
 pub struct StateKey([u8; 32]);
 
 impl StateKey {
-    fn seal(&self, nonce: [u8; 24], plain: &[u8], binding: &[u8]) -> Result<Vec<u8>, Error> {
+    /// Encrypts `plain`, so that it opens only with the same `binding`.
+    fn seal(&self, nonce: Nonce, plain: &[u8], binding: &[u8]) -> Result<Vec<u8>, Error> {
         let mut sealed = vec![0; plain.len() + TAG_SIZE];
         XChaCha20Poly1305::seal(&self.0.into(), &nonce.into(), plain, Some(binding), &mut sealed)
             .map_err(Error::other)?;
         Ok(sealed)
     }
 
-    fn open(&self, nonce: [u8; 24], sealed: &[u8], binding: &[u8]) -> Option<Vec<u8>> {
+    /// Decrypts `sealed`, unless it was changed, or was sealed with another key or `binding`.
+    fn open(&self, nonce: Nonce, sealed: &[u8], binding: &[u8]) -> Option<Vec<u8>> {
         let mut plain = vec![0; sealed.len().checked_sub(TAG_SIZE)?];
         XChaCha20Poly1305::open(&self.0.into(), &nonce.into(), sealed, Some(binding), &mut plain)
             .ok()?;
@@ -68,24 +75,28 @@ impl fmt::Debug for StateKey {
     }
 }
 
-pub(super) fn random<const N: usize>() -> Result<[u8; N], Error> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| Error::other(format!("No randomness: {error}")))?;
-    Ok(bytes)
+/// What a state is good for: one caller, and one request with its arguments. It opens for nothing else.
+#[derive(Clone, Copy)]
+pub(crate) struct Binding<'a> {
+    pub(crate) caller: Option<&'a Caller>,
+    pub(crate) request: &'a Request,
 }
 
-/// What the state is good for. Every spelling of the same arguments gives the same bytes.
-fn binding(cx: &Context) -> Result<Vec<u8>, Error> {
-    let request = cx.received();
-    let mut arguments: Value =
-        allowance::from_str(request.member(Member::Arguments).unwrap_or("{}"))
+impl Binding<'_> {
+    /// The associated data of the encryption. Every spelling of the same arguments gives the same bytes.
+    fn to_bytes(self) -> Result<Vec<u8>, Error> {
+        let request = self.request;
+        let arguments = request.member(Member::Arguments).unwrap_or("{}");
+        let mut arguments: Value = allowance::from_str(arguments)
             .map_err(|error| Error::invalid_params(format!("Invalid arguments: {error}")))?;
-    json::respell_whole_numbers(&mut arguments);
-    arguments.sort_all_objects();
-    let caller = cx.caller().map(Caller::id);
-    Ok(serde_json::to_vec(&(FORMAT, caller, request.method(), request.name(), arguments))?)
+        json::respell_whole_numbers(&mut arguments);
+        arguments.sort_all_objects();
+        let caller = self.caller.map(Caller::id);
+        Ok(serde_json::to_vec(&(FORMAT, caller, request.method(), request.name(), arguments))?)
+    }
 }
 
+/// The moment that lies `from_now` ahead, in Unix milliseconds.
 fn unix_millis(from_now: Duration) -> u64 {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     now.saturating_add(from_now).as_millis().try_into().unwrap_or(u64::MAX)
@@ -96,49 +107,61 @@ fn unix_millis(from_now: Duration) -> u64 {
 pub(crate) struct Ticket {
     /// The endpoint that has the call, by a number that is random for each start.
     pub(crate) replica: u64,
-    /// Which of the waits there it is for.
+    /// Which of that endpoint's waits the ticket is for.
     pub(crate) number: u64,
 }
 
 /// Seals and opens the request state of one endpoint.
 pub(crate) struct Sealer {
-    configured: Vec<StateKey>,
-    /// Used if no key is configured.
-    random: OnceLock<StateKey>,
+    /// The first key seals, and any of them opens.
+    configured_keys: Vec<StateKey>,
+    /// Made on first use, if no key is configured.
+    random_key: OnceLock<StateKey>,
+    /// How long a state stays good.
     lifetime: Duration,
 }
 
 impl Sealer {
     pub(crate) fn new(keys: Vec<StateKey>, lifetime: Duration) -> Self {
-        Self { configured: keys, random: OnceLock::new(), lifetime }
+        Self { configured_keys: keys, random_key: OnceLock::new(), lifetime }
     }
 
-    /// There is always one.
+    /// The keys in use. There is always at least one.
     fn keys(&self) -> Result<&[StateKey], Error> {
-        if !self.configured.is_empty() {
-            return Ok(&self.configured);
+        if !self.configured_keys.is_empty() {
+            return Ok(&self.configured_keys);
         }
-        let fresh = StateKey(random()?);
-        Ok(std::slice::from_ref(self.random.get_or_init(|| fresh)))
+        let fresh = StateKey(random::bytes()?);
+        Ok(std::slice::from_ref(self.random_key.get_or_init(|| fresh)))
     }
 
-    pub(crate) fn seal(&self, cx: &Context, state: &impl Serialize) -> Result<String, Error> {
-        let (plain, nonce) = (serde_json::to_vec(&(unix_millis(self.lifetime), state))?, random()?);
-        let sealed = self.keys()?[0].seal(nonce, &plain, &binding(cx)?)?;
+    /// Seals `state` as the text of a `requestState`, which opens only for the same caller and request as `call`.
+    pub(crate) fn seal<'a>(
+        &self,
+        call: impl Into<Binding<'a>>,
+        state: &impl Serialize,
+    ) -> Result<String, Error> {
+        let expiry = unix_millis(self.lifetime);
+        let plain = serde_json::to_vec(&(expiry, state))?;
+        let nonce: Nonce = random::bytes()?;
+        let key = &self.keys()?[0];
+        let sealed = key.seal(nonce, &plain, &call.into().to_bytes()?)?;
         Ok(BASE64_URL_SAFE_NO_PAD.encode([&[FORMAT][..], &nonce, &sealed].concat()))
     }
 
-    fn decrypt(&self, cx: &Context, text: &str) -> Option<Vec<u8>> {
+    /// The JSON inside `text`, if one of our keys has sealed it for this `binding`.
+    fn decrypt(&self, binding: Binding<'_>, text: &str) -> Option<Vec<u8>> {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).ok()?;
         let (nonce, sealed) = bytes.strip_prefix(&[FORMAT])?.split_first_chunk()?;
-        let binding = binding(cx).ok()?;
-        self.keys().ok()?.iter().find_map(|key| key.open(*nonce, sealed, &binding))
+        let binding = binding.to_bytes().ok()?;
+        let keys = self.keys().ok()?;
+        keys.iter().find_map(|key| key.open(*nonce, sealed, &binding))
     }
 
-    /// The state in `text`, unless that is not one that we have sealed for this caller and request. It fails
-    /// for one of ours that has expired.
-    pub(super) fn open(&self, cx: &Context, text: &str) -> Result<Option<RawJson>, Error> {
-        let Some(plain) = self.decrypt(cx, text) else { return Ok(None) };
+    /// The state in `text`, or `None` if we have not sealed `text` for this caller and request. It fails for a state
+    /// of ours that has expired.
+    pub(super) fn open(&self, binding: Binding<'_>, text: &str) -> Result<Option<RawJson>, Error> {
+        let Some(plain) = self.decrypt(binding, text) else { return Ok(None) };
         let (expiry, state): (u64, RawJson) = serde_json::from_slice(&plain)?;
         if unix_millis(Duration::ZERO) >= expiry {
             return Err(Error::invalid_params(
@@ -148,8 +171,13 @@ impl Sealer {
         Ok(Some(state))
     }
 
-    /// [`Sealer::open`], for a state that is a ticket.
-    pub(crate) fn open_ticket(&self, cx: &Context, text: &str) -> Result<Option<Ticket>, Error> {
-        Ok(self.open(cx, text)?.and_then(|state| state.parse().ok()))
+    /// Like [`Sealer::open`], but it also gives `None` for a state of ours that is no ticket.
+    pub(crate) fn open_ticket<'a>(
+        &self,
+        call: impl Into<Binding<'a>>,
+        text: &str,
+    ) -> Result<Option<Ticket>, Error> {
+        let state = self.open(call.into(), text)?;
+        Ok(state.and_then(|state| state.parse().ok()))
     }
 }

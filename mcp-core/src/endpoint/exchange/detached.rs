@@ -93,7 +93,7 @@ impl Context {
     /// [`Context::may_forward`].
     pub fn listen_to(&self, handler: Arc<dyn Handler>, request: Request) -> Detached {
         let cx = self.apart(request, Extensions::new());
-        cx.judge_of_reads().get_or_init(|| handler.clone());
+        cx.judge_of_reads().get_or_init(|| Arc::new(handler.clone()));
         cx.start_detached(handler)
     }
 

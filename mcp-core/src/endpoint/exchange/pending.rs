@@ -41,7 +41,7 @@ impl Pending {
         options: &CallOptions,
         session: &Outbox,
     ) -> Result<Reply, Error> {
-        let outbox = options.call.as_ref().map_or(session, |cx| &cx.output().outbox);
+        let outbox = options.outbox().unwrap_or(session);
         let timeout = options.timeout();
         let (sender, mut response) = oneshot::channel();
         // Register before writing: the response can beat the flush.

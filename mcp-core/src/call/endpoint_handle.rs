@@ -1,7 +1,7 @@
 //! What an endpoint offers the handler that it serves.
 //!
-//! The endpoint owns its handler. So nothing here may lead back to the endpoint, or a handler that kept it could
-//! never be dropped.
+//! The endpoint owns its handler. So nothing here may lead back to the endpoint, or a handler that kept its
+//! handle could never be dropped.
 
 use std::{
     fmt,
@@ -18,11 +18,11 @@ use crate::store::Store;
 /// How far an endpoint has come with stopping.
 #[derive(Default)]
 pub(crate) struct Shutdown {
-    /// Set when the shutdown begins.
+    /// Cancelled when the shutdown begins.
     pub(crate) stopping: CancellationToken,
-    /// Set when the work of `on_shutdown` is over.
+    /// Cancelled when the work of `on_shutdown` is over.
     pub(crate) wound_down: CancellationToken,
-    /// Set when the calls that still run are to be cancelled.
+    /// Cancelled when the calls that still run are to be ended.
     pub(crate) cancelling: CancellationToken,
     /// Whatever delays the shutdown holds a clone.
     pub(crate) delays: Arc<()>,
@@ -37,6 +37,7 @@ pub struct EndpointHandle {
     store: Option<Arc<dyn Store>>,
     answer_timeout: Duration,
     grace_period: Duration,
+    /// A clone of [`Shutdown::cancelling`], which can be awaited even when the endpoint is gone.
     cancelling: CancellationToken,
     shutdown: Weak<Shutdown>,
 }
@@ -52,17 +53,19 @@ impl EndpointHandle {
         Self { store, answer_timeout, grace_period, cancelling, shutdown: Arc::downgrade(shutdown) }
     }
 
-    /// See [`EndpointConfig::store`](crate::EndpointConfig::store).
+    /// The store that replicas share, if there is one. See [`EndpointConfig::store`](crate::EndpointConfig::store).
     pub fn store(&self) -> Option<&Arc<dyn Store>> {
         self.store.as_ref()
     }
 
-    /// See [`EndpointConfig::answer_timeout`](crate::EndpointConfig::answer_timeout).
+    /// How long a question waits for its answer. See
+    /// [`EndpointConfig::answer_timeout`](crate::EndpointConfig::answer_timeout).
     pub fn answer_timeout(&self) -> Duration {
         self.answer_timeout
     }
 
-    /// See [`EndpointConfig::grace_period`](crate::EndpointConfig::grace_period).
+    /// How long a cancelled tool that writes may go on. See
+    /// [`EndpointConfig::grace_period`](crate::EndpointConfig::grace_period).
     pub fn grace_period(&self) -> Duration {
         self.grace_period
     }
@@ -72,12 +75,14 @@ impl EndpointHandle {
         self.shutdown.upgrade().is_none_or(|shutdown| shutdown.stopping.is_cancelled())
     }
 
-    /// See [`Endpoint::cancelling`](crate::Endpoint::cancelling).
+    /// Resolves when a shutdown cancels the calls that still run. See
+    /// [`Endpoint::cancelling`](crate::Endpoint::cancelling).
     pub fn cancelling(&self) -> impl Future<Output = ()> + Send + use<> {
         self.cancelling.clone().cancelled_owned()
     }
 
-    /// See [`Endpoint::on_shutdown`](crate::Endpoint::on_shutdown).
+    /// Has `work` run when the shutdown begins. It is dropped if the endpoint is gone. See
+    /// [`Endpoint::on_shutdown`](crate::Endpoint::on_shutdown).
     pub fn on_shutdown(&self, work: impl Future<Output = ()> + Send + 'static) {
         if let Some(shutdown) = self.shutdown.upgrade() {
             shutdown.work.lock().push(Box::pin(work));

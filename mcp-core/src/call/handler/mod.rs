@@ -1,24 +1,27 @@
 //! The trait of everything that answers requests.
+//!
+//! Any handler can wrap any other, so a wrapper must pass on every method of the trait, and not only `call`.
+
+mod around;
+mod run;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 
-use crate::{
-    call::EndpointHandle,
-    call::{Around, Context, Outline},
-    wire::{Error, Notification, Reply, Request},
-};
+pub use self::around::Around;
+use super::{Context, EndpointHandle, Outline};
+use crate::wire::{Error, Notification, Reply, Request};
 
 /// Answers requests.
 ///
 /// A server's handler speaks the newest revision only: it answers `server/discover` and never sees
-/// `initialize`. The [`Endpoint`] translates for older callers.
+/// `initialize`. The [`Endpoint`](crate::Endpoint) translates for older callers.
 ///
 /// `()` is the handler that knows no method.
 ///
-/// Most programs use a [`Server`](crate::Server), and put [`around`](Handler::around) in front of
+/// Most programs use a `Server`, and put [`around`](Handler::around) in front of
 /// it. An `Err` reaches the caller as a JSON-RPC error, and a panic as -32603.
 ///
 /// ```
@@ -42,7 +45,7 @@ use crate::{
 #[doc(alias = "ServerHandler")]
 #[async_trait]
 pub trait Handler: Send + Sync + 'static {
-    /// Answers one request. Calls run concurrently. A cancelled one is dropped, unless a tool that writes has
+    /// Answers one request. Calls run concurrently. A cancelled call is dropped, unless a tool that writes has
     /// begun within it: see [`Context::is_cancelled`].
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error>;
 
@@ -50,7 +53,7 @@ pub trait Handler: Send + Sync + 'static {
     async fn notify(&self, _notification: Notification, _cx: Context) {}
 
     /// Is called once by each endpoint that will use this handler. An error, such as a mistake in how
-    /// it was set up, stops start-up. A handler that wraps another must pass this on.
+    /// the handler was set up, stops start-up. A handler that wraps another must pass this on.
     fn attach(&self, _endpoint: &EndpointHandle) -> Result<(), Error> {
         Ok(())
     }
@@ -93,7 +96,8 @@ impl Handler for () {
     }
 }
 
-// What `async_trait` expands to, but passing the inner future on, which spares each call a second box.
+// Makes a pointer to a handler a handler. The signatures are what `async_trait` expands to, but the methods return
+// the inner handler's future, which spares each call a second box.
 macro_rules! forward {
     ($($pointer:ident),*) => {$(
         impl<H: Handler + ?Sized> Handler for $pointer<H> {

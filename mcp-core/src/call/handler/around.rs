@@ -1,12 +1,15 @@
-//! Code around a handler.
+//! Middleware: a function around a handler.
+//!
+//! The function and the handler inside it are each a layer, so the function runs once for a call, however many
+//! questions the handler returns.
 
 use std::{fmt, sync::Arc};
 
 use async_trait::async_trait;
 
-use super::{Context, Handler, Outline};
+use super::Handler;
 use crate::{
-    call::EndpointHandle,
+    call::{Context, EndpointHandle, Outline},
     wire::{Error, Notification, Reply, Request},
 };
 
@@ -29,9 +32,11 @@ where
     Fut: Future<Output = Result<Reply, Error>> + Send,
 {
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        let function = |request, cx| (self.function)(request, cx, self.next.clone());
-        // If the function returns questions, the next handler must never see the state that comes with them.
-        cx.never_outermost().nest("around", request, function).await
+        // Questions that the function returns are asked here, and never go to the caller. The caller would send their
+        // state back as a part of its request, and the next handler must never see that state.
+        cx.never_outermost()
+            .nest("around", request, |request, cx| (self.function)(request, cx, self.next.clone()))
+            .await
     }
 
     async fn notify(&self, notification: Notification, cx: Context) {
@@ -47,7 +52,8 @@ where
     }
 }
 
-/// Makes a layer of the inner handler, which may not make one itself.
+/// The handler that the middleware's function gets. It makes a layer of the inner handler, which may not do that
+/// for itself.
 struct Next<H>(H);
 
 #[async_trait]

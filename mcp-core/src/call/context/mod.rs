@@ -1,23 +1,56 @@
 //! What a handler knows of the call that it serves.
+//!
+//! A [`Context`] is the shared [`Call`], together with what differs for each handler that the call passes through.
+//! This file has the methods that only look something up. Each child has the methods for one job, and uses only the
+//! children above it in this table:
+//!
+//! | Child | Job |
+//! |---|---|
+//! | `read_judge`, `settings` | what all the calls of one endpoint share |
+//! | `cancel` | ending a call early, and finishing what is left of it |
+//! | `reading` | finding out whether the caller may read a resource |
+//! | `sending` | progress, logs, notifications and requests |
+//! | `waiting` | getting a question to whoever answers it, and waiting |
+//! | `stateless` | the rounds of a tool that does not wait, and request state |
+//! | `asking` | `ask` itself |
+//! | `returned` | questions that a handler returns as its result |
+//! | `nesting` | calling the next handler |
+
+mod asking;
+mod cancel;
+mod nesting;
+mod read_judge;
+mod reading;
+mod returned;
+mod sending;
+mod settings;
+mod stateless;
+mod waiting;
 
 use std::{
     fmt,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use http::{Extensions, HeaderMap};
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::{read_judge::ReadJudge, settings::CallSettings};
 use super::{
-    CallSettings, Handler, Origin, ask::Questions, cancel::Cancellation, layer::Layer,
-    output::Output, routing::Routed,
+    Origin,
+    ask::{Binding, EarlyState, Questions, RoundEnd},
+    cancellation::Cancellation,
+    layer::Layer,
+    output::Output,
+    router::Route,
 };
-use crate::{caller::Caller, session::Session};
 use crate::{
+    caller::Caller,
+    outbox::{Outbox, OutboxOwner},
     schema::protocol::{ClientCapabilities, Implementation},
+    session::Session,
     wire::{Error, Id, Member, ProtocolVersion, Request, key},
 };
-use parking_lot::Mutex;
 
 /// The call that a handler serves. Clones are cheap and may go to other tasks.
 ///
@@ -37,35 +70,48 @@ use parking_lot::Mutex;
 ///         cx.progress(Progress::new(shelf).total(3)).await;
 ///     }
 ///     cx.log(LogLevel::Info, "All shelves are read").await;
-///     format!("Done, for {}", cx.caller().map_or("nobody", |it| it.id()))
+///     format!("Done, for {}", cx.caller().map_or("nobody", |caller| caller.id()))
 /// }
 /// ```
 ///
-/// Once the call has ended, progress and logs are dropped. While 64 KiB of them are unsent, more
-/// wait.
+/// Once the call has ended, progress and logs are dropped. While 64 KiB of them are unsent, further ones wait.
 #[doc(alias = "RequestContext")]
 #[derive(Clone)]
 pub struct Context {
     call: Arc<Call>,
-    pub(super) layer: Layer,
-    pub(super) routed: Option<Routed>,
+    layer: Layer,
+    /// It is `None` until a server has routed the call.
+    pub(super) route: Option<Route>,
 }
 
-/// The parts of a call, in one allocation. Each has a module of its own.
+/// What all the contexts of one call share, in one allocation.
 struct Call {
+    /// A notification has no id.
     id: Option<Id>,
+    /// The request as the caller sent it.
     request: Request,
     origin: Origin,
     output: Output,
-    /// Most calls ask nothing, and then this takes no memory of its own.
-    questions: OnceLock<Box<Mutex<Questions>>>,
     cancellation: Cancellation,
+    /// Allocated on first use, since most calls ask nothing.
+    asking: OnceLock<Box<Asking>>,
+    /// Whether a tool has been started in this call. Only the first tool may end a round as a stateless tool.
+    has_started_tool: AtomicBool,
     settings: Arc<CallSettings>,
-    /// The handler that a listener's trial reads go to, where that is not the endpoint's.
-    judge_of_reads: OnceLock<Arc<dyn Handler>>,
+    /// Where a listener's trial reads go, if they do not go to the endpoint's handler.
+    judge_of_reads: OnceLock<Arc<dyn ReadJudge>>,
+}
+
+/// The parts that only a call with questions needs.
+#[derive(Default)]
+struct Asking {
+    questions: Questions<Context>,
+    round_end: RoundEnd,
+    early_state: EarlyState,
 }
 
 impl Context {
+    /// The context of a new call, as the endpoint's handler gets it.
     pub(crate) fn new(
         id: Option<Id>,
         request: Request,
@@ -77,18 +123,22 @@ impl Context {
             request,
             origin,
             output: Output::default(),
-            questions: OnceLock::new(),
             cancellation: Cancellation::default(),
+            asking: OnceLock::new(),
+            has_started_tool: AtomicBool::new(false),
             settings,
             judge_of_reads: OnceLock::new(),
         });
-        Self { call, layer: Layer::default(), routed: None }
+        Self { call, layer: Layer::default(), route: None }
     }
 
-    /// A call of its own by the same caller, which holds on to nothing of this one's connection.
+    /// A new call by the same caller, with `extensions` besides this call's own. It holds on to nothing of this
+    /// call's connection.
     pub(crate) fn apart(&self, request: Request, extensions: Extensions) -> Self {
-        let Origin { negotiated, envelope } = self.origin();
-        let origin = Origin { negotiated: negotiated.clone(), envelope: envelope.copy(extensions) };
+        let origin = Origin {
+            negotiated: self.origin().negotiated.clone(),
+            envelope: self.origin().envelope.copy(extensions),
+        };
         Self::new(self.call.id.clone(), request, origin, self.call.settings.clone())
     }
 
@@ -99,7 +149,7 @@ impl Context {
 
     /// The request as this context's handler was given it.
     pub(super) fn given(&self) -> &Request {
-        self.layer.request.as_ref().unwrap_or(self.received())
+        self.layer.request(self.received())
     }
 
     pub(crate) fn origin(&self) -> &Origin {
@@ -110,19 +160,27 @@ impl Context {
         &self.call.output
     }
 
-    pub(super) fn question_slot(&self) -> &OnceLock<Box<Mutex<Questions>>> {
-        &self.call.questions
+    fn outbox(&self) -> &Outbox {
+        &self.call.output.outbox
     }
 
-    pub(super) fn cancellation(&self) -> &Cancellation {
-        &self.call.cancellation
+    /// The parts for questions, which this allocates if the call has none yet.
+    fn asking(&self) -> &Asking {
+        self.call.asking.get_or_init(Box::default)
+    }
+
+    /// The parts for questions, if anything has needed them so far.
+    #[inline]
+    fn asking_if_any(&self) -> Option<&Asking> {
+        self.call.asking.get().map(Box::as_ref)
     }
 
     pub(crate) fn settings(&self) -> &CallSettings {
         &self.call.settings
     }
 
-    pub(crate) fn judge_of_reads(&self) -> &OnceLock<Arc<dyn Handler>> {
+    /// Can be set once, to have this call's trial reads go elsewhere than to the endpoint's handler.
+    pub(crate) fn judge_of_reads(&self) -> &OnceLock<Arc<dyn ReadJudge>> {
         &self.call.judge_of_reads
     }
 
@@ -138,7 +196,7 @@ impl Context {
 
     /// The session of a legacy caller, for messages that belong to no call. Modern callers have none.
     pub fn session(&self) -> Option<Arc<dyn Session>> {
-        self.origin().negotiated.handshake.as_ref()?.session.as_ref()?.upgrade()
+        self.origin().negotiated.session()
     }
 
     /// The id of the request. A notification has none.
@@ -161,11 +219,13 @@ impl Context {
 
     /// What the caller says it can do.
     pub fn client_capabilities(&self) -> ClientCapabilities {
-        // Middleware that writes a request of its own seldom repeats them there.
         let declared = match &self.origin().negotiated.handshake {
             Some(handshake) => Some(handshake.capabilities.as_str()),
-            None => (self.given().member(Member::Capabilities))
-                .or(self.received().member(Member::Capabilities)),
+            None => {
+                // Middleware that writes a request of its own seldom repeats the capabilities in that request.
+                let given = self.given().member(Member::Capabilities);
+                given.or(self.received().member(Member::Capabilities))
+            }
         };
         declared.and_then(ClientCapabilities::read_loosely).unwrap_or_default()
     }
@@ -197,11 +257,33 @@ impl Context {
     }
 }
 
+/// Request state is bound to the request that the caller sent, since that is the one that the caller sends again.
+impl<'a> From<&'a Context> for Binding<'a> {
+    fn from(cx: &'a Context) -> Self {
+        Self { caller: cx.caller(), request: cx.received() }
+    }
+}
+
+impl OutboxOwner for Call {
+    fn outbox(&self) -> &Outbox {
+        &self.output.outbox
+    }
+}
+
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Context")
             .field("id", &self.call.id)
             .field("method", self.given().method())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call")
+            .field("id", &self.id)
+            .field("method", self.request.method())
             .finish_non_exhaustive()
     }
 }

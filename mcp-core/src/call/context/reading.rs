@@ -1,0 +1,96 @@
+//! Whether a caller may read a resource, which decides whether it hears of that resource's changes.
+//!
+//! Only a read can tell, since middleware and the resource's function may each refuse one. So a listener makes a
+//! *trial read* in its caller's name. Nothing of a trial read reaches the caller, and any doubt counts as a refusal.
+
+use http::Extensions;
+
+use super::{Context, ReadJudge};
+use crate::{
+    outbox::End,
+    schema::protocol::ResourceParams,
+    wire::{Error, Method, Notification, Reply, Request},
+};
+
+/// The extension that marks a trial read, and says how far the read is to go.
+#[derive(Clone, Copy, PartialEq)]
+enum TrialRead {
+    /// Through all the middleware, to the resource's own function.
+    ToTheResource,
+    /// Only through the middleware in front of a handler that passes on another server's changes.
+    ToTheFirstForwarder,
+}
+
+/// A `resources/read` of `uri`.
+fn read_request(uri: &str) -> Result<Request, Error> {
+    Request::new(Method::RESOURCES_READ, &ResourceParams::new(uri))
+}
+
+impl Context {
+    /// Whether the transport's [restrictions](crate::Caller::restricted) let this caller read `uri`. A handler that
+    /// takes one URI for another should ask this about the other URI.
+    pub fn is_permitted_to_read(&self, uri: &str) -> bool {
+        let Some(caller) = self.caller() else { return true };
+        read_request(uri).is_ok_and(|read| caller.is_permitted(&read))
+    }
+
+    /// Whether this is a read that no caller has sent, and that only finds out whether a caller may hear of a
+    /// change. Middleware should judge it as any other read, but need not log it or charge for it.
+    pub fn is_trial_read(&self) -> bool {
+        self.extension::<TrialRead>().is_some()
+    }
+
+    /// Whether this caller can read `uri` now. It makes a
+    /// [trial read](Context::is_trial_read) through all the middleware, with `extensions` besides the caller's own,
+    /// and drops the result. That read gets no answer to a question.
+    pub async fn may_read(&self, uri: &str, mut extensions: Extensions) -> bool {
+        extensions.insert(TrialRead::ToTheResource);
+        self.try_to_read(uri, extensions).await
+    }
+
+    /// Whether a handler that listens to another server, as a relay does, may pass on this notification. It may
+    /// not if the notification tells of a resource which the middleware in front would refuse to read. The handler
+    /// must answer each read with [`Context::trial_reply`] if that has a reply.
+    pub async fn may_forward(&self, notification: &Notification) -> bool {
+        if *notification.method() != Method::RESOURCE_UPDATED {
+            return true;
+        }
+        let Ok(ResourceParams { uri, .. }) = notification.params() else { return false };
+        let mut extensions = Extensions::new();
+        extensions.insert(TrialRead::ToTheFirstForwarder);
+        // Boxed, to keep the future of every listener small.
+        Box::pin(self.try_to_read(&uri, extensions)).await
+    }
+
+    /// The reply that ends the trial read of [`Context::may_forward`], if this call is such a read. The other server
+    /// is sent nothing, since it has judged for itself which changes to tell of.
+    pub fn trial_reply(&self) -> Option<Result<Reply, Error>> {
+        if self.extension() != Some(&TrialRead::ToTheFirstForwarder) {
+            return None;
+        }
+        Some(Reply::new(&serde_json::json!({"contents": []})))
+    }
+
+    /// Reads `uri` as a new call by the same caller, and says whether that has succeeded.
+    async fn try_to_read(&self, uri: &str, extensions: Extensions) -> bool {
+        let Ok(read) = read_request(uri) else { return false };
+        let Some(judge) = self.read_judge() else { return false };
+        if self.caller().is_some_and(|caller| !caller.is_permitted(&read)) {
+            return false;
+        }
+        // Taking a permit also lets other tasks run between many quick reads.
+        let _permit = self.settings().trial_reads.acquire().await;
+        let trial = self.apart(read, extensions);
+        // Whatever the read sends goes nowhere.
+        trial.outbox().close(End::Finished);
+        judge.allows(&trial).await
+    }
+
+    /// The judge that this call was given, or else the endpoint's.
+    fn read_judge(&self) -> Option<&dyn ReadJudge> {
+        match self.judge_of_reads().get() {
+            Some(own) => Some(own.as_ref()),
+            None => self.settings().judge_of_reads.as_deref(),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The settings of one request that is sent on a session.
+
+use std::{sync::Arc, time::Duration};
+
+use http::Extensions;
+
+use crate::outbox::{Outbox, OutboxOwner};
+
+/// How to make one request.
+#[derive(Clone, Debug)]
+pub struct CallOptions {
+    timeout: Duration,
+    mirrored: Vec<(String, serde_json::Value)>,
+    extensions: Extensions,
+    /// The call on whose stream the request is to go, if it is not to go on the session's own stream.
+    call: Option<Arc<dyn OutboxOwner>>,
+}
+
+impl CallOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self {
+            timeout: Duration::from_secs(60),
+            mirrored: Vec::new(),
+            extensions: Extensions::new(),
+            call: None,
+        }
+    }
+
+    /// Sets how long to wait before the request is cancelled: 60 seconds by default.
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Sets [`CallOptions::mirrored`], for a session that [wants them](crate::SessionInfo::mirrors_headers).
+    #[must_use]
+    pub fn with_mirrored(mut self, arguments: Vec<(String, serde_json::Value)>) -> Self {
+        self.mirrored = arguments;
+        self
+    }
+
+    /// Attaches a value to each message that is known to belong to this request, where our handler finds
+    /// it with [`Context::extension`](crate::Context::extension). Such messages are those that come on the
+    /// request's own HTTP stream, and the notifications of a subscription.
+    #[must_use]
+    pub fn with_extension<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.extensions.insert(value);
+        self
+    }
+
+    /// The values of [`CallOptions::with_extension`], for a transport.
+    pub fn extensions(&self) -> &Extensions {
+        &self.extensions
+    }
+
+    /// Has the request go on the stream of `call`.
+    pub(crate) fn within(self, call: Arc<dyn OutboxOwner>) -> Self {
+        Self { call: Some(call), ..self }
+    }
+
+    /// The outbox of the call that the request is [within](Self::within), if it is within one.
+    pub(crate) fn outbox(&self) -> Option<&Outbox> {
+        Some(self.call.as_ref()?.outbox())
+    }
+
+    /// The arguments that the tool marks `x-mcp-header`, each with its mark. An absent argument is null.
+    pub fn mirrored(&self) -> &[(String, serde_json::Value)] {
+        &self.mirrored
+    }
+
+    /// How long to wait before the request is cancelled.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+}
+
+impl Default for CallOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
