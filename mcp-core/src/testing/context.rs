@@ -1,4 +1,4 @@
-//! A context with no call behind it.
+//! A context with no endpoint or connection behind it, for testing a tool's function alone.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub fn unrouted_context(caller: Option<Caller>) -> Context {
         negotiated: Negotiated::bare(ProtocolVersion::V2026_07_28),
         envelope: Envelope::new().extensions(extensions),
     };
-    let request = Request::new(Method::TOOLS_CALL, &()).expect("it has no params to be wrong");
+    let request = Request::new(Method::TOOLS_CALL, &()).expect("a request with no params is valid");
     let settings = CallSettings::new(None, Vec::new(), Duration::ZERO, Duration::ZERO);
     Context::new(Some(1.into()), request, origin, settings)
 }

@@ -1,5 +1,5 @@
 //! The tests that every [`Transport`](crate::Transport) and every [`Store`](crate::store::Store) must
-//! pass. They panic, and name the rule that was broken.
+//! pass. The tests panic, and name the rule that was broken.
 //! Needs the feature `testing`.
 //!
 //! ```

@@ -1,21 +1,35 @@
 //! The handler at both ends of a transport that is being checked. All that it knows can be asked
 //! for in a request, so the far end may be another process.
+//!
+//! | Method, after `contract/` | What the handler does |
+//! |---|---|
+//! | `note`, a notification | records its number |
+//! | `record` | returns the [`Record`] of the key |
+//! | `refuse` | fails with [`REFUSAL`] |
+//! | `ask` | sends the caller an `echo` request, and returns its result |
+//! | `notes` | sends `number` notes |
+//! | `flood` | sends large notes until one has to wait |
+//! | `wait` | runs until `number` other such calls have ended |
+//! | `close` | closes the session |
+//! | `echo`, or any other | returns its params |
 
-use std::{collections::BTreeMap, pin::pin, time::Duration};
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::future::poll_immediate;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use crate::{
     CallOptions, Context, Endpoint, Error, ErrorCode, Handler, Notification, Reply, Request,
+    Session,
     protocol::{DiscoverResult, ServerCapabilities},
 };
-use parking_lot::Mutex;
 
+/// The code of the error that `contract/refuse` fails with.
 pub(super) const REFUSAL: ErrorCode = ErrorCode::new(4242);
-/// A flood is at most so many notes of 64 KiB, which is far more than the system buffers.
+/// A flood is at most this many notes of 64 KiB, which is far more than the system buffers.
 pub(super) const FLOOD: u64 = 1024;
 
 /// The params of every message, and most results.
@@ -23,6 +37,7 @@ pub(super) const FLOOD: u64 = 1024;
 pub(super) struct Data {
     /// Keeps the checks apart, as they may share one far end.
     pub(super) key: String,
+    /// The number of a note, or the count that a method takes or returns.
     pub(super) number: u64,
     pub(super) text: String,
     /// In a note, how long its receiver is to stop reading.
@@ -32,13 +47,19 @@ pub(super) struct Data {
 /// What has happened under one key.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Record {
+    /// The numbers of the notes that have come, in their order.
     pub(super) notes: Vec<u64>,
+    /// How many `wait` calls have started.
     pub(super) started: u64,
+    /// How many `wait` calls have ended, in whichever way.
     pub(super) ended: u64,
 }
 
+/// The handler, with a record for each key that it has seen.
 #[derive(Default)]
-pub(super) struct Recorder(Mutex<BTreeMap<String, Record>>);
+pub(super) struct Recorder {
+    records: Mutex<BTreeMap<String, Record>>,
+}
 
 /// What must be served at the far end of a transport for [`check_transport`](super::check_transport).
 pub fn endpoint() -> Endpoint {
@@ -46,26 +67,31 @@ pub fn endpoint() -> Endpoint {
 }
 
 impl Data {
+    /// A note with this data, under `number`.
     pub(super) fn note(&self, number: u64) -> Result<Notification, Error> {
         Notification::new("contract/note", &Self { number, ..self.clone() })
     }
 
-    /// Sends large notes until one has to wait, and says how many that took.
+    /// Sends large notes until a note has to wait, and says how many notes that took.
     ///
-    /// A note can tell the other end to stop reading for a time. Whenever that has run out, the next
-    /// asks for twice as long, so that however slow we are, we come to fill the system's buffers.
+    /// A note can tell the other end to stop reading for a time. Whenever that time has run out, the next
+    /// note asks for twice as long, so that however slow we are, we come to fill the system's buffers.
     pub(super) async fn flood<F>(&self, send: impl Fn(Notification) -> F) -> Result<u64, Error>
     where
         F: Future<Output = Result<(), Error>>,
     {
-        let (mut pause, mut resumes) = (Duration::from_secs(1), Instant::now());
+        let mut next_pause = Duration::from_secs(1);
+        let mut pause_ends = Instant::now();
         let mut large = Self { text: "x".repeat(64 << 10), ..self.clone() };
         for number in 0..FLOOD {
             large.pause = None;
-            if Instant::now() >= resumes {
-                (large.pause, resumes, pause) = (Some(pause), Instant::now() + pause, pause * 2);
+            if Instant::now() >= pause_ends {
+                large.pause = Some(next_pause);
+                pause_ends = Instant::now() + next_pause;
+                next_pause *= 2;
             }
-            let (note, began) = (large.note(number)?, Instant::now());
+            let note = large.note(number)?;
+            let began = Instant::now();
             let mut sending = pin!(send(note));
             // On a busy machine a send can take long without having waited.
             if let Some(sent) = poll_immediate(&mut sending).await {
@@ -82,18 +108,41 @@ impl Data {
 }
 
 impl Recorder {
-    pub(super) fn with<T>(&self, key: &str, change: impl FnOnce(&mut Record) -> T) -> T {
-        change(self.0.lock().entry(key.into()).or_default())
+    /// Runs `access` on the record of `key`, which is made if there is none.
+    pub(super) fn with_record<T>(&self, key: &str, access: impl FnOnce(&mut Record) -> T) -> T {
+        access(self.records.lock().entry(key.into()).or_default())
+    }
+
+    /// Ends only when `data.number` other such calls have ended, which makes the responses overtake each other.
+    async fn wait_for_others(&self, data: &Data) {
+        let _running = RunningCall::start(self, &data.key);
+        while self.with_record(&data.key, |record| record.ended) < data.number {
+            sleep(Duration::from_millis(2)).await;
+        }
     }
 }
 
-/// Counts the end of a call, however that comes.
-struct Running<'a>(&'a Recorder, &'a str);
+/// Counts the start of a `wait` call, and its end, however that comes.
+struct RunningCall<'a> {
+    recorder: &'a Recorder,
+    key: &'a str,
+}
 
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        self.0.with(self.1, |record| record.ended += 1);
+impl<'a> RunningCall<'a> {
+    fn start(recorder: &'a Recorder, key: &'a str) -> Self {
+        recorder.with_record(key, |record| record.started += 1);
+        Self { recorder, key }
     }
+}
+
+impl Drop for RunningCall<'_> {
+    fn drop(&mut self) {
+        self.recorder.with_record(self.key, |record| record.ended += 1);
+    }
+}
+
+fn session_of(cx: &Context) -> Result<Arc<dyn Session>, Error> {
+    cx.session().ok_or_else(|| Error::other("the far end has no session"))
 }
 
 #[async_trait]
@@ -103,35 +152,25 @@ impl Handler for Recorder {
             return Reply::new(&DiscoverResult::new(ServerCapabilities::new()));
         };
         let data: Data = request.params()?;
-        let session = || cx.session().ok_or_else(|| Error::other("the far end has no session"));
         match name {
-            "record" => return Reply::new(&self.with(&data.key, |record| record.clone())),
+            "record" => return Reply::new(&self.with_record(&data.key, |record| record.clone())),
             "refuse" => return Err(Error::protocol(REFUSAL, "refused").with_data(&data)),
             "ask" => {
                 let question = Request::new("contract/echo", &data)?;
-                return session()?.request(question, CallOptions::new()).await;
+                return session_of(&cx)?.request(question, CallOptions::new()).await;
             }
             "flood" => {
-                return Reply::new(&Data {
-                    number: data.flood(|note| cx.notify(note)).await?,
-                    ..data
-                });
+                let number = data.flood(|note| cx.notify(note)).await?;
+                return Reply::new(&Data { number, ..data });
             }
             "notes" => {
                 for number in 0..data.number {
                     cx.notify(data.note(number)?).await?;
                 }
             }
-            // Ends only when so many others have, which makes the responses overtake each other.
-            "wait" => {
-                self.with(&data.key, |record| record.started += 1);
-                let _running = Running(self, &data.key);
-                while self.with(&data.key, |record| record.ended) < data.number {
-                    sleep(Duration::from_millis(2)).await;
-                }
-            }
+            "wait" => self.wait_for_others(&data).await,
             "close" => {
-                let session = session()?;
+                let session = session_of(&cx)?;
                 tokio::spawn(async move { session.close().await });
             }
             _ => {}
@@ -141,7 +180,7 @@ impl Handler for Recorder {
 
     async fn notify(&self, notification: Notification, _: Context) {
         let Ok(Data { key, number, pause, .. }) = notification.params() else { return };
-        self.with(&key, |record| record.notes.push(number));
+        self.with_record(&key, |record| record.notes.push(number));
         // Holds up whichever task delivers messages, as a peer that has stopped reading would.
         if let Some(pause) = pause {
             tokio::task::block_in_place(|| std::thread::sleep(pause));
