@@ -20,11 +20,7 @@ use super::{
     observer, reshape,
     work::{self, Work},
 };
-use crate::{
-    call::{Context, Handler, Recipient, outbox::End},
-    schema::protocol::InputRequest,
-    wire::{Error, Message, Method, Notification, RawJson, Reply, Request},
-};
+use crate::{call::{Context, Handler, Recipient}, outbox::End, schema::protocol::InputRequest, wire::{Error, Message, Method, Notification, RawJson, Reply, Request}};
 
 /// A call with no connection, made by [`Context::detach`]. Its handler runs only while
 /// [`Detached::step`] is awaited, and dropping it cancels the call. It counts against none of the
@@ -99,7 +95,7 @@ impl Context {
     /// [`Context::may_forward`].
     pub fn listen_to(&self, handler: Arc<dyn Handler>, request: Request) -> Detached {
         let cx = self.apart(request, Extensions::new());
-        cx.judge_of_reads().get_or_init(|| handler.clone());
+        cx.judge_of_reads().get_or_init(|| Arc::new(handler.clone()));
         cx.start_detached(handler)
     }
 

@@ -142,7 +142,7 @@ impl Endpoint {
 
     fn build(handler: Arc<dyn Handler>, config: EndpointConfig, role: Role) -> Self {
         let call_settings = CallSettings::new(
-            Some(&handler),
+            Some(Box::new(Arc::downgrade(&handler))),
             config.state_keys.clone(),
             config.answer_timeout,
             config.grace_period,

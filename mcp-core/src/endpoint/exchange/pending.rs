@@ -9,12 +9,7 @@ use http::Extensions;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{
-    call::outbox::Outbox,
-    schema::protocol::Cancelled,
-    session::CallOptions,
-    wire::{Error, ErrorKind, Id, Method, Notification, Reply, Request, encode, key},
-};
+use crate::{outbox::Outbox, schema::protocol::Cancelled, session::CallOptions, wire::{Error, ErrorKind, Id, Method, Notification, Reply, Request, encode, key}};
 
 /// The requests that we have sent in one session.
 #[derive(Default)]
@@ -49,7 +44,7 @@ impl Pending {
         options: &CallOptions,
         session: &Outbox,
     ) -> Result<Reply, Error> {
-        let outbox = options.call.as_ref().map_or(session, |cx| &cx.output().outbox);
+        let outbox = options.outbox().unwrap_or(session);
         let timeout = options.timeout();
         let (sender, mut response) = oneshot::channel();
         // Register before writing: the response can beat the flush.

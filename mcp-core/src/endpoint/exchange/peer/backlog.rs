@@ -4,13 +4,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::{
-    call::outbox::Outbox,
-    endpoint::{
-        admission::Admission,
-        unsent::{Held, Unsent},
-    },
-};
+use crate::{outbox::Outbox, endpoint::{admission::Admission, unsent::{Held, Unsent}}};
 
 /// Reading pauses while this many bytes of responses are unsent.
 const MAX_BACKLOG: usize = 16 << 20;
