@@ -20,7 +20,7 @@ const SECRET_KINDS_OF_KEY: [&str; 9] =
 #[derive(Clone, Default)]
 pub struct EntrySecrets {
     /// A result that holds one of these is withheld.
-    pub in_results: Secrets,
+    in_results: Secrets,
     /// These are masked in the server's own errors.
     in_errors: Secrets,
 }
@@ -107,6 +107,15 @@ impl EntrySecrets {
             None => secrets.add_guessed(entry),
         }
         Ok(secrets)
+    }
+
+    /// What no result may hold on a connection for which its caller has sent these `keys` of their own.
+    pub fn with_keys<'a>(&self, keys: impl Iterator<Item = &'a str>) -> Secrets {
+        let own = Secrets::new();
+        for key in keys.filter(|key| looks_random(key)) {
+            own.add(key);
+        }
+        self.in_results.and(&own)
     }
 
     fn add_guessed(&self, entry: &ServerEntry) {

@@ -127,7 +127,7 @@ fn read_page<T: DeserializeOwned>(
         allowance::spend(2 * size_of::<T>()).map_err(malformed)?;
         match json::parse(entry.get()) {
             Ok(entry) => entries.push(entry),
-            Err(error) if error.contains(allowance::EXCEEDED) => {
+            Err(error) if allowance::is_exceeded() => {
                 return Err(format!("is refused: {error}"));
             }
             Err(error) => tracing::warn!("skipped one of the {member}: {}", Quoted(&error)),

@@ -87,7 +87,7 @@ fn for_entry(prefix: &str, name: &str, has_lookalike: bool) -> String {
 }
 
 /// `name` with `_` for each character that a model API would refuse.
-fn cleaned(name: &str) -> String {
+pub fn cleaned(name: &str) -> String {
     name.replace(|sign: char| !sign.is_ascii_alphanumeric() && sign != '-', "_")
 }
 

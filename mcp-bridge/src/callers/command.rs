@@ -9,7 +9,10 @@ use std::{
 use mcp_core::random;
 use mcp_transports::{BoxError, http::auth::Key};
 
-use super::token_file::{self, HASH_PREFIX, TokenFile};
+use super::{
+    person::{self, Person},
+    token_file::{self, HASH_PREFIX, TokenFile},
+};
 use crate::flags::{TokenAction, TokenCommand};
 
 pub fn run(flags: &TokenCommand) -> Result<(), BoxError> {
@@ -52,7 +55,9 @@ fn add(name: &str, path: &Path) -> Result<(), BoxError> {
     if !lines.iter().any(|line| line.fingerprint.as_ref() == Some(&fingerprint)) {
         return Err("the file ends within a comment, so a new line would not count".into());
     }
-    if own.count() > 1 {
+    if own.count() == 1 {
+        tell_of_home(name, "is there from an earlier holder of this name, and is now theirs");
+    } else {
         eprintln!("{name:?} has another token too, which stays good until its line is removed.");
     }
     file.write_all(line.as_bytes())?;
@@ -75,5 +80,16 @@ fn remove(name: &str, path: &Path) -> Result<(), BoxError> {
     file.rewind()?;
     file.write_all(&bytes)?;
     file.set_len(bytes.len() as u64)?;
-    Ok(file.sync_all()?)
+    file.sync_all()?;
+    tell_of_home(name, "stays; delete it before you give this name to another");
+    Ok(())
+}
+
+/// Says on stderr what becomes of the home of `name`, if there is one.
+fn tell_of_home(name: &str, what: &str) {
+    let Ok(homes) = person::homes() else { return };
+    let home = homes.join(Person::named(name, false).folder);
+    if home.exists() {
+        eprintln!("The home {home:?} {what}.");
+    }
 }

@@ -102,6 +102,12 @@ impl Callers {
             || self.fixed.values().any(|caller| caller.id() == name)
     }
 
+    /// The names in `access` that nobody has. With an issuer that cannot be known.
+    pub fn unknown_names<'a>(&self, access: &'a Access) -> Vec<&'a String> {
+        let names = access.names.iter().flatten();
+        names.filter(|name| !self.has_issuer && !self.has_name(name)).collect()
+    }
+
     pub fn file_has_mistakes(&self) -> bool {
         self.team.borrow().has_mistakes
     }

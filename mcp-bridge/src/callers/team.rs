@@ -54,9 +54,12 @@ struct Keeper {
 /// `are_robots`.
 pub fn follow(path: &Path, are_robots: bool) -> Result<watch::Receiver<Arc<Team>>, BoxError> {
     let mut watch = FileWatch::new();
-    let bytes = watch
-        .add(path)
-        .map_err(|error| format!("--token-file: {}", files::unreadable(path, &error)))?;
+    let bytes = watch.add(path).map_err(|error| {
+        format!(
+            "--token-file: {}; make it with mcp-bridge token add",
+            files::unreadable(path, &error)
+        )
+    })?;
     let keeper = Keeper { path: path.into(), are_robots, team: watch::Sender::default() };
     if let Some(mistake) = TokenFile::parse(&bytes).mistakes.first() {
         return Err(keeper.describe(mistake).into());
@@ -124,6 +127,10 @@ impl Keeper {
                 tracing::warn!("{}", self.describe(&(line.number, "has no good token")));
                 continue;
             };
+            if line.possible_hash.is_some_and(|hash| new.past_holders.contains_key(&hash)) {
+                file.mistakes.push((line.number, "has a hash that has lost its sha256:"));
+                continue;
+            }
             // A token does not move to another name, since `old-bob: TOKEN` is meant to shut Bob out.
             let first_holder =
                 new.past_holders.entry(fingerprint.clone()).or_insert(line.name.clone());

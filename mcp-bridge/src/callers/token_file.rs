@@ -8,6 +8,8 @@ use mcp_transports::http::auth::Key;
 
 pub const HASH_PREFIX: &str = "sha256:";
 
+const HASH_DIGITS: usize = 64;
+
 const LINE_COMMENTS: [&str; 5] = ["#", "//", ";", "--", "rem "];
 /// What opens and closes several lines that give no access. The last is a conflict of a merge.
 const BLOCKS: [(&str, &str); 3] = [("/*", "*/"), ("<!--", "-->"), (CONFLICT, ">>>>>>>")];
@@ -65,6 +67,8 @@ pub struct Line {
     pub name: String,
     /// The SHA-256 of the token, unless the line gives no access.
     pub fingerprint: Option<String>,
+    /// The hex digits of a plain token that could be a hash which has lost its prefix.
+    pub possible_hash: Option<String>,
     /// Where it is in the file, with its line end.
     pub bytes: Range<usize>,
 }
@@ -78,12 +82,32 @@ fn is_a_note(word: &str) -> bool {
     word.len() > 2 && NO_ACCESS.contains(&&*word.to_lowercase())
 }
 
+/// Whether `name` ends as that of `ada sha256:HASH` does, a line that has lost its first colon.
+fn has_swallowed_the_prefix(name: &str) -> bool {
+    name.to_lowercase().ends_with(HASH_PREFIX.trim_end_matches(':'))
+}
+
+/// The 64 hex digits that `token` ends with, if it does. It is in lower case.
+fn trailing_hash(token: &str) -> Option<&str> {
+    let digits = token.get(token.len().checked_sub(HASH_DIGITS)?..)?;
+    hex::decode(digits).is_ok().then_some(digits)
+}
+
+/// Whether `token` is a hash whose prefix is damaged. Taken for a token, it would let in anyone who has seen the file.
+fn is_a_damaged_hash(token: &str) -> bool {
+    let Some(prefix) = trailing_hash(token).and_then(|hash| token.strip_suffix(hash)) else {
+        return false;
+    };
+    prefix.contains(':') || prefix.starts_with("sha") || prefix.contains("256")
+}
+
 /// Whether `name` is plainly a person's name, with no mark or note that could mean something else.
 pub fn is_name(name: &str) -> bool {
     name.starts_with(char::is_alphanumeric)
         && name.chars().all(may_be_in_a_name)
         && !is_comment(name)
         && !name.split_whitespace().any(is_a_note)
+        && !has_swallowed_the_prefix(name)
 }
 
 fn is_comment(line: &str) -> bool {
@@ -120,12 +144,15 @@ fn fingerprint_of(token: &str) -> Result<Option<String>, &'static str> {
     if let Some(hash) = lower.strip_prefix(HASH_PREFIX).map(str::trim) {
         return match hash.len() {
             0 => Ok(None),
-            64 if hex::decode(hash).is_ok() => Ok(Some(hash.to_owned())),
+            HASH_DIGITS if hex::decode(hash).is_ok() => Ok(Some(hash.to_owned())),
             _ => Err("must have 64 hex digits after sha256:"),
         };
     }
     if token.contains(char::is_whitespace) {
         return Err("has a space in its token");
+    }
+    if is_a_damaged_hash(&lower) {
+        return Err("looks like a hash, which must be written as sha256:HASH");
     }
     let word = lower.trim_matches(|sign: char| !sign.is_alphanumeric());
     let is_blank = NO_ACCESS.contains(&word) || word.chars().all(|sign| sign == 'x');
@@ -179,7 +206,16 @@ impl TokenFile {
             self.mistakes.push((number, mistake));
             None
         });
-        self.lines.push(Line { number, name: name.to_lowercase(), fingerprint, bytes });
+        let token = token.to_lowercase();
+        let possible_hash =
+            trailing_hash(&token).filter(|_| !token.starts_with(HASH_PREFIX)).map(String::from);
+        self.lines.push(Line {
+            number,
+            name: name.to_lowercase(),
+            fingerprint,
+            possible_hash,
+            bytes,
+        });
     }
 
     /// Nobody can tell which of two people has come with their common token.
@@ -238,6 +274,25 @@ mod tests {
                 ("ada", &Some(hash.clone()))
             );
         }
+    }
+
+    #[test]
+    fn a_damaged_line_never_makes_its_hash_a_token() {
+        for start in [
+            "bob sha256:",
+            "bobsha256:",
+            "bob; SHA256:",
+            "bob: sha265:",
+            "bob: sha256",
+            "bob: sha256=",
+            "bob: :",
+            "bob: ha256;",
+        ] {
+            let text = format!("{start}{}\nada: t0ken", "a1".repeat(32));
+            assert_eq!(holders(&text), ["ada"], "{start}");
+            assert_eq!(TokenFile::parse(text.as_bytes()).mistakes.len(), 1, "{start}");
+        }
+        assert_eq!(holders(&format!("bob: {0}\nada: sk-v1-{0}", "a1".repeat(32))), ["bob", "ada"]);
     }
 
     #[test]

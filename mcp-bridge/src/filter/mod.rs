@@ -74,7 +74,7 @@ pub struct Filter(pub BTreeMap<OfferKind, Rule>);
 fn denies(kind: OfferKind, pattern: &str, name: &str) -> bool {
     match kind {
         OfferKind::Resource => patterns::may_match_uri(pattern, name),
-        _ => patterns::matches(pattern, name),
+        _ => patterns::matches_name(pattern, name),
     }
 }
 
@@ -82,7 +82,7 @@ fn denies(kind: OfferKind, pattern: &str, name: &str) -> bool {
 fn allows(kind: OfferKind, pattern: &str, name: &str) -> bool {
     match kind {
         OfferKind::Resource => patterns::must_match_uri(pattern, name),
-        _ => patterns::matches(pattern, name),
+        _ => patterns::matches_name(pattern, name),
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A server may read a URI as it is written or as a path, so a rule for URIs is tried against both readings.
 
+use mcp_core::naming;
 use percent_encoding::percent_decode_str;
 
 pub fn matches(pattern: &str, name: &str) -> bool {
@@ -19,6 +20,11 @@ pub fn matches(pattern: &str, name: &str) -> bool {
         }
     }
     true
+}
+
+/// Whether a tool or a prompt matches, by its own name or by the cleaned one that the merged server shows.
+pub fn matches_name(pattern: &str, name: &str) -> bool {
+    matches(pattern, name) || matches(pattern, &naming::cleaned(name))
 }
 
 fn decoded(uri: &str) -> String {
@@ -95,6 +101,12 @@ mod tests {
         ] {
             assert_eq!(matches(pattern, name), expected, "{pattern} {name}");
         }
+    }
+
+    #[test]
+    fn a_tool_matches_by_the_name_that_callers_see_too() {
+        assert!(matches_name("get_*", "get.user") && matches_name("get.user", "get.user"));
+        assert!(!matches_name("get.*", "get_user"));
     }
 
     #[test]

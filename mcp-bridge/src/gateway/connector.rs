@@ -64,7 +64,10 @@ impl Connector {
         };
         let connect = connect.map_err(|error| Error::new(ErrorKind::Config, error.to_string()))?;
         let config = Revision::parse(&self.mode.reach.protocol)?.apply(config);
-        let connect = connect.client(config.hide(self.wanted.secrets.in_results.clone()));
+        let callers_keys = personal::sent_headers(&self.wanted.entry, sent)?;
+        let secrets =
+            self.wanted.secrets.with_keys(callers_keys.iter().map(|(_, key)| key.as_str()));
+        let connect = connect.client(config.hide(secrets));
         connect.to_entry(&entry).await.map_err(|error| self.with_cure(error))
     }
 

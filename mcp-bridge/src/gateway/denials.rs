@@ -104,10 +104,25 @@ impl Denials {
     }
 }
 
+/// Logs each pattern that allows something and matches nothing. It opens nothing, but is most likely misspelt.
+pub async fn warn_of_idle_patterns(name: &str, filter: &Filter, server: &impl OwnRequests) {
+    for (&kind, rule) in filter.0.iter().filter(|(_, rule)| !rule.only.is_empty()) {
+        let Ok(listed) = names(kind, server).await else { continue };
+        for pattern in rule.only.iter().flatten() {
+            if !listed.iter().any(|listed| matches(kind, pattern, listed)) {
+                tracing::warn!(
+                    "{name} allows {pattern:?}, which matches no {} that it lists",
+                    filter::noun(kind)
+                );
+            }
+        }
+    }
+}
+
 fn matches(kind: OfferKind, pattern: &str, listed: &str) -> bool {
     match kind {
         OfferKind::Resource => patterns::may_match_template(pattern, listed),
-        _ => patterns::matches(pattern, listed),
+        _ => patterns::matches_name(pattern, listed),
     }
 }
 

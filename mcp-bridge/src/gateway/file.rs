@@ -115,6 +115,12 @@ impl Wanted {
             self.access = members::access(entry)?;
             check_access(&self.access, mode).map_err(|cause| placed(entry, &cause))?;
         }
+        for name in mode.callers.iter().flat_map(|callers| callers.unknown_names(&self.access)) {
+            tracing::warn!(
+                "{}",
+                placed(entry, &format!("tokens names {}, who has no token", Quoted(name)))
+            );
+        }
         self.filter = members::filter(entry, name)?;
         self.options = members::options(entry)?;
         if entry.error().is_none() {

@@ -23,7 +23,8 @@ use std::{
 };
 
 use futures::future::{join, join_all};
-use mcp_transports::{BoxError, Context, Handler, Merged, Method, Mounts, http::HttpConfig};
+use mcp_core::wire::Subject;
+use mcp_transports::{BoxError, Context, Handler, Merged, Mounts, http::HttpConfig};
 use tokio_util::task::TaskTracker;
 
 use self::{
@@ -187,13 +188,14 @@ impl Gateway {
     /// The merge, with a line in the log for each call that reaches no server.
     fn handler(&self) -> impl Handler + use<> {
         let servers = self.servers.clone();
+        let merged = self.merged.clone();
         self.merged.clone().around(move |request, cx, next| {
-            let name = request.name().filter(|_| *request.method() != Method::RESOURCES_READ);
-            let server =
-                name.as_deref().map(|name| name.split_once("__").map_or("", |(server, _)| server));
-            if let Some(server) = server.filter(|server| !servers.admits(server, &cx)) {
-                let server = if servers.get(server).is_some() { server } else { "" };
-                if let Some(record) = Record::begin(server, None, &request, &cx) {
+            if request.method().subject() == Some(Subject::Name) {
+                let server =
+                    request.name().and_then(|name| merged.part_of(&name)).unwrap_or_default();
+                if !servers.admits(&server, &cx)
+                    && let Some(record) = Record::begin(&server, None, &request, &cx)
+                {
                     record.refuse();
                 }
             }

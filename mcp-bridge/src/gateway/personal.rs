@@ -16,8 +16,9 @@ const FOLDER: &str = "${callerFolder}";
 const OUR_HEADERS: [&str; 5] =
     ["authorization", "cookie", "dpop", "mcp-session-id", "proxy-authorization"];
 
-/// The [setting](Error::setting) of an error which says that its caller has left out a header.
-pub const NEEDS_HEADER: &str = "caller's header";
+/// The [setting](Error::setting) of an error which says that its caller has left out a header. A relay passes an error
+/// with a setting on as it is.
+const NEEDS_HEADER: &str = "caller's header";
 
 /// What `${callerHome}` is until the caller is known.
 pub fn any_home() -> Result<PathBuf, BoxError> {

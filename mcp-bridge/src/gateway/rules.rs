@@ -1,5 +1,7 @@
 //! Who may use what of one server. An edit replaces these, and restarts nothing.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use mcp_transports::Caller;
 
 use super::{
@@ -18,6 +20,7 @@ pub struct Rules {
     /// The mistake in the file for which nobody may use the server.
     pub mistake: Option<String>,
     pub denials: Denials,
+    was_tried: AtomicBool,
 }
 
 impl Rules {
@@ -29,6 +32,7 @@ impl Rules {
             access: wanted.access.clone(),
             mistake: closing.map(|mistake| mistake.cause().to_owned()),
             denials: Denials::default(),
+            was_tried: AtomicBool::new(false),
         }
     }
 
@@ -39,11 +43,17 @@ impl Rules {
             access: self.access.clone(),
             mistake: Some(mistake.to_owned()),
             denials: Denials::default(),
+            was_tried: AtomicBool::new(false),
         }
     }
 
     pub fn says_the_same(&self, other: &Self) -> bool {
         self.filter == other.filter && self.access == other.access && self.mistake == other.mistake
+    }
+
+    /// Is true only the first time, so that what a trial finds about these rules is logged once.
+    pub fn is_first_trial(&self) -> bool {
+        !self.was_tried.swap(true, Relaxed)
     }
 
     pub fn are_closed(&self) -> bool {

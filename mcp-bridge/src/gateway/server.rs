@@ -15,6 +15,7 @@ use super::{
     audit::{Counts, Record},
     checked::{Checked, closed, log_closing},
     connector::Connector,
+    denials,
     file::Wanted,
     logins::StandIn,
     personal,
@@ -44,6 +45,9 @@ async fn trial(name: String, connector: Arc<Connector>, rules: Arc<Rules>) -> Re
     let looking = async {
         let client = connector.connect(upstream::trial_config(), None, None).await?;
         let checked = rules.denials.check(&rules.filter, None, &client).await;
+        if rules.is_first_trial() {
+            denials::warn_of_idle_patterns(&name, &rules.filter, &client).await;
+        }
         drop(client.close().await);
         checked
     };
@@ -189,16 +193,21 @@ impl Server {
             refusal = self.access_ends(&cx, is_listener) => Err(refusal),
             outcome = self.answer(&rules, request, &cx, &relay) => outcome,
         };
-        let outcome = outcome.map_err(|error| match error.setting() {
-            Some(personal::NEEDS_HEADER) => {
-                Error::invalid_params("This server needs your own key, in a header")
-            }
-            _ => self.connector.wanted.secrets.mask(error),
-        });
+        let outcome = outcome.map_err(|error| self.for_caller(error));
         if let Some(record) = record {
             record.end(&outcome);
         }
         outcome
+    }
+
+    /// What a caller is told of `error`. If it is about their own key, they alone can put it right.
+    fn for_caller(&self, error: Error) -> Error {
+        let Wanted { entry, secrets, .. } = &self.connector.wanted;
+        if self.connector.takes_headers() && matches!(error.status(), Some(401 | 403)) {
+            let headers = personal::headers_of(entry).join(" and ");
+            return Error::invalid_params(format!("This server has refused your key in {headers}"));
+        }
+        secrets.mask(error)
     }
 
     /// Refuses a request that the rules forbid, without asking the server.

@@ -88,3 +88,20 @@ async fn a_key_can_come_from_a_header_that_each_caller_sends() {
     gateway.logs(&["leaky cannot start", "cannot go to a server"]).await;
     gateway.logs(&["injected cannot start", "only in headers and env"]).await;
 }
+
+#[tokio::test]
+async fn a_callers_key_stays_out_of_results_and_a_refusal_of_it_is_told() {
+    let picky = axum::Router::new().fallback(|| async { http::StatusCode::UNAUTHORIZED });
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/mcp", listener.local_addr().unwrap());
+    tokio::spawn(async { axum::serve(listener, picky).await });
+    let gateway = Gateway::protected(json!({
+        "near": with(script("$KEY"), json!({"env": {"KEY": "${header:X-Key}"}})),
+        "picky": {"url": url, "headers": {"Authorization": "Bearer ${header:X-Key}"}},
+    }));
+    let http = holding("first").header("X-Key", "4eC39HqLyjWDarjtT1zdp7dc");
+    let client = gateway.connect_with("/mcp", MODERN, http, ClientConfig::new()).await.unwrap();
+    assert_fails(client.call_tool("near__say", ()).await, ErrorKind::Peer, &["secret"]);
+    let refused = client.call_tool("picky__any", ()).await;
+    assert_fails(refused, ErrorKind::Peer, &["refused your key in X-Key"]);
+}

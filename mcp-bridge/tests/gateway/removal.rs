@@ -178,3 +178,18 @@ async fn an_edit_to_an_env_file_takes_effect() {
     gateway.logs(&["a is changed"]).await;
     assert_eq!(says(&client, "a__say").await, "blue");
 }
+
+#[tokio::test]
+async fn a_hash_that_has_lost_its_prefix_is_no_token() {
+    let gateway = Gateway::protected(json!({"a": script("")}));
+    let hash = mcp_transports::http::auth::Key::new("second").fingerprint();
+    for start in ["grace: ", "grace sha256:", "grace: sha265:"] {
+        gateway.set_tokens(&format!("ada: first\n{start}{hash}")).await;
+        gateway.health_has("config", json!("refused")).await;
+        for token in [hash.clone(), format!("sha265:{hash}")] {
+            assert!(!gateway.lets_in("/mcp", &token).await, "{start}");
+        }
+        gateway.set_tokens(&format!("ada: first\ngrace: sha256:{hash}")).await;
+        assert!(gateway.lets_in("/mcp", "second").await);
+    }
+}

@@ -187,3 +187,33 @@ async fn a_call_must_pass_every_list_under_a_name_that_is_text() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_pattern_or_a_name_that_allows_nobody_anything_is_logged() {
+    let gateway = Gateway::protected(json!({
+        "a": with(script(""), json!({"tools": ["say", "raed_*"], "tokens": ["ada", "adda"]})),
+    }));
+    gateway.logs(&["a allows \"raed_*\"", "matches no tool"]).await;
+    gateway.logs(&["tokens names \"adda\", who has no token"]).await;
+    assert!(!gateway.process.log().contains("\"say\""));
+}
+
+#[tokio::test]
+async fn a_server_of_any_name_is_served_under_one_that_model_apis_take() {
+    let gateway = Gateway::protected(json!({
+        "地图": script("map"), "天气": script("weather"), "1password": script("vault"),
+        "a b": script("space"), "a.b": script("dot"),
+    }));
+    let client = gateway.connect("/mcp", MODERN, "first").await.unwrap();
+    let mut said = Vec::new();
+    for name in tools(&client).await {
+        let is_allowed =
+            name.chars().all(|sign| sign.is_ascii_alphanumeric() || "_-".contains(sign));
+        assert!(is_allowed && !name.starts_with(char::is_numeric), "{name}");
+        said.push(says(&client, &name).await);
+    }
+    said.sort();
+    assert_eq!(said, ["dot", "map", "space", "vault", "weather"]);
+    assert_eq!(says(&client, "_1password__say").await, "vault");
+    assert!(gateway.lets_in("/servers/1password/mcp", "first").await);
+}

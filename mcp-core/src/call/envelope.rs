@@ -93,3 +93,8 @@ impl fmt::Debug for Envelope {
         f.debug_struct("Envelope").finish_non_exhaustive()
     }
 }
+
+/// The bytes of a request's headers, which count against the limits for as long as its call holds them.
+pub fn size_of_headers(headers: &HeaderMap) -> usize {
+    headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum()
+}

@@ -41,9 +41,8 @@ pub(crate) use self::{
 pub use self::{
     context::Context,
     endpoint_handle::EndpointHandle,
-    envelope::Envelope,
+    envelope::{Envelope, size_of_headers},
     handler::{Around, Handler},
     outline::{Offer, Outline},
     supervised::{Conduct, Supervised},
 };
-pub(crate) use crate::outbox;

@@ -20,7 +20,12 @@ use super::{
     observer, reshape,
     work::{self, Work},
 };
-use crate::{call::{Context, Handler, Recipient}, outbox::End, schema::protocol::InputRequest, wire::{Error, Message, Method, Notification, RawJson, Reply, Request}};
+use crate::{
+    call::{Context, Handler, Recipient},
+    outbox::End,
+    schema::protocol::InputRequest,
+    wire::{Error, Message, Method, Notification, RawJson, Reply, Request},
+};
 
 /// A call with no connection, made by [`Context::detach`]. Its handler runs only while
 /// [`Detached::step`] is awaited, and dropping it cancels the call. It counts against none of the

@@ -58,7 +58,10 @@ impl Part {
         // A prefix is kept for the name that is spelled just so, whether or not a part has that name now. Every other
         // name gets a hash. So a prefix depends on its name alone, and cannot pass to another part when parts come
         // and go, or are inserted in another order after a restart or on another replica.
-        let prefix = naming::prefix(name, |cleaned| cleaned != name);
+        // The `_` that goes before a first digit loses nothing of the name, and needs no hash.
+        let prefix = naming::prefix(name, |cleaned| {
+            cleaned != name && cleaned.strip_prefix('_') != Some(name)
+        });
         Self {
             name: name.to_owned(),
             short_prefix: naming::short_prefix(&prefix),

@@ -60,6 +60,13 @@ impl Failures {
 
     /// What a caller is told when there is no connection.
     pub(super) fn of_connecting(&self, error: Error, cx: &Context) -> Error {
+        // The function that connects has found that the caller's request lacks something.
+        if error.kind() == ErrorKind::Protocol
+            && error.code() == ErrorCode::INVALID_PARAMS
+            && error.setting().is_some()
+        {
+            return error;
+        }
         if !self.reveals_causes
             && error.status().is_none()
             && let Some(sent) = sent_by_server(&error)
@@ -102,7 +109,12 @@ impl Failures {
             return;
         }
         let caller = cx.caller().map(Caller::id);
-        tracing::error!(parent: &self.span, caller, "{text:?}");
+        // That a server wants a login from one person, or refuses theirs, is no fault of the relay.
+        if caller.is_some() && matches!(error.status(), Some(401 | 403)) {
+            tracing::info!(parent: &self.span, caller, "{text:?}");
+        } else {
+            tracing::error!(parent: &self.span, caller, "{text:?}");
+        }
         *last_logged = Some(Logged { text, at: Instant::now() });
     }
 }

@@ -23,7 +23,7 @@ use super::{
 };
 use mcp_core::{
     Context, Error, ErrorCode, Handler, Method, RawJson, Reply, Request, ResultType,
-    exchange::{Detached, Step},
+    exchange::{Detached, Step, size_of_headers},
     protocol::{Progress, Task},
     retry::patiently,
     wire::{allowance, json::Members, key},
@@ -200,11 +200,8 @@ async fn wanted_as_task(rule: Option<&Rule>, slot: &CallSlot, cx: &Context) {
 
 /// The bytes of the caller's that a task holds on to: the request's params and its headers.
 fn size_of_request(request: &Request, cx: &Context) -> usize {
-    let mut size = request.raw_params().map_or(0, |params| params.as_str().len());
-    for (name, value) in cx.headers().into_iter().flatten() {
-        size += name.as_str().len() + value.len();
-    }
-    size
+    let params = request.raw_params().map_or(0, |params| params.as_str().len());
+    params + cx.headers().map_or(0, size_of_headers)
 }
 
 /// The request for the handler inside, which is to give a plain result and to tell its progress. It is a

@@ -160,7 +160,7 @@ fn complete_result(reply: Reply) -> Result<RawJson, Error> {
     let Some(mut result) = Object::read(reply.json().as_str()) else {
         return Err(Error::other("The result is too complex to be kept"));
     };
-    result.set("resultType", serde_json::to_string(ResultType::Complete.as_str())?.into());
+    result.set("resultType", serde_json::to_string(ResultType::Complete.as_str())?);
     Ok(serde_json::from_str(&result.write())?)
 }
 

@@ -11,7 +11,7 @@ use http::{Extensions, HeaderMap, StatusCode};
 use mcp_core::{
     Caller, Endpoint,
     duplex::Frame,
-    exchange::{Envelope, Message, Refusal},
+    exchange::{Envelope, Message, Refusal, size_of_headers},
 };
 use mcp_transport_http::guard::Rejection;
 use serde::{Deserialize, Serialize};
@@ -117,7 +117,7 @@ impl Inlet {
         extensions: Extensions,
         span: Span,
     ) -> Verdict {
-        let size = message.size() + headers.values().map(|value| value.len()).sum::<usize>();
+        let size = message.size() + size_of_headers(&headers);
         let envelope = Envelope::new().headers(headers).extensions(extensions).span(span);
         self.push(Frame::message(message, envelope), size)
     }

@@ -14,7 +14,19 @@ use bytes::Bytes;
 use tracing::{Instrument, Span};
 
 use super::{outgoing::Outgoing, span};
-use crate::{call::Context, outbox::End, endpoint::{Endpoint, admission::{Quota, Share}, detached::Detached, observer, work::{self, Work}}, listeners::MAX_SUBSCRIPTIONS, wire::{Error, ErrorKind, Id, Refusal, Reply}};
+use crate::{
+    call::Context,
+    endpoint::{
+        Endpoint,
+        admission::{Quota, Share},
+        detached::Detached,
+        observer,
+        work::{self, Work},
+    },
+    listeners::MAX_SUBSCRIPTIONS,
+    outbox::End,
+    wire::{Error, ErrorKind, Id, Refusal, Reply},
+};
 
 /// About how many commas a `subscriptions/listen` has apart from those between its URIs.
 const COMMAS_BESIDE_URIS: usize = 32;

@@ -42,7 +42,7 @@ use crate::{
     wire::{Error, Id, Reply, encode},
 };
 pub use crate::{
-    call::{Conduct, Envelope, Supervised},
+    call::{Conduct, Envelope, Supervised, size_of_headers},
     wire::{Message, Quoted, Refusal, Skim},
 };
 

@@ -9,7 +9,12 @@ use http::Extensions;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{outbox::Outbox, schema::protocol::Cancelled, session::CallOptions, wire::{Error, ErrorKind, Id, Method, Notification, Reply, Request, encode, key}};
+use crate::{
+    outbox::Outbox,
+    schema::protocol::Cancelled,
+    session::CallOptions,
+    wire::{Error, ErrorKind, Id, Method, Notification, Reply, Request, encode, key},
+};
 
 /// The requests that we have sent in one session.
 #[derive(Default)]

@@ -19,7 +19,14 @@ use futures::{StreamExt, stream::SelectAll};
 use parking_lot::Mutex;
 
 use super::Exchange;
-use crate::{call::{Context, Envelope, Negotiated}, outbox::End, endpoint::{Endpoint, admission::Quota}, listeners::{self, MAX_SUBSCRIPTIONS}, schema::protocol::{ListenParams, SubscriptionFilter}, wire::{Change, Error, ErrorCode, Method, Request}};
+use crate::{
+    call::{Context, Envelope, Negotiated},
+    endpoint::{Endpoint, admission::Quota},
+    listeners::{self, MAX_SUBSCRIPTIONS},
+    outbox::End,
+    schema::protocol::{ListenParams, SubscriptionFilter},
+    wire::{Change, Error, ErrorCode, Method, Request},
+};
 
 /// A sweep for cancelled listens goes through all the others too. So it waits until there is one cancelled listen
 /// for this many followed resources.

@@ -21,6 +21,7 @@ use super::{
     detached::{Detached, Step},
 };
 use crate::{
+    call::size_of_headers,
     call::{
         Context,
         ask::{Answers, Ticket, not_waiting},
@@ -162,12 +163,7 @@ fn size_while_parked(cx: &Context, questions: &BTreeMap<String, InputRequest>) -
     for params in questions.values().filter_map(|question| question.params.as_ref()) {
         size += params.as_str().len();
     }
-    if let Some(headers) = cx.headers() {
-        for (name, value) in headers {
-            size += name.as_str().len() + value.len();
-        }
-    }
-    size
+    size + cx.headers().map_or(0, size_of_headers)
 }
 
 /// A parked call that a request has taken over. Dropping it cancels the call.

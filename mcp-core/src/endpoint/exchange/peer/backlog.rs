@@ -4,7 +4,13 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::{outbox::Outbox, endpoint::{admission::Admission, unsent::{Held, Unsent}}};
+use crate::{
+    endpoint::{
+        admission::Admission,
+        unsent::{Held, Unsent},
+    },
+    outbox::Outbox,
+};
 
 /// Reading pauses while this many bytes of responses are unsent.
 const MAX_BACKLOG: usize = 16 << 20;

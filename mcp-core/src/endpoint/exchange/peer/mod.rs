@@ -24,7 +24,13 @@ use tokio_util::sync::CancellationToken;
 
 use self::{backlog::Backlog, handshake::HandshakeProgress, running::RunningRequests};
 use super::{Exchange, call::CallRegistry, pending::Pending, subscriptions::Subscriptions};
-use crate::{call::{Context, Envelope, Handshake, Negotiated, WeakSession}, outbox::{End, Outbox}, endpoint::{Endpoint, admission::Quota}, session::{CallOptions, Session, SessionInfo}, wire::{Error, Id, Notification, ProtocolVersion, RawJson, Refusal, Reply, Request, encode}};
+use crate::{
+    call::{Context, Envelope, Handshake, Negotiated, WeakSession},
+    endpoint::{Endpoint, admission::Quota},
+    outbox::{End, Outbox},
+    session::{CallOptions, Session, SessionInfo},
+    wire::{Error, Id, Notification, ProtocolVersion, RawJson, Refusal, Reply, Request, encode},
+};
 
 /// The other side of a session, as an [`Endpoint`] sees it: what was agreed, which of its requests
 /// are running, and which of ours it has yet to answer.
