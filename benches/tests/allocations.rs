@@ -14,16 +14,24 @@ use tokio::{
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-/// The fewest that one `call` makes. Now and then a buffer is renewed, or a call that the machine has
-/// held up has the next ones spawned.
+/// The fewest that one `call` makes. Now and then a call makes more, since a buffer is renewed.
 async fn allocations(mut call: impl AsyncFnMut()) -> usize {
-    let mut counts = Vec::with_capacity(5000);
+    let mut counts = Vec::with_capacity(500);
     for _ in 0..counts.capacity() {
         let region = Region::new(ALLOCATOR);
         call().await;
         counts.push(region.change().allocations + region.change().reallocations);
     }
     counts.into_iter().min().unwrap()
+}
+
+/// The lowest count of several new endpoints. One whose call the machine has held up spawns its later calls.
+async fn lowest(count: impl AsyncFn() -> usize) -> usize {
+    let mut lowest = usize::MAX;
+    for _ in 0..10 {
+        lowest = lowest.min(count().await);
+    }
+    lowest
 }
 
 async fn round_trip(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), request: &[u8]) {
@@ -83,9 +91,9 @@ async fn a_call_stays_within_its_allocations() {
     let indexes = if keeps_order { 2 } else { 0 };
     let rows = [
         ("with no transport", with_no_transport().await, 8),
-        ("on stdio", on_stdio().await, 8),
+        ("on stdio", lowest(on_stdio).await, 8),
         ("over HTTP", over_http().await, 20),
-        ("in a client and its server", in_a_client_and_its_server().await, 40 + indexes),
+        ("in a client and its server", lowest(in_a_client_and_its_server).await, 40 + indexes),
     ];
     assert!(rows.iter().all(|(_, made, budget)| made <= budget), "made and allowed: {rows:?}");
 }

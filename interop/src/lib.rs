@@ -1,4 +1,4 @@
-//! Compiles and runs the code in the README and the manual.
+//! Compiles and runs the code in the README and the manual, and compiles that of the last release.
 
 macro_rules! pages {
     ($($name:ident = $path:literal,)*) => {$(
@@ -27,4 +27,5 @@ pages! {
     large_servers = "docs/large-servers.md",
     observing = "docs/observing.md",
     tasks = "docs/tasks.md",
+    released = "interop/released-manual.md",
 }

@@ -54,3 +54,16 @@ fn every_message_for_troubleshooting_is_in_the_source() {
         quoted.iter().filter(|it| !source.contains(**it) && !OTHERS.contains(it)).collect();
     assert!(quoted.len() > 40 && missing.is_empty(), "{missing:?}");
 }
+
+#[test]
+fn the_changelog_names_each_released_program_that_no_longer_compiles() {
+    let changelog = include_str!("../../CHANGELOG.md");
+    let programs: Vec<&str> =
+        include_str!("../released-manual.md").split("\n## ").skip(1).collect();
+    assert!(programs.len() > 20);
+    for program in programs {
+        let heading = program.lines().next().unwrap();
+        let is_broken = !program.contains("```rust,no_run\n");
+        assert_eq!(changelog.contains(&format!("`{heading}`")), is_broken, "{heading}");
+    }
+}

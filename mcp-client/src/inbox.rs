@@ -8,8 +8,7 @@ use std::sync::Arc;
 use mcp_core::{
     Change, Context, Error, Handler, Method, Notification, Reply, Request, async_trait,
     listeners::MAX_URI,
-    protocol::{ListenParams, LogMessage, Progress, ResourceParams},
-    schema::repair,
+    protocol::{ListenParams, LogMessage, Progress, ResourceParams, repair},
     wire::{json, key},
 };
 use serde::de::DeserializeOwned;

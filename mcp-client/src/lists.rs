@@ -8,8 +8,7 @@ use mcp_core::{
     Error, RawJson, Request,
     exchange::Quoted,
     lists::{self, List, PageLimits, Pager},
-    protocol::{ListParams, Tool},
-    schema::repair,
+    protocol::{ListParams, Tool, repair},
     wire::{
         allowance,
         json::{self, Members},

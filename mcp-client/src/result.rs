@@ -2,7 +2,7 @@
 //!
 //! A result is repaired only if it cannot be read as it was sent, so a well-formed one is parsed once.
 
-use mcp_core::{Error, Method, RawJson, schema::repair};
+use mcp_core::{Error, Method, RawJson, protocol::repair};
 use serde::de::DeserializeOwned;
 
 /// Reads `json` as a result of `method`.

@@ -57,8 +57,8 @@
 //! | `redis` | [`RedisStore`], which `serve` uses if `MCP_REDIS_URL` is set |
 //! | `testing` | the [`testing`] module: a context for unit tests, and contract tests for the traits |
 //!
-//! This crate only lists names. What the author of a new HTTP-like transport needs beyond them is in the crates
-//! `mcp-transport-core` and `mcp-transport-http`.
+//! This crate only lists names. The other parts from which our own transports are built, such as the guard, are in
+//! the crates `mcp-transport-core` and `mcp-transport-http`.
 // A link to what a feature adds leads nowhere without that feature.
 #![cfg_attr(
     not(all(
@@ -80,8 +80,8 @@ pub use mcp_core::{
     Around, BoxError, CallOptions, Caller, Change, Context, Endpoint, EndpointConfig,
     EndpointHandle, Error, ErrorCode, ErrorKind, Handler, Id, Method, Notification, Observer,
     Offer, OfferKind, Outline, ProtocolVersion, RawJson, Reply, Request, ResultType, Revocation,
-    Session, SessionInfo, Transport, TransportKind, ask, async_trait, duplex, exchange::WireLog,
-    memory, protocol, secrets::Secrets, uri_template::UriPattern,
+    Session, SessionInfo, Transport, TransportKind, ask, async_trait, duplex, memory, protocol,
+    secrets::Secrets, uri_template::UriPattern,
 };
 #[cfg(feature = "client")]
 #[doc(inline)]
@@ -102,6 +102,18 @@ pub use mcp_server::{Json, PromptOutput, ResourceOutput, Server, ToolCall, ToolO
 #[cfg(feature = "redis")]
 #[doc(inline)]
 pub use mcp_store_redis::RedisStore;
+
+/// The parts of a transport that carries each request separately, as HTTP does.
+///
+/// Read a frame with [`Endpoint::decode`]. Give a modern request to [`Endpoint::accept`], and any other message to
+/// the [`Peer`](exchange::Peer) of its session. Either way you get an [`Exchange`](exchange::Exchange), whose items
+/// are the frames to send back.
+pub mod exchange {
+    #[doc(inline)]
+    pub use mcp_core::exchange::{
+        Envelope, Exchange, Held, Message, Outgoing, Peer, Refusal, Skim, Snapshot, WireLog,
+    };
+}
 
 /// Streamable HTTP: the server as a tower service, who may call it, and the client.
 #[cfg(feature = "http")]

@@ -8,9 +8,8 @@ use mcp_core::{
     exchange::Quoted,
     protocol::{
         ClientCapabilities, DiscoverResult, ElicitationCapability, Implementation, LogLevel,
-        ServerCapabilities,
+        ServerCapabilities, repair,
     },
-    schema::repair,
     wire::key,
 };
 use serde::{Deserialize, Serialize};

@@ -55,7 +55,10 @@ async fn repair_hides_neither_a_failure_nor_a_loss() {
         ("completion/complete", json!({"completion": ["a"]})),
         ("resources/read", json!({"contents": [[{"text": "a"}]]})),
     ] {
-        assert_eq!(mcp_core::schema::repair(&method.into(), &RawJson::new(&result).unwrap()), None);
+        assert_eq!(
+            mcp_core::protocol::repair(&method.into(), &RawJson::new(&result).unwrap()),
+            None
+        );
     }
 }
 

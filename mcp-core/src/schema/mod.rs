@@ -2,7 +2,7 @@
 //!
 //! | For | See |
 //! |---|---|
-//! | the protocol's structs, and mending what a peer wrote loosely | [`protocol`], [`repair()`] |
+//! | the protocol's structs, and mending what a peer wrote loosely | [`protocol`] |
 //! | the schema of a Rust type | [`derive`](mod@derive) |
 //! | checking a tool's arguments | [`convert`], [`rules`], [`Mirrors`] |
 //! | checking a tool's structured output | [`Expected`] |
@@ -28,7 +28,6 @@ pub use self::{
     expected::Expected,
     fields::{Field, TextArguments, fields},
     mirrors::Mirrors,
-    protocol::repair::repair,
     rules::Rules,
     shape::mistyped,
 };

@@ -6,9 +6,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{
-    protocol::{InputRequest, Progress, ServerCapabilities, Task, TaskParams, TaskStatus},
-    repair,
+use super::protocol::{
+    InputRequest, Progress, ServerCapabilities, Task, TaskParams, TaskStatus, repair,
 };
 use crate::wire::{Error, ErrorCode, ErrorKind, Method, Quoted, RawJson};
 

@@ -2,8 +2,7 @@
 
 use mcp_core::{
     Context, Error, Id, Method, Notification, RawJson, Reply, Request,
-    protocol::{JsonObject, LogLevel, Task},
-    schema::repair,
+    protocol::{JsonObject, LogLevel, Task, repair},
     wire::{json::Members, key},
 };
 

@@ -3,12 +3,9 @@
 use serde::de::DeserializeOwned;
 
 use crate::{
-    schema::{
-        protocol::{
-            CreateMessageParams, CreateMessageResult, ElicitAction, ElicitParams, ElicitResult,
-            InputRequest, ListRootsResult, Root,
-        },
-        repair,
+    schema::protocol::{
+        CreateMessageParams, CreateMessageResult, ElicitAction, ElicitParams, ElicitResult,
+        InputRequest, ListRootsResult, Root, repair,
     },
     wire::{Error, Method, RawJson, json},
 };

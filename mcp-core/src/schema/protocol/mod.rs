@@ -23,7 +23,7 @@ mod log;
 mod object;
 mod progress;
 mod prompt;
-pub(super) mod repair;
+mod repair;
 mod resource;
 mod sampling;
 mod task;
@@ -48,6 +48,7 @@ pub use self::{
         GetPromptResult, ListPromptsResult, PartialArgument, Prompt, PromptArgument, PromptMessage,
         Reference,
     },
+    repair::repair,
     resource::{
         ListResourceTemplatesResult, ListResourcesResult, ReadResourceResult, Resource,
         ResourceContents, ResourceParams, ResourceTemplate,

@@ -57,7 +57,7 @@ pub(super) struct Tag {
 /// ```
 ///
 /// - An optional member that is null is read as absent, and an absent one is not written. Unknown members are kept.
-/// - `or` gives the JSON that [`repair`](super::repair) puts in for a required member that is left out.
+/// - `or` gives the JSON that [`repair`](super::repair()) puts in for a required member that is left out.
 /// - `merged by` names the function with which a setter keeps a part of the value that it replaces.
 macro_rules! object {
     ($(

@@ -45,8 +45,7 @@ const ELICIT_RESULT: Layout = Layout::Struct(&[
 /// `Client` and `Relay` do this by themselves.
 ///
 /// ```
-/// use mcp_core::schema::repair;
-/// use mcp_transports::{Method, RawJson};
+/// use mcp_transports::{Method, RawJson, protocol::repair};
 ///
 /// let loose = RawJson::new(&serde_json::json!({"isError": "true"}))?;
 /// let strict = repair(&Method::TOOLS_CALL, &loose).unwrap();
