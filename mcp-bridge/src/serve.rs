@@ -45,23 +45,19 @@ pub async fn run(flags: flags::Serve) -> Result<(), BoxError> {
 /// Serves the command after `--`, with a relay that starts it for each who needs a child of their own.
 async fn serve_command(flags: &flags::Serve, callers: Option<Callers>) -> Result<(), BoxError> {
     let program = Arc::new(Program::of(flags, callers.as_ref())?);
-    let tried = program.clone();
-    let upstream = Upstream::new("the server", move || {
-        let program = tried.clone();
-        async move {
-            let client = program.start(upstream::trial_config(), None).await?;
-            drop(client.close().await);
-            Ok(())
-        }
-    });
-    let checked = upstream.clone();
+    let upstream = health_of(program.clone());
+    let upstream_for_health = upstream.clone();
     let relay = flags.limit(Relay::for_callers(move |config, cx| {
         let program = program.clone();
         let upstream = upstream.clone();
         let caller = cx.caller().cloned();
         async move {
             let outcome = program.start(config, caller.as_ref()).await;
-            upstream.note(outcome.as_ref().map(drop).map_err(Error::clone), caller.as_ref());
+            let started = match &outcome {
+                Ok(_) => Ok(()),
+                Err(error) => Err(error.clone()),
+            };
+            upstream.note(started, caller.as_ref());
             outcome
         }
     }));
@@ -71,12 +67,42 @@ async fn serve_command(flags: &flags::Serve, callers: Option<Callers>) -> Result
         Some(callers) => HttpConfig::new().auth(callers.auth),
         None => HttpConfig::new(),
     };
-    let serve = flags.serve(relay.clone(), http).health_check(move || checked.clone().can_start());
-    // Its arguments may hold a key, and the name is stored and shown.
+    let serve = flags
+        .serve(relay.clone(), http)
+        .health_check(move || upstream_for_health.clone().can_start());
+    // The name in the store is visible, so it has only a hash of the command, whose arguments may hold a secret.
     let command = Key::new(&flags.command.join(" ".as_ref()).to_string_lossy()).fingerprint();
     let outcome = serve.name_in_store(format!("mcp-bridge {command}")).run().await;
     relay.close().await;
     Ok(outcome?)
+}
+
+/// Keeps track of whether `program` starts, for `/health`. If no caller has started it lately, it is started on trial.
+fn health_of(program: Arc<Program>) -> Arc<Upstream> {
+    Upstream::new("the server", move || {
+        let program = program.clone();
+        async move {
+            let client = program.start(upstream::trial_config(), None).await?;
+            drop(client.close().await);
+            Ok(())
+        }
+    })
+}
+
+/// Refuses a command whose arguments would expose the bridge's own files, or everyone's homes.
+fn check_folders(flags: &flags::Serve, gives_own_homes: bool) -> Result<(), BoxError> {
+    let mut own_files = OwnFiles::of(flags)?;
+    if gives_own_homes && let Ok(homes) = person::homes() {
+        own_files.add_folder(&homes, "everyone's home in MCP_BRIDGE_DIR");
+    }
+    let words: Vec<_> =
+        flags.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    match own_files.check_command(&words, &std::env::current_dir()?) {
+        Ok(()) => Ok(()),
+        Err(cause) => {
+            Err(format!("The command is refused: {cause}. Move that out of the folder").into())
+        }
+    }
 }
 
 /// The command after `--`.
@@ -90,18 +116,11 @@ impl Program {
         let (program, args) =
             flags.command.split_first().ok_or("Give the server's command after --")?;
         let mut process = ChildProcess::new(program).args(args);
+        // A program that cannot be found stops start-up, and not the first call.
         process.program_path()?;
         let gives_own_homes =
             !flags.shared_home && callers.is_some_and(|callers| callers.are_several);
-        let mut own_files = OwnFiles::of(flags)?;
-        if gives_own_homes && let Ok(homes) = person::homes() {
-            own_files.add_folder(&homes, "everyone's home in MCP_BRIDGE_DIR");
-        }
-        let words: Vec<_> =
-            flags.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        own_files
-            .check_command(&words, &std::env::current_dir()?)
-            .map_err(|cause| format!("The command is refused: {cause}. Move that out of it"))?;
+        check_folders(flags, gives_own_homes)?;
         for name in OURS {
             process = process.env_remove(name);
         }

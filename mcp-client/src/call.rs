@@ -140,7 +140,7 @@ impl<T: DeserializeOwned + 'static> IntoFuture for Call<T> {
             let running = pin!(self.runner.result(&request, &self.settings));
             let json = by_deadline(&request, &self.settings, running).await?;
             // A call that waits for a task sends `tasks/get`, but its result is that of a tool.
-            let is_waiter = self.settings.task_role == TaskRole::Waiter;
+            let is_waiter = self.settings.task_role == TaskRole::WaitsForTask;
             let method = if is_waiter { &Method::TOOLS_CALL } else { request.method() };
             result::read(method, &json)
         }
@@ -162,7 +162,8 @@ async fn start(
 ) -> Result<Started, Error> {
     let outcome = runner.send(request, settings).await?;
     // A call that waits for a task sends `tasks/get`, whose result is the task itself.
-    let is_task = matches!(outcome, Outcome::Task(_)) || settings.task_role == TaskRole::Waiter;
+    let is_task =
+        matches!(outcome, Outcome::Task(_)) || settings.task_role == TaskRole::WaitsForTask;
     let reply = outcome.into_reply();
     if is_task {
         return waiting::read(reply.json()).map(Started::Task);
@@ -184,7 +185,7 @@ async fn by_deadline<T>(
         return Err(Error::new(ErrorKind::Timeout, message));
     }
     timeout_at(deadline, work).await.unwrap_or_else(|_| {
-        let is_waiter = settings.task_role == TaskRole::Waiter;
+        let is_waiter = settings.task_role == TaskRole::WaitsForTask;
         let fate = if is_waiter { "and it goes on" } else { "so it was cancelled" };
         let message = format!("No result of {method:?} came by its deadline, {fate}");
         Err(Error::new(ErrorKind::Timeout, message))

@@ -39,7 +39,7 @@ impl CallRunner {
         request: &Request,
         settings: &CallSettings,
     ) -> Result<RawJson, Error> {
-        if settings.task_role == TaskRole::Waiter
+        if settings.task_role == TaskRole::WaitsForTask
             && let Some(id) = request.task_id()
         {
             return Box::pin(self.tasks.wait(waiting::unseen(&id), request, settings)).await;

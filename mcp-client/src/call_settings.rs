@@ -43,7 +43,7 @@ pub(crate) enum TaskRole {
     #[default]
     None,
     /// The call may become a task, which is cancelled if the call is given up.
-    Maker,
+    MayBecomeTask,
     /// The call waits for a task that was made before, and that goes on without the call.
-    Waiter,
+    WaitsForTask,
 }

@@ -123,7 +123,7 @@ impl Client {
     #[doc(alias = "tools/call")]
     pub fn call_tool(&self, name: &str, arguments: impl Serialize) -> Call<CallToolResult> {
         let task_role =
-            if self.inner.config.takes_tasks { TaskRole::Maker } else { TaskRole::None };
+            if self.inner.config.takes_tasks { TaskRole::MayBecomeTask } else { TaskRole::None };
         let settings = CallSettings { task_role, checks_output: true, ..CallSettings::default() };
         self.new_call(tool_request(name, arguments), settings)
     }
@@ -209,7 +209,7 @@ impl Client {
         let request = Request::new(Method::TASKS_GET, &TaskParams::new(id));
         self.new_call(
             request,
-            CallSettings { task_role: TaskRole::Waiter, ..CallSettings::default() },
+            CallSettings { task_role: TaskRole::WaitsForTask, ..CallSettings::default() },
         )
     }
 

@@ -67,7 +67,7 @@ pub(crate) struct TrackedRequest<'a> {
 
 /// Marks what comes on the HTTP stream of one request.
 #[derive(Clone)]
-pub(crate) struct OwnStream {
+pub(crate) struct RequestStream {
     pub(crate) progress_token: Id,
 }
 
@@ -115,7 +115,7 @@ impl InProgress {
     pub(crate) fn track_question(
         &self,
         question: &Request,
-        stream: Option<&OwnStream>,
+        stream: Option<&RequestStream>,
         max_rounds: u32,
     ) -> Option<TrackedQuestion<'_>> {
         let mut table = self.table.lock();

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use mcp_core::{
     Change, Context, Error, Handler, Method, Notification, Reply, Request, async_trait,
     listeners::MAX_URI,
+    lists::List,
     protocol::{ListenParams, LogMessage, Progress, ResourceParams, repair},
     wire::{json, key},
 };
@@ -76,12 +77,11 @@ impl Inbox {
             Method::PROGRESS => self.take_progress(repaired_params(notification)?),
             Method::LOG_MESSAGE => self.take_log(repaired_params(notification)?),
             Method::LISTEN_ACKNOWLEDGED => self.take_acknowledgement(notification, cx),
-            Method::TOOLS_CHANGED => self.take_change(Change::Tools),
-            Method::PROMPTS_CHANGED => self.take_change(Change::Prompts),
-            Method::RESOURCES_CHANGED => self.take_change(Change::Resources),
             Method::RESOURCE_UPDATED => self.take_resource_update(notification)?,
             _ => {
-                if let Some(callback) = &self.config.on_notification {
+                if let Some(list) = List::changed_by(notification.method()) {
+                    self.take_change(list.change.clone());
+                } else if let Some(callback) = &self.config.on_notification {
                     callback(notification.clone());
                 }
             }

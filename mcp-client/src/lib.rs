@@ -4,6 +4,9 @@
 //! [`ClientConfig`] has its settings, and the callbacks that answer a server's questions. A [`Call`] is one
 //! request, which can be given its own timeout, metadata and progress callback before it is awaited.
 
+// Three loops try again, and each has its own waits: `sender/resend` for a request and the connection that it needs,
+// `connection/crashes` for a child that keeps dying, and `subscriptions/supervisor` for what the client follows.
+
 // The modules stand in layers, from the bottom up. A module imports only from its own layer and from those
 // before it, and nothing imports `client`.
 

@@ -2,6 +2,13 @@
 //!
 //! A list is read whole or not at all: a server that never reaches its last page gives an error, never a list
 //! that is silently short.
+//!
+//! # Adding a list
+//!
+//! 1. Give it a [`List`] here and a place in [`ALL`]. The client's cache, the relay, merges and rules read that table.
+//! 2. Give its request and its notification each a constant and a row in [`Method`], and give it a [`Change`].
+//! 3. Add its types to [`protocol`](crate::protocol), with its result in `repair` and its flag in `listeners/messages`.
+//! 4. Answer it in `server/route` of `mcp-server`, and give `Client` a method that calls it.
 
 use std::collections::BTreeSet;
 
@@ -90,6 +97,11 @@ impl List {
     /// The list that `method` asks for, if it asks for one.
     pub fn of(method: &Method) -> Option<&'static Self> {
         ALL.into_iter().find(|list| list.method == *method)
+    }
+
+    /// The list whose change a notification of `method` tells of. Resources and templates share theirs.
+    pub fn changed_by(method: &Method) -> Option<&'static Self> {
+        ALL.into_iter().find(|list| list.change.method() == *method)
     }
 
     /// The lists whose entries are of this kind.

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 /// What stands between a part's prefix and the name that the part itself uses.
 pub const SEPARATOR: &str = "__";
 
-/// The longest name that all model APIs accept.
-const MAX_NAME: usize = 64;
+/// The longest name that all model APIs accept. A name that has been cut short has exactly this length.
+pub const MAX_NAME: usize = 64;
 /// What is left of a prefix in a name that would be too long.
 const SHORT_PREFIX: usize = 24;
 /// A `-` and eight hex digits.
@@ -88,7 +88,12 @@ fn for_entry(prefix: &str, name: &str, has_lookalike: bool) -> String {
 
 /// `name` with `_` for each character that a model API would refuse.
 pub fn cleaned(name: &str) -> String {
-    name.replace(|sign: char| !sign.is_ascii_alphanumeric() && sign != '-', "_")
+    name.replace(|sign| !is_accepted(sign), "_")
+}
+
+/// Whether all model APIs accept this character in a name.
+pub fn is_accepted(sign: char) -> bool {
+    sign.is_ascii_alphanumeric() || sign == '_' || sign == '-'
 }
 
 /// `text` followed by a hash of `original`, and cut so that both together have at most `length` bytes.

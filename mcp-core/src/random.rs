@@ -9,7 +9,7 @@ pub fn bytes<const COUNT: usize>() -> Result<[u8; COUNT], Error> {
     Ok(bytes)
 }
 
-/// `COUNT` [`bytes`], written as hex digits.
+/// `COUNT` [`bytes()`], written as hex digits.
 pub fn hex<const COUNT: usize>() -> Result<String, Error> {
     Ok(hex::encode(bytes::<COUNT>()?))
 }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use futures::StreamExt;
 use mcp_core::{Endpoint, store::Store};
 use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, StreamableHttp};
@@ -52,6 +53,26 @@ async fn a_session_that_is_not_read_holds_up_no_other() {
         .await;
     assert_eq!(other.post(echo(1, "a")).send().await.status, 202);
     assert_eq!(text(&stream.next().await), "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_takes_posts_after_its_service_has_been_dropped() {
+    let store = Arc::<Spy>::default();
+    let (endpoint, there) = replica(&sample::server(), &store);
+    let streamable = StreamableHttp::new(endpoint, HttpConfig::new()).unwrap();
+    let get = axum::http::Request::get("/sse").header("host", "localhost");
+    let response = LegacySse::new(streamable).handle(get.body(String::new()).unwrap()).await;
+    let mut events = axum::body::Body::new(response.into_body()).into_data_stream();
+    let mut next_event = async || {
+        let bytes = events.next().await.unwrap().unwrap();
+        String::from_utf8(bytes.to_vec()).unwrap()
+    };
+
+    let first_event = next_event().await;
+    let (_, path) = first_event.trim().split_once("data: ").unwrap();
+    let post = there.path(path).post(initialize(LEGACY, all_capabilities()));
+    assert_eq!(post.send().await.status, 202);
+    assert!(next_event().await.contains("serverInfo"));
 }
 
 #[tokio::test(start_paused = true)]

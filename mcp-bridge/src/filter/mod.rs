@@ -74,15 +74,15 @@ pub struct Filter(pub BTreeMap<OfferKind, Rule>);
 fn denies(kind: OfferKind, pattern: &str, name: &str) -> bool {
     match kind {
         OfferKind::Resource => patterns::may_match_uri(pattern, name),
-        _ => patterns::matches_name(pattern, name),
+        _ => patterns::may_match_name(pattern, name),
     }
 }
 
-/// A pattern allows a URI only if that matches however a server takes it.
+/// A pattern allows a URI only if that matches however a server takes it, and a tool only by the server's own name.
 fn allows(kind: OfferKind, pattern: &str, name: &str) -> bool {
     match kind {
         OfferKind::Resource => patterns::must_match_uri(pattern, name),
-        _ => patterns::matches_name(pattern, name),
+        _ => patterns::matches(pattern, name),
     }
 }
 

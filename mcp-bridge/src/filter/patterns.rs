@@ -23,7 +23,9 @@ pub fn matches(pattern: &str, name: &str) -> bool {
 }
 
 /// Whether a tool or a prompt matches, by its own name or by the cleaned one that the merged server shows.
-pub fn matches_name(pattern: &str, name: &str) -> bool {
+///
+/// Several names may have one cleaned form, so this is only for denying.
+pub fn may_match_name(pattern: &str, name: &str) -> bool {
     matches(pattern, name) || matches(pattern, &naming::cleaned(name))
 }
 
@@ -105,8 +107,8 @@ mod tests {
 
     #[test]
     fn a_tool_matches_by_the_name_that_callers_see_too() {
-        assert!(matches_name("get_*", "get.user") && matches_name("get.user", "get.user"));
-        assert!(!matches_name("get.*", "get_user"));
+        assert!(may_match_name("get_*", "get.user") && may_match_name("get.user", "get.user"));
+        assert!(!may_match_name("get.*", "get_user"));
     }
 
     #[test]

@@ -18,7 +18,9 @@ use crate::{
 /// Makes the connections of one entry.
 pub struct Connector {
     name: String,
+    /// The entry, with the options and rules that the file gives it.
     pub wanted: Wanted,
+    /// The gateway's flags, and who its callers are.
     mode: Arc<Mode>,
     /// Present if each person logs in for themselves.
     pub logins: Option<ServerLogins>,
@@ -47,7 +49,8 @@ impl Connector {
         self.logins.is_some() && (is_refusal || error.setting() == Some(NEEDS_LOGIN))
     }
 
-    /// `sent` are the headers of the caller's request. With no caller, this is for a trial or for anyone.
+    /// `sent` are the headers of the caller's request. With no caller, this is a health check, or the gateway does not
+    /// identify its callers.
     pub async fn connect(
         &self,
         config: ClientConfig,
@@ -73,7 +76,7 @@ impl Connector {
 
     /// Tells the operator of a gateway for anonymous callers how they could use a server that wants a login.
     fn with_cure(&self, error: Error) -> Error {
-        let is_anonymous = self.mode.is_guarded() && self.mode.callers.is_none();
+        let is_anonymous = self.mode.serves_others() && self.mode.callers.is_none();
         if !is_anonymous || self.wanted.options.shares_login || error.status() != Some(401) {
             return error;
         }
@@ -86,8 +89,10 @@ impl Connector {
     /// The operator's own login is used only where the entry shares it, or the operator is the only caller.
     fn for_url(&self, entry: &ServerEntry, caller: Option<&Caller>) -> Result<Connect, BoxError> {
         let Mode { reach, serve, .. } = &*self.mode;
-        if self.wanted.options.shares_login || !self.mode.is_guarded() {
-            return reach::for_entry(reach, entry, serve.is_none());
+        if self.wanted.options.shares_login || !self.mode.serves_others() {
+            // Only on stdio is there a user at this machine, for whom a browser can be opened.
+            let has_user = serve.is_none();
+            return reach::for_entry(reach, entry, has_user);
         }
         let mut http = reach::http(reach, &Default::default())?;
         if let Some(logins) = &self.logins {
@@ -103,14 +108,14 @@ impl Connector {
         caller: Option<&Caller>,
         sent: Option<&HeaderMap>,
     ) -> Result<Connect, BoxError> {
-        // A caller's name or header may have made another folder of it.
+        // This is checked again, since filling in `${caller}` may have changed which paths the entry names.
         self.wanted.own_files.check(entry)?;
         let mut variables = Vec::new();
         if self.mode.callers.is_some() && !sets(entry, "HOME") {
             variables = person::variables_for(&Person::of(caller).home()?);
             variables.retain(|(name, _)| !sets(entry, name));
         }
-        // A caller chooses these, so they are not for the list that all of the log is searched for.
+        // These are hidden only in this child's stderr. Otherwise a caller could blank out any word of the whole log.
         let keys = Secrets::new();
         for (_, key) in personal::sent_headers(&self.wanted.entry, sent)? {
             keys.add(&key);

@@ -6,7 +6,10 @@
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 
-use mcp_core::lists::{List, PageLimits, Pager};
+use mcp_core::{
+    exchange::Quoted,
+    lists::{List, PageLimits, Pager},
+};
 use mcp_transports::{Error, ErrorCode, OfferKind, Request};
 
 use super::own_request::OwnRequests;
@@ -109,20 +112,28 @@ pub async fn warn_of_idle_patterns(name: &str, filter: &Filter, server: &impl Ow
     for (&kind, rule) in filter.0.iter().filter(|(_, rule)| !rule.only.is_empty()) {
         let Ok(listed) = names(kind, server).await else { continue };
         for pattern in rule.only.iter().flatten() {
-            if !listed.iter().any(|listed| matches(kind, pattern, listed)) {
-                tracing::warn!(
-                    "{name} allows {pattern:?}, which matches no {} that it lists",
-                    filter::noun(kind)
-                );
+            if let Some(problem) = why_idle(kind, pattern, &listed) {
+                tracing::warn!("{name} allows {pattern:?}, which {problem}");
             }
         }
     }
 }
 
+/// Why `pattern` allows none of the `listed` names, if it allows none.
+fn why_idle(kind: OfferKind, pattern: &str, listed: &[String]) -> Option<String> {
+    let Some(lookalike) = listed.iter().find(|name| matches(kind, pattern, name)) else {
+        return Some(format!("matches no {} that it lists", filter::noun(kind)));
+    };
+    if kind == OfferKind::Resource || listed.iter().any(|name| patterns::matches(pattern, name)) {
+        return None;
+    }
+    Some(format!("is not the server's own name; write {}", Quoted(lookalike)))
+}
+
 fn matches(kind: OfferKind, pattern: &str, listed: &str) -> bool {
     match kind {
         OfferKind::Resource => patterns::may_match_template(pattern, listed),
-        _ => patterns::matches_name(pattern, listed),
+        _ => patterns::may_match_name(pattern, listed),
     }
 }
 

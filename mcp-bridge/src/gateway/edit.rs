@@ -117,7 +117,7 @@ impl Editor {
             self.apply(file, false);
             return true;
         };
-        if self.gateway.mode.is_guarded() {
+        if self.gateway.mode.serves_others() {
             self.apply(file, false);
             return false;
         }
@@ -132,7 +132,7 @@ impl Editor {
 
     /// Deals with a `text` that is no file of servers.
     fn refuse(&self, text: &str, cause: &str) {
-        if !self.gateway.mode.is_guarded() {
+        if !self.gateway.mode.serves_others() {
             return log_refusal(cause);
         }
         tracing::error!(

@@ -22,7 +22,7 @@ use crate::{
 /// The servers that are not disabled, by their names here.
 pub type File = BTreeMap<String, Wanted>;
 
-/// One server as the file wants it.
+/// One server as the file wants it: its entry, with the options and rules that the gateway reads from that.
 #[derive(Clone)]
 pub struct Wanted {
     pub entry: ServerEntry,
@@ -104,7 +104,7 @@ impl Wanted {
     /// Fills in the filter, the access, the options and the secrets.
     fn read_rules(&mut self, name: &str, mode: &Mode) -> Result<(), BoxError> {
         let entry = &self.entry;
-        members::check_names(entry, mode.is_guarded()).map_err(|cause| placed(entry, &cause))?;
+        members::check_names(entry, mode.serves_others()).map_err(|cause| placed(entry, &cause))?;
         if mode.serve.is_some() {
             for member in members::unknown(entry) {
                 tracing::warn!(

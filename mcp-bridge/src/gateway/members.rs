@@ -79,9 +79,9 @@ fn is_like_a_rule(entry: &ServerEntry, name: &str) -> bool {
 }
 
 /// A member that is unknown may be a misspelt rule, which would leave its server open. Unless the gateway
-/// `is_guarded`, its file may also be a host's, and only a list with a name like a rule's is refused.
-pub fn check_names(entry: &ServerEntry, is_guarded: bool) -> Result<(), String> {
-    if let Some(name) = unknown(entry).find(|name| is_guarded || is_like_a_rule(entry, name)) {
+/// `serves_others`, its file may also be a host's, and only a list with a name like a rule's is refused.
+pub fn check_names(entry: &ServerEntry, serves_others: bool) -> Result<(), String> {
+    if let Some(name) = unknown(entry).find(|name| serves_others || is_like_a_rule(entry, name)) {
         return Err(format!(
             "{} is none of tools, prompts, resources, disabledTools, disabledPrompts, \
              disabledResources, {}, {} and the members of a host's file",
@@ -90,7 +90,7 @@ pub fn check_names(entry: &ServerEntry, is_guarded: bool) -> Result<(), String> 
             OPTIONS.join(", "),
         ));
     }
-    if !is_guarded {
+    if !serves_others {
         return Ok(());
     }
     if let Some(name) = entry.other_members_of_file().iter().find(|name| !is_harmless(name)) {

@@ -49,7 +49,7 @@ pub struct Mode {
 
 impl Mode {
     /// Whether it is for others than the person whose file it is.
-    fn is_guarded(&self) -> bool {
+    fn serves_others(&self) -> bool {
         self.callers.is_some() || self.serve.as_ref().is_some_and(|flags| flags.allow_anonymous)
     }
 }

@@ -217,3 +217,19 @@ async fn a_server_of_any_name_is_served_under_one_that_model_apis_take() {
     assert_eq!(says(&client, "_1password__say").await, "vault");
     assert!(gateway.lets_in("/servers/1password/mcp", "first").await);
 }
+
+#[tokio::test]
+async fn a_rule_allows_no_tool_that_only_looks_like_the_one_it_names() {
+    let server = notes().tool("read.file", "", |_, ()| async { "a lookalike" }).tool(
+        "log.all",
+        "",
+        |_, ()| async { "logged" },
+    );
+    let rules = json!({"tools": ["read_file", "n__log_all"]});
+    let gateway = Gateway::protected(json!({"n": with(entry_of(server).await, rules)}));
+    let client = gateway.connect("/servers/n/mcp", MODERN, "first").await.unwrap();
+    let tools = client.list_tools().await.unwrap();
+    assert_eq!(Vec::from_iter(tools.iter().map(|tool| tool.name.as_str())), ["read_file"]);
+    assert!(client.call_tool("read.file", ()).await.is_err());
+    gateway.logs(&["n allows \"log_all\"", "write \"log.all\""]).await;
+}

@@ -3,6 +3,9 @@
 //! There are three steps, each around the next: [`Sender::call`] answers rounds of questions, `deliver` sends a round
 //! again where that is safe, and `send_once` sends it on one connection and keeps its time. What a plain call does not
 //! need is boxed, so that the future of every call stays small.
+//!
+//! A request that is `passed_on` is someone else's, as in a relay. Its reply is returned as it is, and its own options
+//! set its timeout.
 
 mod clock;
 mod resend;
@@ -23,7 +26,7 @@ use crate::{
     call_settings::{CallSettings, TaskRole},
     config::ClientConfig,
     connection::{Connection, ConnectionManager, without_timeout},
-    in_progress::{InProgress, OwnStream},
+    in_progress::{InProgress, RequestStream},
     meta::ClientMeta,
     rounds::Rounds,
     tool_schemas::ToolSchemas,
@@ -116,7 +119,9 @@ impl Sender {
         }
         match reply.result_type()? {
             known @ (ResultType::Complete | ResultType::InputRequired) => Ok(known),
-            ResultType::Task if settings.task_role == TaskRole::Maker => Ok(ResultType::Task),
+            ResultType::Task if settings.task_role == TaskRole::MayBecomeTask => {
+                Ok(ResultType::Task)
+            }
             // Any other type belongs to an extension, which only a raw call can have asked for.
             _ if self.config.capabilities.extensions.is_some() => Ok(ResultType::Complete),
             unknown => {
@@ -152,6 +157,7 @@ impl Sender {
         settings: &CallSettings,
         waited: Duration,
     ) -> Result<Reply, Error> {
+        // The session times only a request that is passed on. For any other, `RequestClock` does that below.
         let options = settings.passed_on.clone().unwrap_or_else(without_timeout);
         let mut options = self.tool_schemas.add_mirrored(request, options)?;
         let takes_tasks = takes_tasks(connection, request.method(), settings);
@@ -165,13 +171,15 @@ impl Sender {
         let call = may_be_asked.then(|| settings.info(request));
         let tracked = self.in_progress.track_request(settings, call, clock.started());
         if may_be_asked {
+            // Over HTTP, this ties each question that comes on the request's stream to this call.
             let progress_token = tracked.progress_token.clone();
-            options = options.with_extension(OwnStream { progress_token });
+            options = options.with_extension(RequestStream { progress_token });
         }
         // Progress extends the timeout, so it is always asked for.
         let meta = meta.progress_token(&tracked.progress_token);
         let response = connection.session.request(meta.add_to(request)?, options);
 
+        // This timeout starts anew after progress, and after a wait for a person.
         match patiently(clock.timeout(), || clock.last_restart(&tracked), response).await {
             Some(outcome) => {
                 tracked.finish();
@@ -193,5 +201,6 @@ impl Sender {
 /// Whether a request declares the tasks extension: it is about a task, or it may become one.
 fn takes_tasks(connection: &Connection, method: &Method, settings: &CallSettings) -> bool {
     method.subject() == Some(Subject::TaskId)
-        || (settings.task_role == TaskRole::Maker && has_tasks(&connection.server.capabilities))
+        || (settings.task_role == TaskRole::MayBecomeTask
+            && has_tasks(&connection.server.capabilities))
 }

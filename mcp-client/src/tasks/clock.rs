@@ -48,7 +48,7 @@ impl WaitClock {
             changed: now,
             max_wait: config.max_timeout.max(settings.timeout.unwrap_or_default()),
             max_unchanged: settings.timeout.unwrap_or(Duration::MAX),
-            cancels: settings.task_role == TaskRole::Maker,
+            cancels: settings.task_role == TaskRole::MayBecomeTask,
         }
     }
 

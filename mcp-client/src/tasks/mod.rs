@@ -174,7 +174,7 @@ struct CancelOnDrop<'a> {
 
 impl<'a> CancelOnDrop<'a> {
     fn new(tasks: &'a Arc<Tasks>, task: &Task, role: TaskRole) -> Self {
-        let is_own = role == TaskRole::Maker;
+        let is_own = role == TaskRole::MayBecomeTask;
         Self { tasks, task_id: is_own.then(|| task.task_id.clone()) }
     }
 

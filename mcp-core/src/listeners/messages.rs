@@ -10,7 +10,7 @@ use crate::{
     schema::protocol::{
         JsonObject, ListCapability, ListenParams, ServerCapabilities, SubscriptionFilter,
     },
-    wire::{Change, Error, Method, Notification, Request, key},
+    wire::{Change, Error, Notification, Request, key},
 };
 
 /// The part of what a `subscriptions/listen` asks for that a server with these `capabilities` can serve.
@@ -66,23 +66,12 @@ pub fn tag(cx: &Context) -> Result<JsonObject, Error> {
 /// The notification that tells of `change`, for the `subscriptions/listen` that `cx` serves.
 pub fn notification(change: Change, cx: &Context) -> Result<Notification, Error> {
     #[derive(Serialize)]
-    struct Params {
+    struct Params<'a> {
         #[serde(rename = "_meta")]
         meta: JsonObject,
         #[serde(skip_serializing_if = "Option::is_none")]
-        uri: Option<String>,
+        uri: Option<&'a str>,
     }
 
-    let (method, uri) = parts(change);
-    Notification::new(method, &Params { meta: tag(cx)?, uri })
-}
-
-/// The method of the notification that tells of `change`, and the URI in that notification if it has one.
-pub(crate) fn parts(change: Change) -> (Method, Option<String>) {
-    match change {
-        Change::Tools => (Method::TOOLS_CHANGED, None),
-        Change::Prompts => (Method::PROMPTS_CHANGED, None),
-        Change::Resources => (Method::RESOURCES_CHANGED, None),
-        Change::Resource(uri) => (Method::RESOURCE_UPDATED, Some(uri)),
-    }
+    Notification::new(change.method(), &Params { meta: tag(cx)?, uri: change.uri() })
 }

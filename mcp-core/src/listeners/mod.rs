@@ -36,7 +36,6 @@ mod messages;
 mod queue;
 mod registry;
 
-pub(crate) use self::messages::parts;
 pub use self::{
     messages::{agree, lists, notification, tag},
     queue::Notice,

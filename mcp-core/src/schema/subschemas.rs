@@ -8,7 +8,10 @@ use serde_json::Value;
 /// How many schemas [`branches`] looks at.
 const MAX_BRANCHES: usize = 256;
 
-/// The schemas that `schemas` are made of, with no references or combinations left.
+/// The schemas that `schemas` are made of, found through `$ref`, `anyOf`, `oneOf` and `allOf`.
+///
+/// One that only leads to others is left out, unless it has its own `type` or `properties`. So is `false`, and all
+/// beyond [`MAX_BRANCHES`].
 pub(super) fn branches<'s>(root: &'s Value, schemas: &[&'s Value]) -> Vec<&'s Value> {
     let mut queue = schemas.to_vec();
     let mut branches = Vec::new();

@@ -17,6 +17,15 @@ pub struct Lease {
     lifetime: Duration,
 }
 
+/// What a renewal of a [`Lease`] has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Renewal {
+    /// The record was still there.
+    Kept,
+    /// The store had lost the record, which has been written again.
+    Restored,
+}
+
 impl Lease {
     /// A lease that lasts for `lifetime` after each renewal. Nothing is written yet.
     pub fn new(store: Arc<dyn Store>, key: String, record: Vec<u8>, lifetime: Duration) -> Self {
@@ -28,13 +37,13 @@ impl Lease {
         self.store.swap(&self.key, None, &self.record, self.lifetime).await
     }
 
-    /// Makes the record last for another lifetime. Returns `false` if it was missing and had to be written again.
-    pub async fn renew(&self) -> Result<bool, Error> {
-        let was_there = self.store.load(&self.key, Some(self.lifetime)).await?.is_some();
-        if !was_there {
-            self.take().await?;
+    /// Makes the record last for another lifetime.
+    pub async fn renew(&self) -> Result<Renewal, Error> {
+        if self.store.load(&self.key, Some(self.lifetime)).await?.is_some() {
+            return Ok(Renewal::Kept);
         }
-        Ok(was_there)
+        self.take().await?;
+        Ok(Renewal::Restored)
     }
 
     /// Renews the lease after each `interval`, until the future is dropped.

@@ -21,7 +21,7 @@ use futures::stream::BoxStream;
 pub use self::{
     fanout::Fanout,
     format::{decode, encode},
-    lease::Lease,
+    lease::{Lease, Renewal},
     memory::MemoryStore,
     topic::{Heard, Topic},
     update::{Update, update},

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::method::Method;
+
 /// Something that listeners should fetch again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,4 +17,24 @@ pub enum Change {
     Resources,
     /// The contents of the resource with this URI.
     Resource(String),
+}
+
+impl Change {
+    /// The method of the notification that tells of this change.
+    pub fn method(&self) -> Method {
+        match self {
+            Self::Tools => Method::TOOLS_CHANGED,
+            Self::Prompts => Method::PROMPTS_CHANGED,
+            Self::Resources => Method::RESOURCES_CHANGED,
+            Self::Resource(_) => Method::RESOURCE_UPDATED,
+        }
+    }
+
+    /// The URI of the resource that has changed, unless this is the change of a list.
+    pub fn uri(&self) -> Option<&str> {
+        match self {
+            Self::Resource(uri) => Some(uri),
+            _ => None,
+        }
+    }
 }

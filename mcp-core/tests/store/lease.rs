@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcp_core::store::{Lease, MemoryStore, Store};
+use mcp_core::store::{Lease, MemoryStore, Renewal, Store};
 use tokio::time::{sleep, timeout};
 
 const KEY: &str = "lease";
@@ -50,7 +50,7 @@ async fn a_renewal_gives_another_lifetime() {
     lease.take().await.unwrap();
     for _ in 0..3 {
         sleep(LIFETIME * 2 / 3).await;
-        assert!(lease.renew().await.unwrap());
+        assert_eq!(lease.renew().await.unwrap(), Renewal::Kept);
     }
 }
 
@@ -60,6 +60,6 @@ async fn a_renewal_writes_a_lost_record_again_and_says_so() {
     let lease = lease(&store, "holder");
     lease.take().await.unwrap();
     store.remove(KEY).await.unwrap();
-    assert!(!lease.renew().await.unwrap());
+    assert_eq!(lease.renew().await.unwrap(), Renewal::Restored);
     assert_eq!(holder(&store).await.unwrap(), "holder");
 }

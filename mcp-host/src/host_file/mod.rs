@@ -33,7 +33,7 @@ use self::{
 /// [`error`](ServerEntry::error), so the others still work. Either names the entry and the line.
 ///
 /// The file names programs to run, so read only one that the user trusts. Each gets the variables that its entry
-/// sets or names in `envVars`, and of ours only those that hold no key, such as `PATH`, `HOME` and proxy settings.
+/// sets or names in `envVars`, and from this process only a fixed few, such as `PATH`, `HOME` and proxy settings.
 ///
 /// Needs the feature `client`.
 ///
@@ -77,7 +77,7 @@ impl HostFile {
         self
     }
 
-    /// The servers of a file, in its order, with those that are disabled.
+    /// The servers of a file, in its order, including those that are disabled.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Vec<ServerEntry>, Error> {
         let path = path.as_ref();
         let text = std::fs::read_to_string(path).map_err(|error| {
@@ -112,10 +112,10 @@ impl HostFile {
             workspace,
             used: Default::default(),
         };
-        let others: Arc<[String]> = servers::other_members(&root).into();
+        let unknown_members: Arc<[String]> = servers::other_members(&root).into();
         let mut entries = Vec::new();
         for server in listed {
-            entries.push(ServerEntry::read(source, server, &variables, others.clone()));
+            entries.push(ServerEntry::read(source, server, &variables, unknown_members.clone()));
         }
         Ok(entries)
     }

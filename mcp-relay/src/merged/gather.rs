@@ -37,8 +37,9 @@ pub(super) fn params_on_behalf_of(request: &Request) -> Result<Members, Error> {
 
 /// Runs `ask` for each of `parts`, and returns for each its answer, if it has one in time.
 ///
-/// It waits `list_timeout` after the last answer, and three times that while there is none. A part for which the caller
-/// `has_stand_in` is hardly waited for. `on_late` gets the answers that come afterwards.
+/// It waits `list_timeout` after the last answer, and three times that while there is none. `has_stand_in` says
+/// whether an earlier answer of a part can be used instead, and such a part gets only [`SHORT_WAIT`]. `on_late` gets
+/// the answers that come afterwards.
 pub(super) async fn gather<T, Fut>(
     parts: &[Arc<Part>],
     list_timeout: Duration,
@@ -76,8 +77,8 @@ where
 
     for Asking { index, answer } in pending {
         let part = &parts[index];
-        let was_late = part.is_late.swap(true, Relaxed);
-        if !was_late && is_awaited[index] {
+        // All callers share this flag, so only a part that has had the full wait counts as late.
+        if is_awaited[index] && !part.is_late.swap(true, Relaxed) {
             tracing::warn!("{} is slow to answer, and is not waited for until it does", part.name);
         }
         part.finish_in_background(await_late_answer(part.clone(), answer, on_late.clone()));
@@ -96,7 +97,7 @@ async fn await_late_answer<T>(
     }
 }
 
-/// The future of one part's answer. Unlike an `async` block, it tells whose it is before it has ended too.
+/// The future of one part's answer. Unlike in an `async` block, its `index` can be read while it is still pending.
 struct Asking<F> {
     /// The part's place among those that are asked.
     index: usize,

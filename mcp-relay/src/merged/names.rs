@@ -20,8 +20,6 @@ use crate::{
     unknown::unknown_entry,
 };
 
-/// The longest name that [`naming::for_entries`] gives. A name that it has cut short has exactly this length.
-const MAX_NAME: usize = 64;
 /// How long a call waits for the list that tells what its name stands for. A child may have to start for that.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -207,14 +205,13 @@ impl NamedEntry<'_> {
 
 /// Whether any list could show `name`, since model APIs accept it.
 fn could_be_shown(name: &str) -> bool {
-    let is_accepted = |sign: u8| sign.is_ascii_alphanumeric() || sign == b'_' || sign == b'-';
-    name.len() <= MAX_NAME && name.bytes().all(is_accepted)
+    name.len() <= naming::MAX_NAME && name.chars().all(naming::is_accepted)
 }
 
 /// Whether a shown name can only be the part's prefix and an entry's own name. Cleaning leaves a `_` in a name, and
 /// shortening leaves the short prefix or the greatest length.
 fn is_certainly_unchanged(part: &Part, shown_name: &str) -> bool {
-    shown_name.len() < MAX_NAME
+    shown_name.len() < naming::MAX_NAME
         && part.unprefixed(shown_name).is_some_and(|rest| !rest.contains('_'))
 }
 

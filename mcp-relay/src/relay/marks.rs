@@ -1,4 +1,4 @@
-//! Checking a call's `Mcp-Param-*` headers against its arguments. The server cannot, since it never sees the headers.
+//! Checking a call's `Mcp-Param-*` headers against its arguments. The upstream server cannot, since it never sees them.
 
 use std::collections::BTreeMap;
 
@@ -36,6 +36,7 @@ impl ShownTool {
 impl Marks {
     /// Learns from a page of `tools/list` on its way to a caller.
     pub(super) fn note_page(&self, page: &Reply, cx: &Context) {
+        // A page with no marks matters too if some are known, since it may take those away.
         let may_be_news = !self.is_empty() || page.json().as_str().contains("x-mcp-header");
         if can_mirror_arguments(cx)
             && may_be_news
@@ -48,7 +49,7 @@ impl Marks {
     /// Refuses a call whose headers disagree with its arguments.
     ///
     /// Something in front of the relay may have acted on such a header. So it is always checked, even if the tools
-    /// must be listed for that.
+    /// must be listed for that. That a tool has no marks is never remembered, since it may gain one at any time.
     pub(super) async fn check(
         &self,
         request: &Request,

@@ -331,6 +331,35 @@ async fn a_slow_or_broken_part_is_waited_for_once_and_its_list_comes_later() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_part_that_was_once_late_for_one_caller_is_still_waited_for_by_another() {
+    let delay = Arc::new(Mutex::new(20 * SECOND));
+    let delay_of_lists = delay.clone();
+    let part = Server::new("s", "1").tool("t", "", async |_, ()| "");
+    let part = part.around(move |request, cx, next| {
+        let delay = *delay_of_lists.lock().unwrap();
+        async move {
+            if *request.method() == Method::TOOLS_LIST {
+                sleep(delay).await;
+            }
+            next.call(request, cx).await
+        }
+    });
+    let merged = Merged::new("whole", "1");
+    merged.insert("part", part).unwrap();
+    let endpoint = Endpoint::new(merged).unwrap();
+    let as_caller = async |name| {
+        Client::connect(InMemory::new(endpoint.clone()).caller(Caller::new(name))).await.unwrap()
+    };
+    let (ada, eve) = (as_caller("ada").await, as_caller("eve").await);
+    assert!(tools(&ada).await.is_empty());
+    sleep(30 * SECOND).await;
+
+    *delay.lock().unwrap() = SECOND;
+    assert_eq!(tools(&ada).await, ["part__t"]);
+    assert_eq!(tools(&eve).await, ["part__t"]);
+}
+
 /// Lists one tool on each page. `next_cursor` gives the cursor that follows the page with a number.
 fn paging(next_cursor: fn(usize) -> Option<String>) -> impl Handler {
     let pages = Arc::new(Mutex::new(0));

@@ -36,6 +36,7 @@ pub(super) async fn serve(
         // Boxed, or an idle connection would keep room for this future.
         Box::pin(async move { Ok::<_, Infallible>(routes.handle(request).await) })
     });
+    // `CloseWatch` notices a disconnect that hyper would miss, so that the client's call is cancelled.
     let io = TokioIo::new(CloseWatch::new(stream));
     let mut connection = pin!(builder(routes).serve_connection(io, service));
     // A token has a lock. With a child token each, connections do not wait for one another.

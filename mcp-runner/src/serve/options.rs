@@ -2,6 +2,10 @@
 //!
 //! Flags are kept as text, and parsed only when they are asked for. So a flag and its variable are read by the same
 //! code, and an error names the one that gave the value.
+//!
+//! A new flag is a field of [`Options`]. If it sets something of [`HttpConfig`], a mounted service must read its
+//! variable too, so parse that in `mcp_transport_http::environment` and name the flag in `flag_for`. Read any other
+//! with [`Setting::find`], in a method here that `over_http` or `over_stdio` calls.
 
 use std::{
     env,

@@ -21,13 +21,13 @@ use tokio::{
 use super::{
     ledger::{Ledger, Share},
     record::{Edited, Record, TaskId, TaskState},
-    replicas::{Audience, MAX_EDITS, RENEWAL, Replicas, Signal},
+    replicas::{Audience, MAX_EDITS, NO_REPLICA, RENEWAL, Replicas, Signal},
     settings::TaskSettings,
     watchers::Watchers,
 };
 use mcp_core::{
     Context, Error,
-    store::{Heard, Store},
+    store::{Heard, Renewal, Store},
 };
 use parking_lot::Mutex;
 
@@ -38,6 +38,7 @@ const LAST_WRITES: Duration = Duration::from_secs(1);
 pub(super) struct Engine {
     pub(super) settings: TaskSettings,
     pub(super) watchers: Arc<Watchers>,
+    /// Counts tasks and bytes against the limits, and knows when outcomes expire.
     ledger: Arc<Ledger>,
     /// With no store, all records. With one, a copy of each that has ended here, in case the store loses it.
     records: Mutex<HashMap<TaskId, Record>>,
@@ -104,7 +105,7 @@ impl Engine {
 
     /// The first record of a task of this caller that runs here.
     pub(super) fn new_record(&self, cx: &Context, state: TaskState) -> Record {
-        let runner = self.replicas().map_or(0, Replicas::id);
+        let runner = self.replicas().map_or(NO_REPLICA, Replicas::id);
         Record::new(cx, runner, state, &self.settings)
     }
 
@@ -201,7 +202,8 @@ impl Engine {
         };
         let Some(Edited { record, has_changed }) = edited else { return Ok(None) };
         // A caller's request is announced even if it changes nothing. It may repeat a request whose signal was lost.
-        if has_changed || audience == Audience::All {
+        let is_callers_request = audience == Audience::All;
+        if has_changed || is_callers_request {
             self.tell(id, audience);
             if let Some(replicas) = self.replicas() {
                 replicas.tell(id, record.runner, audience).await?;
@@ -259,10 +261,11 @@ impl Engine {
 async fn keep_lease(engine: Weak<Engine>) {
     loop {
         sleep(RENEWAL).await;
+        // The engine may still be under construction. Once it is dropped, this task is aborted.
         let Some(engine) = engine.upgrade() else { continue };
         let Some(replicas) = engine.replicas() else { return };
         // The store logs its own failures, and the next turn tries again.
-        if engine.watchers.runs_any() && matches!(replicas.renew().await, Ok(false)) {
+        if engine.watchers.runs_any() && matches!(replicas.renew().await, Ok(Renewal::Restored)) {
             // The store had lost the lease, and so perhaps the records too. Their runners write them again.
             engine.watchers.tell_everyone();
         }
@@ -285,6 +288,7 @@ async fn hear(engine: Weak<Engine>, heard: Heard<Signal>) {
     let Some(id) = TaskId::parse(&signal.task) else { return };
     // If a write below fails, the caller's next poll brings another signal.
     if signal.audience == Audience::Keeper {
+        // A reader has found no record, and asks whichever replica has the task to write it again.
         let _ = engine.restore(id).await;
         return;
     }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::Stream;
 use mcp_core::{
     Error, ErrorCode, random,
-    store::{self, Heard, Lease, Store, Topic, Update, unavailable},
+    store::{self, Heard, Lease, Renewal, Store, Topic, Update, unavailable},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -47,12 +47,18 @@ pub(super) struct Replicas {
     recoveries: Semaphore,
 }
 
+/// Stands for a task's runner where that is not known, or where there is no store.
+pub(super) const NO_REPLICA: u64 = 0;
+
 /// Who must look at a task's record again.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Audience {
+    /// Both of the next two. This is the audience of a caller's answer or cancellation, and of an abandoned task.
     All,
+    /// The callers who follow the task.
     Listeners,
+    /// The future that runs the task's tool.
     Runner,
     /// The runner's replica only checks that it still has the task.
     Nobody,
@@ -118,14 +124,14 @@ impl Replicas {
         Ok(())
     }
 
-    /// Renews this replica's lease. Returns `false` if the store had lost it.
-    pub(super) async fn renew(&self) -> Result<bool, Error> {
+    /// Renews this replica's lease.
+    pub(super) async fn renew(&self) -> Result<Renewal, Error> {
         let began = Instant::now();
         let lease =
             Lease::new(self.store.clone(), lease_key(self.id), store::encode(&())?, LEASE_LIFETIME);
-        let was_there = lease.renew().await.inspect_err(|_| self.note_outage())?;
+        let renewal = lease.renew().await.inspect_err(|_| self.note_outage())?;
         *self.renewed.lock() = Some(began);
-        Ok(was_there)
+        Ok(renewal)
     }
 
     /// Stores a new task. The lease comes first, or another replica would take the task for abandoned.
@@ -195,7 +201,7 @@ impl Replicas {
 
     /// Asks the replica that has a task to write its keys again, and says whether `key` has come back.
     async fn recover(&self, id: TaskId, key: &str) -> Result<bool, Error> {
-        self.tell(id, 0, Audience::Keeper).await?;
+        self.tell(id, NO_REPLICA, Audience::Keeper).await?;
         for _ in 0..RECOVERY_LOOKS {
             if self.get(key).await?.is_some() {
                 return Ok(true);

@@ -88,7 +88,7 @@ impl LegacySse {
                 let access = guard.authenticate(&mut request, false).await?;
                 guard.admit(&request, None)?;
                 let response =
-                    stream::open(&self.sessions, self.replica.as_deref(), guard, request).await?;
+                    stream::open(&self.sessions, self.replica.clone(), guard, request).await?;
                 Ok(access.limit(response))
             }
             (&Method::POST, Some(id)) => {

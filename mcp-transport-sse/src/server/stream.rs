@@ -30,6 +30,8 @@ struct OpenSession {
     id: SessionId,
     _session: Arc<dyn Session>,
     _published: Option<Published>,
+    /// Takes the POSTs that other replicas pass on, even if the application has dropped the service.
+    _replica: Option<Arc<Replica>>,
 }
 
 impl Drop for OpenSession {
@@ -41,7 +43,7 @@ impl Drop for OpenSession {
 /// Starts a session, and returns its event stream. The first event tells the client where to POST.
 pub(super) async fn open(
     sessions: &Arc<Sessions>,
-    replica: Option<&Replica>,
+    replica: Option<Arc<Replica>>,
     guard: &Guard,
     request: Parts,
 ) -> Result<Response<Body>, Rejection> {
@@ -55,7 +57,7 @@ pub(super) async fn open(
 
     let id = SessionId::random()?;
     let owner = request.extensions.get::<Caller>().cloned();
-    let published = match replica {
+    let published = match &replica {
         Some(replica) => Some(replica.publish(id, owner.as_ref().map(Caller::id)).await?),
         None => None,
     };
@@ -79,8 +81,13 @@ pub(super) async fn open(
         },
     );
 
-    let open_session =
-        OpenSession { sessions: sessions.clone(), id, _session: session, _published: published };
+    let open_session = OpenSession {
+        sessions: sessions.clone(),
+        id,
+        _session: session,
+        _published: published,
+        _replica: replica,
+    };
     // The closure is there only to own `open_session`.
     let events = events.inspect(move |_| _ = &open_session);
     let post_to = guard.link(Route::Messages, &request);

@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 use mcp_core::{
     CallOptions, Change, Context, Error, ErrorKind, Handler, Id, Method, Notification, Reply,
     Request, Session, async_trait,
+    lists::List,
     protocol::{LogLevel, LogMessage, ResourceParams},
 };
 use parking_lot::Mutex;
@@ -271,11 +272,9 @@ fn call_of_stream(cx: &Context) -> Option<&Arc<RunningCall>> {
 
 /// The change that one of the four notifications of changes tells of.
 fn change_in(notification: &Notification) -> Option<Change> {
-    match *notification.method() {
-        Method::TOOLS_CHANGED => Some(Change::Tools),
-        Method::PROMPTS_CHANGED => Some(Change::Prompts),
-        Method::RESOURCES_CHANGED => Some(Change::Resources),
-        _ => Some(Change::Resource(notification.params::<ResourceParams>().ok()?.uri)),
+    match List::changed_by(notification.method()) {
+        Some(list) => Some(list.change.clone()),
+        None => Some(Change::Resource(notification.params::<ResourceParams>().ok()?.uri)),
     }
 }
 

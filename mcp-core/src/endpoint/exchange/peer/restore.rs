@@ -8,7 +8,7 @@ use super::{Peer, following};
 use crate::{
     call::Negotiated,
     endpoint::snapshot::Snapshot,
-    listeners, random,
+    random,
     schema::protocol::ResourceParams,
     wire::{Notification, encode},
 };
@@ -50,9 +50,8 @@ impl Peer {
     /// Tells the client that all it follows has changed, because it may have missed something.
     pub fn report_everything(&self) {
         for change in self.subscriptions().followed() {
-            let (method, uri) = listeners::parts(change);
-            let params = uri.map(ResourceParams::new);
-            if let Ok(notification) = Notification::new(method, &params) {
+            let params = change.uri().map(ResourceParams::new);
+            if let Ok(notification) = Notification::new(change.method(), &params) {
                 self.outbox().offer(encode::notification(&notification));
             }
         }
