@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use mcp_core::{Context, Endpoint, Error, ask::Form, protocol::{Progress, Reference, ResourceTemplate}};
+use mcp_core::{
+    Context, Endpoint, Error,
+    ask::Form,
+    protocol::{Progress, Reference, ResourceTemplate},
+};
 use mcp_transports::{Json, Server};
 
 #[derive(serde::Deserialize, serde::Serialize, schemars::JsonSchema)]

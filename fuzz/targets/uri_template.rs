@@ -3,7 +3,6 @@
 
 use mcp_core::{uri_template as template, wire::uri};
 
-
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((text, uri)) = str::from_utf8(data).ok().and_then(|it| it.split_once(' ')) else {
         return;

@@ -1,4 +1,15 @@
 //! Connects any MCP host to any MCP server. `mcp-bridge --help` tells how.
+//!
+//! | Command | Module |
+//! |---|---|
+//! | `mcp-bridge URL` | `remote`, with `login` for OAuth |
+//! | `serve -- COMMAND` | `serve`, with `callers` for who gets in |
+//! | `--config FILE`, with `serve` or without | `gateway` |
+//! | `inspect`, `call` | `look` |
+//! | `token` | `callers::command` |
+//! | `--spawn`, `stop` | `spawn` |
+//!
+//! `flags` has the command line of them all. No command writes a secret to the log.
 
 mod callers;
 mod files;

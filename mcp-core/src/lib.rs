@@ -52,7 +52,7 @@ pub use self::{
     endpoint::{Endpoint, EndpointConfig, Observer, exchange},
     lists::OfferKind,
     schema::protocol,
-    session::{CallOptions, Session, SessionInfo, Transport, TransportKind},
+    session::{CallOptions, Session, SessionInfo, TransportKind, transport::Transport},
     wire::{
         BoxError, Change, Error, ErrorCode, ErrorKind, Id, Method, Notification, ProtocolVersion,
         RawJson, Reply, Request, ResultType,

@@ -12,7 +12,7 @@ use crate::{
     caller::Caller,
     duplex,
     endpoint::Endpoint,
-    session::{Session, SessionInfo, Transport},
+    session::{Session, SessionInfo, transport::Transport},
     wire::{Error, ErrorKind},
 };
 

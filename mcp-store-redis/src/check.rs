@@ -9,16 +9,17 @@ use crate::{
     connection::Connection,
 };
 
+/// How long a check's keys last if it fails before it has removed them.
 const LIFETIME: Duration = Duration::from_secs(1);
-/// Enough that some lie on each node of a usual cluster.
-const KEYS: usize = 16;
+/// How many keys are probed, so that each node of a usual cluster is likely to have one.
+const PROBE_KEYS: usize = 16;
 
 /// Does each thing that the store does, and names the first that fails.
 pub(crate) async fn thorough(connection: &mut Connection, names: &Names) -> Result<(), String> {
     let record = names.key("check:record");
     let log = names.key("check:log");
     let mut steps = Vec::new();
-    for number in 0..KEYS {
+    for number in 0..PROBE_KEYS {
         steps.push(("GETEX", commands::load(&names.key(&format!("check:{number}")), None)));
     }
     steps.extend([
@@ -43,7 +44,7 @@ pub(crate) async fn thorough(connection: &mut Connection, names: &Names) -> Resu
 /// Makes one write on each node. A connection that has died silently, or whose server is no longer the primary,
 /// shows only in use.
 pub(crate) async fn quick(connection: &mut Connection, names: &Names) -> Result<(), String> {
-    let keys = if matches!(connection, Connection::Cluster(_)) { KEYS } else { 1 };
+    let keys = if matches!(connection, Connection::Cluster(_)) { PROBE_KEYS } else { 1 };
     for number in 0..keys {
         let write = commands::remove(&names.key(&format!("check:{number}")));
         connection.query::<()>(&write).await.map_err(|error| explain("UNLINK", &error))?;
@@ -51,7 +52,7 @@ pub(crate) async fn quick(connection: &mut Connection, names: &Names) -> Result<
     Ok(())
 }
 
-/// What most often lies behind the library's words for a failure to connect.
+/// The advice to append to `reason`, which is the `redis` crate's text for a failure to connect. It may be empty.
 pub(crate) fn hint(reason: &str) -> &'static str {
     if mentions(reason, &["NOAUTH", "WRONGPASS", "AuthenticationFailed"]) {
         "; give the login as USER:PASSWORD@ or :PASSWORD@, and that of sentinels in sentinel_login"

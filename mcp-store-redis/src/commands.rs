@@ -36,6 +36,7 @@ impl Names {
     }
 }
 
+/// The command `name` with these arguments.
 pub(crate) fn command(name: &str, arguments: impl ToRedisArgs) -> Cmd {
     let mut command = redis::cmd(name);
     command.arg(arguments);
@@ -47,18 +48,22 @@ fn millis(lifetime: Duration) -> u64 {
     lifetime.as_millis().clamp(1, 1 << 48) as u64
 }
 
+/// Reads `key`. With `extend`, the key then lasts for that long.
 pub(crate) fn load(key: &str, extend: Option<Duration>) -> Cmd {
     command("GETEX", (key, extend.map(|lifetime| ("PX", millis(lifetime)))))
 }
 
+/// Sets `key` to `new` for `lifetime`, if it holds `old`. `None` stands for an absent key.
 pub(crate) fn swap(key: &str, old: Option<&[u8]>, new: &[u8], lifetime: Duration) -> Cmd {
     command("EVAL", (SWAP, 1, key, new, millis(lifetime), old))
 }
 
+/// Deletes a record or a log.
 pub(crate) fn remove(key: &str) -> Cmd {
     command("UNLINK", key)
 }
 
+/// Adds `event` to a log as entry `number`, drops the entries before `keep_from`, and renews the log's lifetime.
 pub(crate) fn append(
     key: &str,
     number: u64,
@@ -69,6 +74,7 @@ pub(crate) fn append(
     command("EVAL", (APPEND, 1, key, keep_from, format!("{number}-0"), event, millis(lifetime)))
 }
 
+/// Reads a page of the entries that follow the one numbered `after`.
 pub(crate) fn read(key: &str, after: u64) -> Cmd {
     command("XRANGE", (key, format!("{after}-1"), "+", "COUNT", PAGE))
 }

@@ -1,4 +1,7 @@
 //! Who may call `mcp-bridge serve`: holders of its tokens, users of an issuer, or both.
+//!
+//! `team` keeps the people of a `token_file`, and `issuer` checks access tokens. Either gives a caller, whom `access` judges
+//! by the rules, and whom children and logins know as a `person`.
 
 mod access;
 pub mod command;

@@ -1,4 +1,14 @@
 //! `--config FILE`: the servers of a host's file as relays under one merge, kept in step with the file.
+//!
+//! | Step | Modules |
+//! |---|---|
+//! | The file is read | `file` makes a `Wanted` of each entry. `members` names and parses the rules in it, and `names` names it |
+//! | It is put in force | `edit` starts, keeps or ends each `server`, and replaces its `rules` |
+//! | A request comes | `Server::check` enforces the rules. `checked` applies those about tools, prompts and resources, with `denials` |
+//! | It needs a connection | `connector` makes one, with what `personal` and `logins` have for that caller |
+//! | It has ended | `audit` logs and counts it, and `status` tells of each server |
+//!
+//! Whatever goes wrong with an edit, nobody keeps access that the files no longer clearly give.
 
 mod audit;
 mod checked;

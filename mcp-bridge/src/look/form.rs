@@ -1,4 +1,4 @@
-//! A server's questions, on the terminal. Without one, the answers are the lines of stdin.
+//! A server's questions, on the terminal. If stdin is no terminal, the answers are the lines of stdin.
 
 use std::{
     io::{IsTerminal, Write},
@@ -57,10 +57,18 @@ impl Keyboard {
     async fn ask(&mut self, prompt: &str) -> Option<String> {
         let is_terminal = std::io::stdin().is_terminal();
         let _ = write!(LogWriter, "{}: {}", harmless(prompt), if is_terminal { "" } else { "\n" });
-        let lines = self.0.get_or_insert_with(read_lines);
         let wait = if is_terminal { Duration::MAX } else { PIPE_WAIT };
-        let line = tokio::time::timeout(wait, lines.recv()).await.ok()??;
+        let line = tokio::time::timeout(wait, self.next_line(read_lines)).await.ok()??;
         Some(line.trim().to_owned())
+    }
+
+    /// The end of the input ends only one question, since a terminal can be read again after Ctrl-D.
+    async fn next_line(&mut self, start_reading: fn() -> mpsc::Receiver<String>) -> Option<String> {
+        let line = self.0.get_or_insert_with(start_reading).recv().await;
+        if line.is_none() {
+            self.0 = None;
+        }
+        line
     }
 
     /// Asks for each field. Returns `None` if the person declines, as they do by ending the input.
@@ -83,6 +91,7 @@ impl Keyboard {
             let typed = self.ask(&prompt_for(field)).await?;
             if typed.is_empty() {
                 if may_be_empty {
+                    // The client fills in any default.
                     return Some(());
                 }
                 say("  It needs an answer.");
@@ -133,4 +142,17 @@ pub fn answering(config: ClientConfig) -> ClientConfig {
     config
         .on_form(move |asked| form(keyboard.clone(), asked))
         .on_link(move |asked| link(for_links.clone(), asked))
+}
+
+#[tokio::test]
+async fn the_keyboard_is_read_again_after_ctrl_d() {
+    fn yes_and_ctrl_d() -> mpsc::Receiver<String> {
+        let (sender, lines) = mpsc::channel(1);
+        sender.try_send("y".into()).unwrap();
+        lines
+    }
+    let mut keyboard = Keyboard::default();
+    for expected in [Some("y"), None, Some("y")] {
+        assert_eq!(keyboard.next_line(yes_and_ctrl_d).await.as_deref(), expected);
+    }
 }

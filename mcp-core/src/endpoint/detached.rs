@@ -29,7 +29,7 @@ use crate::{
 
 /// A call with no connection, made by [`Context::detach`]. Its handler runs only while
 /// [`Detached::step`] is awaited, and dropping it cancels the call. It counts against none of the
-/// endpoint's limits.
+/// endpoint's limits, unless the endpoint itself has parked it at a question.
 #[must_use = "the handler runs only while `step` is awaited"]
 pub struct Detached {
     cx: Context,

@@ -1,6 +1,6 @@
 //! Repeating a request with the answers to its questions.
 //!
-//! The client and a stack of handlers both do this, and must do it alike.
+//! The client and `Context::nest` both do this, and must do it alike.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,8 +9,8 @@ use crate::wire::{Error, RawJson, Request, json::Members};
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-/// Paces the rounds that ask nothing new, by which a server says "not yet", as while the user is on a page. Such
-/// rounds are limited by their time, and not by their number.
+/// Paces the retries when a server returns `input_required` with no new question, for example while the user finishes
+/// a login in a browser. Their total waiting time limits them, and not their number.
 #[derive(Debug, Default)]
 pub struct Polling {
     /// All pauses so far together.
@@ -24,6 +24,7 @@ impl Polling {
         if self.waited >= limit {
             return false;
         }
+        // This is an eighth of the time waited so far, so the pauses grow slowly.
         let pause = (self.waited / 8).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         self.waited += pause;
         tokio::time::sleep(pause).await;

@@ -1,10 +1,11 @@
-//! The two traits of a transport: a [`Transport`] is a way to reach a peer, and a [`Session`] is a live connection.
+//! The two traits of a transport: a [`Transport`](transport::Transport) is a way to reach a peer, and a [`Session`] is a live connection.
 //!
-//! A call knows its session, so a session knows nothing of calls and handlers.
+//! A call knows its session, so a session knows nothing of calls and handlers. A transport is given an endpoint, so
+//! `transport` is the one module here that builds on those, and nothing here imports it.
 
 mod info;
 mod options;
-mod transport;
+pub(crate) mod transport;
 
 use std::sync::Arc;
 
@@ -14,7 +15,6 @@ use futures::future::BoxFuture;
 pub use self::{
     info::{SessionInfo, TransportKind},
     options::CallOptions,
-    transport::Transport,
 };
 use crate::wire::{Error, Notification, Reply, Request};
 

@@ -34,15 +34,16 @@ impl CallOptions {
         self
     }
 
-    /// Sets [`CallOptions::mirrored`], for a session that [wants them](crate::SessionInfo::mirrors_headers).
+    /// Sets the [tool's arguments](CallOptions::mirrored) that go into HTTP headers too, if the session
+    /// [has such headers](crate::SessionInfo::mirrors_headers).
     #[must_use]
     pub fn with_mirrored(mut self, arguments: Vec<(String, serde_json::Value)>) -> Self {
         self.mirrored = arguments;
         self
     }
 
-    /// Attaches a value to each message that is known to belong to this request, where our handler finds
-    /// it with [`Context::extension`](crate::Context::extension). Such messages are those that come on the
+    /// Attaches a value to each message that is known to belong to this request. The handler on this side of the
+    /// session finds it with [`Context::extension`](crate::Context::extension). Such messages are those that come on the
     /// request's own HTTP stream, and the notifications of a subscription.
     #[must_use]
     pub fn with_extension<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
@@ -65,7 +66,8 @@ impl CallOptions {
         Some(self.call.as_ref()?.outbox())
     }
 
-    /// The arguments that the tool marks `x-mcp-header`, each with its mark. An absent argument is null.
+    /// For each argument that the tool marks `x-mcp-header`, the name given there and then the argument's value. HTTP
+    /// repeats these as headers. An absent argument is null.
     pub fn mirrored(&self) -> &[(String, serde_json::Value)] {
         &self.mirrored
     }

@@ -133,6 +133,28 @@ async fn whoever_has_the_most_waiting_calls_gives_way() {
 }
 
 #[tokio::test]
+async fn no_call_gives_way_to_one_that_is_refused() {
+    let limits = EndpointConfig::new().max_call_bytes(220_000);
+    let endpoint = Endpoint::with_config(paying(&Journal::default()), limits).unwrap();
+    let tokens = Auth::tokens([("a", Caller::new("a")), ("b", Caller::new("b"))]);
+    let http =
+        Http::to_service(StreamableHttp::new(endpoint, HttpConfig::new().auth(tokens)).unwrap());
+    let http = http.speaking_with(MODERN, all_capabilities()).await;
+    let [patient, large] = ["Bearer a", "Bearer b"].map(|token| http.with("authorization", token));
+    let pay_with_note = |length| call(1, "pay", json!({"note": "x".repeat(length)}));
+
+    let mut waiting = Vec::new();
+    for _ in 0..8 {
+        waiting.push(patient.call(pay_with_note(10_000)).await);
+    }
+    assert_error(&large.call(pay_with_note(70_000)).await, -32603, "max_call_bytes");
+    for asked in &waiting {
+        let answered = retry(pay_with_note(10_000), asked, json!({"pay": yes()}));
+        assert_eq!(text(&patient.call(answered).await), "paid");
+    }
+}
+
+#[tokio::test]
 async fn waiting_calls_leave_half_of_the_bytes_to_others() {
     let limits = EndpointConfig::new().max_call_bytes(100_000);
     let mut wire = modern_wire(paying(&Journal::default()), limits).await;

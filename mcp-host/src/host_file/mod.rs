@@ -1,6 +1,9 @@
 //! Reading the files in which hosts list their servers.
 //!
 //! A mistake in one entry stays with that entry, and no message shows a value, which may be a key.
+//!
+//! `source` parses a file, and `servers` finds its entries. `fields` reads each one's members and fills in its `variables`.
+//! From those, `launch` works out how to reach the server, and the outcome is an `entry`.
 
 mod entry;
 mod environment;

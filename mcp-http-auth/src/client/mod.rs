@@ -1,6 +1,9 @@
 //! The client: when a token is reused, refreshed, or got anew.
 //!
 //! One challenge is dealt with at a time. A stored token is tried first, then a refresh, and only then a login.
+//!
+//! `discovery` finds the issuer, and `history` decides whether another attempt is worthwhile. `account` registers, logs in
+//! and refreshes, by way of `requests` and `answers`. The `credentials` that result are kept in a `store`, such as `files`.
 
 mod account;
 mod answers;

@@ -1,4 +1,12 @@
 //! The resource server: which tokens are accepted, and what they may do.
+//!
+//! `checker` takes each request's token through these steps, and any of them may refuse it:
+//!
+//! 1. The issuer must vouch for it: by its `signature` with one of the `keys`, by `introspection`, or as an `opaque` token.
+//! 2. Its `kind` must be that of an access token, and its claims must meet the `rules`.
+//! 3. If it is bound to a key, the request must have a `dpop` proof.
+//!
+//! `scopes` then says whether the `token` is enough for the request.
 
 mod checker;
 mod dpop;

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use crate::jwt::{self, decode, encode};
 
+/// The algorithms that tokens and DPoP proofs may be signed with. Each must also be listed for its kind of key below.
 pub(super) const ALGORITHMS: [&str; 10] =
     ["ES256", "ES384", "ES512", "EdDSA", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512"];
 

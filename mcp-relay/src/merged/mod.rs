@@ -2,6 +2,14 @@
 //!
 //! [`Merged`] only picks the module that serves a request, and none of those modules knows it. They share the
 //! [`parts`], each of which keeps what has been learnt about it, and the [`links`] that callers have been given.
+//!
+//! | Request | Module |
+//! |---|---|
+//! | a list | `lists`, which asks all parts through `part_lists` and `gather` |
+//! | a tool or a prompt | `names` finds its part |
+//! | a resource | `uris` finds its part, and `relink` rewrites the links in results |
+//! | a task | `tasks` finds its part |
+//! | `server/discover`, completion, listening | `discover`, `complete`, `listen` |
 
 mod claims;
 mod complete;

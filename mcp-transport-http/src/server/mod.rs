@@ -78,7 +78,8 @@ struct StreamableHttpInner {
 }
 
 impl StreamableHttp {
-    /// Serves `endpoint`. It fails if a setting is malformed.
+    /// Serves `endpoint`. It fails if a setting is malformed. Variables such as `MCP_ALLOWED_HOSTS` beat `config`, as
+    /// [`HttpConfig::with_environment`] says.
     pub fn new(endpoint: Endpoint, config: HttpConfig) -> Result<Self, Error> {
         let config = config.with_environment_once()?;
         let has_legacy = endpoint.protocols().iter().any(|version| !version.is_modern());
@@ -106,7 +107,8 @@ impl StreamableHttpInner {
         request: Request<B>,
     ) -> Result<Response<Body>, Rejection> {
         let (mut parts, body) = request.into_parts();
-        let access = self.guard.authenticate(&mut parts, false).await?;
+        let is_key_optional = false;
+        let access = self.guard.authenticate(&mut parts, is_key_optional).await?;
         if parts.method == Method::POST {
             // Pinned here, or this future would hold two copies of the future of `post`.
             let response = access.unless_ended(pin!(self.post(&mut parts, body, &access))).await?;

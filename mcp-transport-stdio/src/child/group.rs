@@ -11,7 +11,7 @@ use tokio::{
 };
 
 /// How long the group has to end by itself, and then again after it has been asked to.
-const STEP: Duration = Duration::from_secs(2);
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 /// Without this flag each child of a desktop program would open a console. It also keeps our Ctrl-C from the child.
 #[cfg(windows)]
@@ -52,10 +52,10 @@ impl Group {
 
     /// Waits, terminates, then kills. Returns how the leader ended.
     pub(super) async fn stop(mut self) -> String {
-        if timeout(STEP, self.all_exit()).await.is_err() {
+        if timeout(EXIT_GRACE, self.all_exit()).await.is_err() {
             #[cfg(unix)]
             let _ = self.child.signal(rustix::process::Signal::TERM.as_raw());
-            if cfg!(windows) || timeout(STEP, self.all_exit()).await.is_err() {
+            if cfg!(windows) || timeout(EXIT_GRACE, self.all_exit()).await.is_err() {
                 let _ = self.child.start_kill();
             }
         }

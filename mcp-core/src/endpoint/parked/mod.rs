@@ -103,7 +103,7 @@ impl ParkedCalls {
                     let _ = claim.send(call);
                     return;
                 }
-                Err(_) => Error::other("The call gave way to those of other callers (max_waiting_calls)"),
+                Err(_) => Error::other("The call gave way to those of other callers (max_waiting_calls or max_call_bytes)"),
             },
             () = sleep(timeout.saturating_sub(waited)) => {
                 Error::other(format!("No answer came in {timeout:?} (answer_timeout)"))

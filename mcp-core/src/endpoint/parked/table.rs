@@ -1,6 +1,7 @@
 //! The parked calls of one endpoint, and who gives way when there is no room.
 //!
-//! A parked call costs its caller no connection, so these have a limit of their own, below that of all calls.
+//! A parked call costs its caller no connection, so these are limited to `max_waiting_calls`, and to half of
+//! `max_call_bytes`. No call is stopped for one that is then refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +14,7 @@ use crate::{
     wire::{Error, ErrorCode},
 };
 
-/// Where a request wants a parked call sent.
+/// The channel on which a keeper hands its call to the request that brings the call's ticket.
 pub(super) type Claim = oneshot::Sender<Detached>;
 
 /// The id of a call's caller. All callers that have not logged in share `None`.
@@ -101,37 +102,52 @@ impl Table {
     /// Adds a call of `size` bytes. If there is no room, either other calls give way or this one is refused.
     pub(super) fn insert(&mut self, cx: &Context, size: usize) -> Result<Place, Error> {
         let caller = identity(cx);
-        while self.calls.len() >= self.max_calls {
-            self.make_room(Limit::Calls, &caller, 1)?;
+        let mut taken_out = Vec::new();
+        while let Some((limit, wanted)) = self.lacking(size) {
+            let Some(giving_way) = self.take_one_that_gives_way(limit, &caller, wanted) else {
+                for (number, entry) in taken_out {
+                    self.put(number, entry);
+                }
+                return Err(limit.refusal());
+            };
+            taken_out.push(giving_way);
         }
-        while self.bytes + size > self.max_bytes {
-            self.make_room(Limit::Bytes, &caller, size)?;
-        }
+        // This is what stops those calls.
+        drop(taken_out);
 
         self.last_number += 1;
         let number = self.last_number;
         let (keeper, claim) = oneshot::channel();
-        self.bytes += size;
-        self.calls.insert(number, Entry { cx: cx.clone(), size, keeper });
-        let holdings = self.by_caller.entry(caller).or_default();
-        holdings.numbers.insert(number);
-        holdings.bytes += size;
+        self.put(number, Entry { cx: cx.clone(), size, keeper });
         Ok(Place { number, claim })
     }
 
-    /// Stops the oldest call of whoever uses the most of `limit`. It fails if `caller` would use as much, once it has
-    /// the `wanted` amount too.
-    fn make_room(&mut self, limit: Limit, caller: &Identity, wanted: usize) -> Result<(), Error> {
-        let own_use = self.by_caller.get(caller).map_or(0, |holdings| limit.used_by(holdings));
-        let largest = self.by_caller.values().max_by_key(|holdings| limit.used_by(holdings));
-        if let Some(largest) = largest
-            && limit.used_by(largest) > own_use + wanted
-            && let Some(&oldest) = largest.numbers.first()
-        {
-            self.remove(oldest);
-            return Ok(());
+    /// A limit that leaves no room for a call of `size` bytes, and how much of it that call wants.
+    fn lacking(&self, size: usize) -> Option<(Limit, usize)> {
+        if self.calls.len() >= self.max_calls {
+            Some((Limit::Calls, 1))
+        } else if self.bytes + size > self.max_bytes {
+            Some((Limit::Bytes, size))
+        } else {
+            None
         }
-        Err(limit.refusal())
+    }
+
+    /// Takes out the oldest call of whoever uses the most of `limit`, unless `caller` would use as much once it has
+    /// the `wanted` amount too.
+    fn take_one_that_gives_way(
+        &mut self,
+        limit: Limit,
+        caller: &Identity,
+        wanted: usize,
+    ) -> Option<(u64, Entry)> {
+        let own_use = self.by_caller.get(caller).map_or(0, |holdings| limit.used_by(holdings));
+        let largest = self.by_caller.values().max_by_key(|holdings| limit.used_by(holdings))?;
+        if limit.used_by(largest) <= own_use + wanted {
+            return None;
+        }
+        let oldest = *largest.numbers.first()?;
+        Some((oldest, self.take(oldest)?))
     }
 
     pub(super) fn context(&self, number: u64) -> Option<Context> {
@@ -140,6 +156,18 @@ impl Table {
 
     /// Takes a call out, and returns the way to its keeper.
     pub(super) fn remove(&mut self, number: u64) -> Option<oneshot::Sender<Claim>> {
+        Some(self.take(number)?.keeper)
+    }
+
+    fn put(&mut self, number: u64, entry: Entry) {
+        let holdings = self.by_caller.entry(identity(&entry.cx)).or_default();
+        holdings.numbers.insert(number);
+        holdings.bytes += entry.size;
+        self.bytes += entry.size;
+        self.calls.insert(number, entry);
+    }
+
+    fn take(&mut self, number: u64) -> Option<Entry> {
         let entry = self.calls.remove(&number)?;
         let caller = identity(&entry.cx);
         self.bytes -= entry.size;
@@ -150,6 +178,6 @@ impl Table {
                 self.by_caller.remove(&caller);
             }
         }
-        Some(entry.keeper)
+        Some(entry)
     }
 }

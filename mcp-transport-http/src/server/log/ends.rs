@@ -58,7 +58,7 @@ impl Recorder {
         numbers.unwrap_or_default()
     }
 
-    /// Whether the writer may go on. The task is woken when the answer changes.
+    /// Whether the writer may go on, or `None` if the log no longer has the stream. The task is woken when the answer changes.
     pub(in crate::server) fn demand(&self, task: &Context<'_>) -> Option<Demand> {
         self.log.with(self.key, |stream| stream.demand(task, self.log.stream_limit))
     }

@@ -1,7 +1,8 @@
 //! Writing a stream to the store, as well as to the log.
 //!
-//! A stored stream has two keys: its origin and its events. Once the store has missed an event the origin is
-//! removed, so that nobody resumes a stream with a gap.
+//! A stored stream has two keys. One has its events. The other is its *origin*, which names the replica that writes
+//! it and the requests that it must answer. Once the store has missed an event the origin is removed, so that nobody
+//! resumes a stream with a gap.
 
 use std::{pin::pin, time::Duration};
 
@@ -18,24 +19,26 @@ use crate::server::{
 
 /// How often removing the origin is tried while the store is away.
 const REMOVAL_RETRY: Duration = Duration::from_secs(1);
-/// After more failures than this the waits between attempts to store an event start short again.
+/// The waits between attempts to store an event start short again after this many doublings, so that none exceeds 800 ms.
 const MAX_DOUBLINGS: u32 = 3;
 
-/// Writes a stream until it ends or is `over`. A stream that owes no `requests` is the session's own.
+/// Writes the frames of `source` until that ends or `stop` completes. `requests` are those that this stream must answer.
+/// The session's own stream has none.
 pub(super) async fn write(
     session: SessionHandle,
     recorder: Recorder,
     source: Source,
     requests: Vec<Id>,
-    over: impl Future<Output = ()>,
+    stop: impl Future<Output = ()>,
 ) {
     let Some(shared) = SharedSession::of(&session) else { return };
     let _delay = shared.replica.endpoint.delay_shutdown();
     let is_call = !requests.is_empty();
+    // With a store, the log gives each stream a number that fits in 32 bits.
     let keys = StoredStreamKeys::new(session.id(), recorder.key().stream as u32);
     let mut writer = Writer { shared, recorder, keys, numbers: Numbers::default(), is_whole: true };
     writer.begin(requests).await;
-    writer.run(source, is_call, over).await;
+    writer.run(source, is_call, stop).await;
     writer.finish().await;
 }
 
@@ -63,9 +66,9 @@ impl Writer<'_> {
     }
 
     /// Writes the frames of `source`, and meanwhile keeps the stream and its session from expiring.
-    async fn run(&mut self, mut source: Source, is_call: bool, over: impl Future<Output = ()>) {
+    async fn run(&mut self, mut source: Source, is_call: bool, stop: impl Future<Output = ()>) {
         let replica = self.shared.replica;
-        let mut over = pin!(over);
+        let mut stop = pin!(stop);
         let upkeep_interval = replica.upkeep_interval();
         let mut upkeep = interval_at(Instant::now() + upkeep_interval, upkeep_interval);
         let mut removal = interval(REMOVAL_RETRY);
@@ -73,7 +76,7 @@ impl Writer<'_> {
         loop {
             tokio::select! {
                 biased;
-                () = &mut over => break,
+                () = &mut stop => break,
                 // A client that comes back must not wait on a stored stream that has stopped.
                 _ = removal.tick(), if !self.is_whole && !is_origin_removed => {
                     is_origin_removed = replica.store.remove(&self.keys.origin).await.is_ok();
@@ -126,6 +129,7 @@ impl Writer<'_> {
     /// Has the origin last for another `abandon_timeout`.
     async fn extend_origin(&self) {
         let replica = self.shared.replica;
+        // Loading a key with a lifetime renews it.
         let _ = replica.store.load(&self.keys.origin, Some(replica.abandon_timeout)).await;
     }
 

@@ -1,5 +1,7 @@
 //! What the two replicas of a visit tell each other, and the names under which they do.
 //!
+//! The *host* has the parked call, and the *visitor* has the request that brings its answers.
+//!
 //! These types are in the stored format, so the names of their fields and variants must not change.
 
 use serde::{Deserialize, Serialize};
@@ -32,7 +34,7 @@ pub(super) struct Signal {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum News {
-    /// To the host, which begins the visit with it.
+    /// To the host: the caller's answers. This begins the visit.
     Answers(Arrival),
     /// To the host: the visitor is still there, and has read the log up to this event.
     Read(u64),
@@ -63,7 +65,13 @@ pub(super) enum Event {
     /// The call has sent a notification.
     Notification { method: Method, params: Option<RawJson> },
     /// The call has a result, which may ask further questions. This is the last entry.
-    Result { json: RawJson, signature: Option<String>, is_public: bool },
-    /// The call has failed. This is the last entry.
+    Result {
+        json: RawJson,
+        /// The member of `_meta` that names the server. It is nothing cryptographic.
+        signature: Option<String>,
+        /// Whether the result's `cacheScope` is `public`, which `json` does not say.
+        is_public: bool,
+    },
+    /// The call has failed. This is the last entry. `TaskError` serves only as the form of a JSON-RPC error.
     Error(TaskError),
 }
