@@ -16,7 +16,7 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 /// The fewest that one `call` makes. Now and then a call makes more, since a buffer is renewed.
 async fn allocations(mut call: impl AsyncFnMut()) -> usize {
-    let mut counts = Vec::with_capacity(500);
+    let mut counts = Vec::with_capacity(5000);
     for _ in 0..counts.capacity() {
         let region = Region::new(ALLOCATOR);
         call().await;
@@ -28,7 +28,7 @@ async fn allocations(mut call: impl AsyncFnMut()) -> usize {
 /// The lowest count of several new endpoints. One whose call the machine has held up spawns its later calls.
 async fn lowest(count: impl AsyncFn() -> usize) -> usize {
     let mut lowest = usize::MAX;
-    for _ in 0..10 {
+    for _ in 0..3 {
         lowest = lowest.min(count().await);
     }
     lowest

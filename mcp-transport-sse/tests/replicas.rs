@@ -69,8 +69,9 @@ async fn a_stream_takes_posts_after_its_service_has_been_dropped() {
     };
 
     let first_event = next_event().await;
-    let (_, path) = first_event.trim().split_once("data: ").unwrap();
-    let post = there.path(path).post(initialize(LEGACY, all_capabilities()));
+    let (_, query) = first_event.trim().split_once('?').unwrap();
+    let post =
+        there.path(&format!("/messages?{query}")).post(initialize(LEGACY, all_capabilities()));
     assert_eq!(post.send().await.status, 202);
     assert!(next_event().await.contains("serverInfo"));
 }

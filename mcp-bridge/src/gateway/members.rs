@@ -135,8 +135,8 @@ pub fn filter(entry: &ServerEntry, name: &str) -> Result<Filter, Error> {
     let mut filter = Filter::default();
     for (kind, only, never) in FILTERS {
         let prefixes = match kind {
-            OfferKind::Resource => [name, &prefix].map(|part| format!("merged://{part}/")),
-            _ => [name, &prefix].map(|part| naming::join(part, "")),
+            OfferKind::Resource => vec![format!("merged://{name}/")],
+            _ => vec![naming::join(name, ""), naming::join(&prefix, "")],
         };
         let rule = Rule {
             only: patterns(entry, only, &prefixes)?,

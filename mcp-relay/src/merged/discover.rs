@@ -79,7 +79,7 @@ fn joined_instructions(parts: &[Arc<Part>], descriptions: &[Option<Description>]
             && let Some(instructions) = &description.instructions
             && !instructions.trim().is_empty()
         {
-            let mut names = part.prefixed("*");
+            let mut names = naming::join(&part.prefix, "*");
             if part.short_prefix != part.prefix {
                 names = format!("{names} or {}", naming::join(&part.short_prefix, "*"));
             }

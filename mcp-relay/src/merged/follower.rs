@@ -102,7 +102,7 @@ impl Follower {
     /// What the part has agreed to, under the names that the listener uses.
     fn in_listeners_names(&self, mut agreed: SubscriptionFilter) -> SubscriptionFilter {
         for id in agreed.task_ids.iter_mut().flatten() {
-            *id = self.part.prefixed(id);
+            *id = self.part.task_id(id);
         }
         let agreed_uris = agreed.resource_subscriptions.take().unwrap_or_default();
         agreed.resource_subscriptions(self.listeners_uris(|own| is_within_any(own, &agreed_uris)))

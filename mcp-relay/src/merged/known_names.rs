@@ -52,7 +52,7 @@ struct NameKey {
 
 struct KnownName {
     meaning: Meaning,
-    /// After this the meaning is not used, and serves only to notice when a list disagrees with it.
+    /// After this the meaning is used only if no list can be had, and to notice when a list disagrees with it.
     valid_until: Instant,
     /// Set when two lists have given the name to different entries. Callers that cannot be told apart may then have
     /// different lists, so until this time each call must look for itself.
@@ -69,6 +69,21 @@ impl KnownNames {
             return None;
         }
         Some(known.meaning.clone())
+    }
+
+    /// What `name` has always stood for in this caller's lists, however long ago the last of them was.
+    pub(super) fn earlier(&self, kind: OfferKind, name: &str, cx: &Context) -> Option<Meaning> {
+        let known = self.names.get(&self.key(kind, name, cx))?;
+        let is_clear = known.meaning != Meaning::Unlisted && known.disputed_until.is_none();
+        is_clear.then(|| known.meaning.clone())
+    }
+
+    /// Trusts what is known of `name` for a little longer, since no new list can be had.
+    pub(super) fn prolong(&mut self, kind: OfferKind, name: &str, cx: &Context) {
+        let key = self.key(kind, name, cx);
+        if let Some(known) = self.names.get_mut(&key) {
+            known.valid_until = Instant::now() + UNLISTED_FOR;
+        }
     }
 
     /// Stops trusting this caller's earlier lists of `kind`, since a new one has come.

@@ -184,7 +184,7 @@ impl Listener<'_> {
 
     /// The part's own ids for the wanted tasks that it has.
     fn tasks_wanted_of(&self, part: &Part) -> impl Iterator<Item = &str> {
-        self.wanted.task_ids.iter().flatten().filter_map(|id| part.unprefixed(id))
+        self.wanted.task_ids.iter().flatten().filter_map(|id| part.own_task_id(id))
     }
 
     fn uris_wanted_of(&self, part: &Part) -> WantedUris {

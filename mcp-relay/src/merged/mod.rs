@@ -120,6 +120,7 @@ impl Merged {
     /// The part's *prefix* is its name, if that begins with a letter and has only ASCII letters, digits, `-`, and `_`
     /// singly and not last. Any other name is cleaned and gets a hash, as in `my_server-` and eight hex digits for
     /// `my server`. So a prefix is the same whatever other parts there are, in every process and every release.
+    /// Task ids and aliases have the name itself, even if it has a `.` or begins with a digit.
     ///
     /// It fails if the handler cannot be attached to an endpoint that serves the merge, or if another part has the
     /// same prefix, hash and all.
@@ -164,6 +165,13 @@ impl Merged {
         let mut endpoints = self.endpoints.lock();
         endpoints.retain(|endpoint| !endpoint.is_stopping());
         endpoints.clone()
+    }
+
+    /// Keeps `endpoint`, and forgets those that have stopped, since each holds its store.
+    fn add_endpoint(&self, endpoint: &EndpointHandle) {
+        let mut endpoints = self.endpoints.lock();
+        endpoints.retain(|endpoint| !endpoint.is_stopping());
+        endpoints.push(endpoint.clone());
     }
 
     fn uris(&self) -> UriRouter<'_> {
@@ -219,7 +227,7 @@ impl Handler for Merged {
     }
 
     fn attach(&self, endpoint: &EndpointHandle) -> Result<(), Error> {
-        self.endpoints.lock().push(endpoint.clone());
+        self.add_endpoint(endpoint);
         for part in self.parts.all() {
             part.handler.attach(endpoint)?;
         }

@@ -22,6 +22,8 @@ use crate::{
 
 /// How long a call waits for the list that tells what its name stands for. A child may have to start for that.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long it waits if an earlier list can tell instead.
+const RECHECK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Where the name of a tool or a prompt leads.
 pub(super) struct Named<'a> {
@@ -111,16 +113,22 @@ async fn look_up(
     request: &Request,
     cx: &Context,
 ) -> Result<Meaning, Error> {
-    let meaning = match read_in_time(part, list, request, cx).await {
-        Ok(entries) => {
+    let earlier = part.known_names.lock().earlier(list.kind, name, cx);
+    let time_limit = if earlier.is_some() { RECHECK_TIMEOUT } else { LOOKUP_TIMEOUT };
+    let meaning = match (read_in_time(part, list, time_limit, request, cx).await, earlier) {
+        (Ok(entries), _) => {
             let named = name_entries(part, list, &entries);
             remember(part, list, &named, cx);
             let found = named.iter().find(|entry| entry.shown_name == name);
             found.map_or(Meaning::Unlisted, NamedEntry::meaning)
         }
-        // A part whose list is broken can still be called by its own names.
-        Err(_) if part.unprefixed(name).is_some() => Meaning::Unlisted,
-        Err(error) => return Err(error),
+        (Err(_), Some(earlier)) => {
+            part.known_names.lock().prolong(list.kind, name, cx);
+            return Ok(earlier);
+        }
+        // A part whose list has never worked can still be called by its own names.
+        (Err(_), None) if part.unprefixed(name).is_some() => Meaning::Unlisted,
+        (Err(error), None) => return Err(error),
     };
     // Noted last, so that it is remembered even if the whole list is too long for that.
     part.known_names.lock().note(list.kind, name, meaning.clone(), cx);
@@ -140,22 +148,23 @@ async fn refuse_other_spelling(
     if part.handler.outline().has(&Offer::new(list.kind, own_name)) == Some(true) {
         return Err(unknown_entry(list, name));
     }
-    let entries = read_in_time(part, list, request, cx).await?;
+    let entries = read_in_time(part, list, LOOKUP_TIMEOUT, request, cx).await?;
     if entries.iter().any(|entry| text_of(entry, "name").as_deref() == Some(own_name)) {
         return Err(unknown_entry(list, name));
     }
     Ok(())
 }
 
-/// The caller's `list` from `part`, unless that takes longer than [`LOOKUP_TIMEOUT`].
+/// The caller's `list` from `part`, unless that takes longer than `time_limit`.
 async fn read_in_time(
     part: &Part,
     list: &'static List,
+    time_limit: Duration,
     request: &Request,
     cx: &Context,
 ) -> Result<Entries, Error> {
     let reading = part.read_list(Listing::Offers(list), params_on_behalf_of(request)?, cx);
-    match timeout(LOOKUP_TIMEOUT, reading).await {
+    match timeout(time_limit, reading).await {
         Ok(outcome) => outcome,
         Err(_) => Err(Error::other(format!("The server did not list its {}s in time", list.noun))),
     }

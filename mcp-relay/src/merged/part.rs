@@ -23,7 +23,7 @@ use super::{
     session_tasks::SessionTasks,
 };
 
-/// Begins an *alias*, `merged://PREFIX/URI`. That names a resource whose own URI leads to another part, or to none.
+/// Begins an *alias*, `merged://LABEL/URI`. That names a resource whose own URI leads to another part, or to none.
 pub(super) const ALIAS_SCHEME: &str = "merged://";
 
 /// How much of one list is read.
@@ -36,7 +36,9 @@ const UNAWAITED_TIMEOUT: Duration = Duration::from_secs(180);
 pub(super) struct Part {
     /// The name that the part was inserted under.
     pub(super) name: String,
-    /// What stands for the part in the names, task ids and aliases that callers see.
+    /// What stands for the part in task ids and aliases. That is its name, unless they cannot hold that.
+    pub(super) label: String,
+    /// What stands for the part in the names of tools and prompts.
     pub(super) prefix: String,
     /// What stands for `prefix` in a name that would otherwise be too long. For most parts the two are the same.
     pub(super) short_prefix: String,
@@ -53,6 +55,13 @@ pub(super) struct Part {
     unawaited: Arc<Semaphore>,
 }
 
+/// Whether `name` can stand in a URI as it is, and leaves it clear where the separator after it begins.
+fn can_be_a_label(name: &str) -> bool {
+    name.chars().all(|sign| naming::is_accepted(sign) || sign == '.')
+        && !name.contains(naming::SEPARATOR)
+        && !name.ends_with('_')
+}
+
 impl Part {
     pub(super) fn new(name: &str, handler: Arc<dyn Handler>) -> Self {
         // A prefix is kept for the name that is spelled just so, whether or not a part has that name now. Every other
@@ -64,6 +73,7 @@ impl Part {
         });
         Self {
             name: name.to_owned(),
+            label: if can_be_a_label(name) { name.to_owned() } else { prefix.clone() },
             short_prefix: naming::short_prefix(&prefix),
             prefix,
             handler,
@@ -98,20 +108,26 @@ impl Part {
         [&self.prefix, &self.short_prefix]
     }
 
-    /// `own` with this part's prefix before it.
-    pub(super) fn prefixed(&self, own: &str) -> String {
-        naming::join(&self.prefix, own)
-    }
-
     /// What follows this part's full prefix in `joined`, if it has that prefix.
     pub(super) fn unprefixed<'a>(&self, joined: &'a str) -> Option<&'a str> {
         let (prefix, own) = naming::split(joined)?;
         (prefix == self.prefix).then_some(own)
     }
 
+    /// The id under which callers know this part's task `own_id`.
+    pub(super) fn task_id(&self, own_id: &str) -> String {
+        naming::join(&self.label, own_id)
+    }
+
+    /// This part's own id for a task, if `task_id` is that of one of its tasks.
+    pub(super) fn own_task_id<'a>(&self, task_id: &'a str) -> Option<&'a str> {
+        let (label, own_id) = naming::split(task_id)?;
+        (label == self.label).then_some(own_id)
+    }
+
     /// The URI that leads to this part's `uri`, whoever else has that.
     pub(super) fn alias(&self, uri: &str) -> String {
-        format!("{ALIAS_SCHEME}{}/{uri}", self.prefix)
+        format!("{ALIAS_SCHEME}{}/{uri}", self.label)
     }
 
     /// Reads all pages of one list, and fails if they have no end. A part that lacks the method has no entries.

@@ -122,6 +122,12 @@ impl Parts {
         self.any_of_prefixed(joined).filter(|part| self.allows(part, cx))
     }
 
+    /// The caller's part that has this label.
+    pub(super) fn of_label(&self, label: &str, cx: &Context) -> Option<Arc<Part>> {
+        let part = self.table.borrow().by_name.values().find(|part| part.label == label).cloned();
+        part.filter(|part| self.allows(part, cx))
+    }
+
     /// What a listener watches to hear of new parts, and of changes that no part tells of.
     pub(super) fn watch(&self) -> watch::Receiver<PartTable> {
         self.table.subscribe()

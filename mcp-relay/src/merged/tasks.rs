@@ -1,9 +1,9 @@
 //! Which part a task belongs to.
 //!
-//! A modern task has its part's prefix in its id, and so is found on any replica. A task of 2025-11-25 keeps its id,
+//! A modern task has its part's label in its id, and so is found on any replica. A task of 2025-11-25 keeps its id,
 //! since its server also speaks of it to the session directly, and so its part must remember it.
 
-use mcp_core::{Context, Error, RawJson, Reply, Request, wire::json::Members};
+use mcp_core::{Context, Error, RawJson, Reply, Request, naming, wire::json::Members};
 
 use super::{part::Part, parts::Parts, uris::UriRouter};
 use crate::{
@@ -22,8 +22,8 @@ pub(super) async fn pass_to_task(
 ) -> Result<Reply, Error> {
     let id = text_param(&request, TASK_ID).unwrap_or_default();
     if cx.protocol_version().is_modern() {
-        let part = parts.of_prefixed(&id, cx).ok_or_else(|| unknown_task(&id))?;
-        let own_id = part.unprefixed(&id).ok_or_else(|| unknown_task(&id))?;
+        let (label, own_id) = naming::split(&id).ok_or_else(|| unknown_task(&id))?;
+        let part = parts.of_label(label, cx).ok_or_else(|| unknown_task(&id))?;
         let reply = part.call(with_param(&request, TASK_ID, own_id)?, cx).await?;
         let reply = uris.with_own_links(reply, &part, &request, cx).await?;
         return with_task_leading_to(&part, reply, cx);
@@ -60,5 +60,5 @@ pub(super) fn with_task_leading_to(
 /// A modern task of `part` under the id that callers see, or `None` if `task` has no id.
 pub(super) fn with_prefixed_id(task: &RawJson, part: &Part) -> Option<RawJson> {
     let own_id = text_of(task, TASK_ID)?;
-    with_member(task, TASK_ID, &part.prefixed(&own_id)).ok()
+    with_member(task, TASK_ID, &part.task_id(&own_id)).ok()
 }

@@ -137,8 +137,8 @@ impl<'a> UriRouter<'a> {
             let part = self.part_of_plain(uri, parts, cx)?;
             return Some(Destination { part: part.clone(), own_uri: uri.into(), is_alias: false });
         };
-        let (prefix, own_uri) = alias.split_once('/')?;
-        let index = parts.iter().position(|part| part.prefix == prefix)?;
+        let (label, own_uri) = alias.split_once('/')?;
+        let index = parts.iter().position(|part| part.label == label)?;
         let part = &parts[index];
 
         // The rules in front have judged only the alias, and their author knows an alias only if a list shows it.

@@ -111,7 +111,7 @@ impl Failures {
         let caller = cx.caller().map(Caller::id);
         // That a server wants a login from one person, or refuses theirs, is no fault of the relay.
         if caller.is_some() && matches!(error.status(), Some(401 | 403)) {
-            tracing::info!(parent: &self.span, caller, "{text:?}");
+            tracing::warn!(parent: &self.span, caller, "{text:?}");
         } else {
             tracing::error!(parent: &self.span, caller, "{text:?}");
         }

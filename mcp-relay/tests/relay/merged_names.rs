@@ -293,3 +293,49 @@ async fn a_name_that_models_refuse_reaches_only_an_entry_that_is_not_listed() {
     assert_fails(client.call_tool("p__get.user", ()).await, ErrorKind::Peer, &["Unknown tool"]);
     assert_eq!(answer(&client, "p__not.listed").await, "p not.listed");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_was_listed_can_be_called_while_the_list_hangs() {
+    let lists = Arc::new(AtomicU32::new(0));
+    let listing_once = part_with("git", &["log.all"]).around(move |request, cx, next| {
+        let hangs = *request.method() == Method::TOOLS_LIST && lists.fetch_add(1, SeqCst) > 0;
+        async move {
+            if hangs {
+                std::future::pending::<()>().await;
+            }
+            next.call(request, cx).await
+        }
+    });
+    let client = connect(merge_of("git", listing_once), pinned(MODERN)).await;
+    client.list_tools().await.unwrap();
+    sleep(Duration::from_secs(3600)).await;
+
+    let began = tokio::time::Instant::now();
+    for _ in 0..5 {
+        assert_eq!(client.call_tool("git__log_all", ()).await.unwrap().text(), "git log.all");
+    }
+    assert!(began.elapsed() < Duration::from_secs(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn task_ids_and_aliases_have_the_name_of_their_part() {
+    for name in ["my.server", "1password"] {
+        let server = Server::new("s", "1")
+            .tool("slow", "", async |_, ()| sleep(Duration::from_secs(60)).await)
+            .resource(Resource::new("a://x", "x"), async |_| "found");
+        let merged = merge_of(name, Tasks::new(server).always("slow"));
+        merged
+            .insert("0", Server::new("s", "1").resource(Resource::new("a://x", "x"), async |_| ""))
+            .unwrap();
+        let client = connect(merged, pinned(MODERN)).await;
+
+        let tool = client.list_tools().await.unwrap().remove(0).name;
+        let Ok(Started::Task(task)) = client.call_tool(&tool, ()).start().await else { panic!() };
+        assert!(task.task_id.starts_with(&format!("{name}__")), "{}", task.task_id);
+        client.wait_for_task(&task.task_id).await.unwrap();
+
+        let alias = format!("merged://{name}/a://x");
+        assert!(client.list_resources().await.unwrap().iter().any(|listed| listed.uri == alias));
+        client.read_resource(&alias).await.unwrap();
+    }
+}
