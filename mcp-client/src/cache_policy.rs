@@ -86,7 +86,8 @@ impl CachePolicy {
             Found::Pages(pages) => return Lookup::Kept(pages),
             Found::Nothing(generation) => generation,
         };
-        let bytes = match &key {
+        // The key counts against the cache's size too.
+        let key_bytes = match &key {
             CacheKey::Resource(uri) => uri.len(),
             CacheKey::List(_) => 0,
         };
@@ -98,7 +99,7 @@ impl CachePolicy {
             is_public: true,
             expires: now + MAX_TTL,
             pages: Vec::new(),
-            bytes,
+            bytes: key_bytes,
         };
         Lookup::Missing(Fetch { draft: Some(Box::new(draft)) })
     }
@@ -126,7 +127,8 @@ impl CachePolicy {
     }
 
     /// Opens a listener unless one has been asked for, since a modern server tells of changes only to a client that
-    /// listens. If the server is slow to agree, the listener goes on opening in the background.
+    /// listens. If the server is slow to agree, the listener goes on opening in the background. Until it is open,
+    /// a result is only as fresh as its `ttlMs` promises.
     async fn ensure_listener(&self, connection: &Arc<Connection>) {
         if !connection.listener.status.claim() {
             return;

@@ -35,7 +35,8 @@ struct Channels {
 }
 
 impl Subscribers {
-    /// The items of `channel` for a new subscriber. They begin with the gap that says that the subscription stands.
+    /// The items of `channel` for a new subscriber. The first is always `None`, which means that messages may
+    /// have been missed, and that they come from now on.
     pub(crate) fn add(&self, channel: String) -> BoxStream<'static, Option<Bytes>> {
         let mut channels = self.0.lock();
         channels.waiting.insert(channel.clone());
@@ -147,6 +148,7 @@ impl Bus {
                     .map_err(|error| explain("PING", &error))?;
             }
             Self::Cluster(connection) => {
+                // A ping would reach only one node. Subscribing again is harmless, and tests each channel's node.
                 for channel in subscribers.all() {
                     connection
                         .ssubscribe(channel)

@@ -83,6 +83,7 @@ impl<'a> ManyHosts<'a> {
     }
 
     /// The logins to try at the sentinels. They mostly have no password, or that of the servers which they watch.
+    /// An empty login is no password. It returns `None` if the URL has any other query than `sentinel_login=`.
     fn sentinel_logins(&self) -> Option<Vec<&'a str>> {
         match self.query.strip_prefix("sentinel_login=") {
             Some(own) => Some(vec![own]),
@@ -188,7 +189,7 @@ impl Sentinels {
             }
             self.logins.rotate_left(1);
         }
-        // One of the logins is bound to be wrong, so any other error says more.
+        // Refused logins sort last: where two are tried, one is expected to fail.
         errors.sort_by_key(|error| mentions(error, &["NOAUTH", "WRONGPASS"]));
         let reason = errors.first().map_or("", String::as_str);
         Err(format!(

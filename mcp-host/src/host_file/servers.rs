@@ -1,4 +1,4 @@
-//! Where in a file its servers are.
+//! Where in a file its servers are. [`is_list`] has the names of the members that hold them.
 //!
 //! A server that stands in the wrong place, or twice, is found too and given a mistake, so that it is never just
 //! missing.
@@ -12,8 +12,8 @@ use jsonc_parser::{
 use mcp_core::exchange::Quoted;
 
 use super::{
-    names::is_list,
-    source::{EXPECTED, Mistake, Source, mistake},
+    names::{EXPECTED, is_list},
+    source::{Mistake, Source, mistake},
 };
 
 /// One server as it stands in its file.

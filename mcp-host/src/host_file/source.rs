@@ -11,7 +11,7 @@ use jsonc_parser::{
 };
 use mcp_core::{Error, ErrorKind, exchange::Quoted};
 
-use super::names::is_list;
+use super::names::{EXPECTED, is_list};
 
 /// The text of a file, and its path if it has one.
 pub(super) struct Source<'a> {
@@ -36,9 +36,6 @@ impl Mistake {
 pub(super) fn mistake<T>(place: &impl Ranged, reason: impl Into<String>) -> Result<T, Mistake> {
     Err(Mistake::at(place, reason))
 }
-
-/// What a file that has no list of servers is told.
-pub(super) const EXPECTED: &str = r#"expected an object with "mcpServers" or "servers""#;
 
 impl<'a> Source<'a> {
     pub(super) fn parse(&self) -> Result<Object<'a>, Error> {

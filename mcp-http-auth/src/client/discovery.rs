@@ -1,4 +1,4 @@
-//! From a challenge to the resource's name and its authorization server.
+//! From a challenge to the resource's name and its authorization server, whose own well-known URLs are in `issuer`.
 //!
 //! The server is not trusted: its metadata must be for itself, and must name any issuer that the user has chosen.
 

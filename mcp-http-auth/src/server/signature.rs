@@ -59,7 +59,7 @@ pub(super) struct PublicKey {
 
 enum Material {
     Usual(DecodingKey),
-    /// The library for the others has no ES512.
+    /// jsonwebtoken has no ES512, so aws-lc verifies that directly.
     P521(UnparsedPublicKey<Vec<u8>>),
 }
 

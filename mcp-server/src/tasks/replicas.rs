@@ -23,7 +23,8 @@ use super::record::{Edited, Record, TaskId};
 
 const TOPIC: &str = "tasks";
 const LEASE_LIFETIME: Duration = Duration::from_secs(10);
-/// How often a replica that runs any task renews its lease.
+/// How often a replica that runs any task renews its lease. A new task trusts a renewal that is twice this old,
+/// so twice this must stay well below [`LEASE_LIFETIME`].
 pub(super) const RENEWAL: Duration = Duration::from_secs(2);
 /// How many records are edited at once. After an outage every runner comes at the same moment.
 pub(super) const MAX_EDITS: usize = 128;

@@ -133,6 +133,18 @@ async fn structured_output_that_is_no_object_is_only_text_for_legacy_clients() {
     }
 }
 
+#[tokio::test]
+async fn structured_output_with_no_text_is_text_for_clients_that_predate_it() {
+    let server = mcp_transports::Server::new("s", "1").tool("bare", "", async |_, ()| {
+        let count = RawJson::new(&json!({"count": 1})).unwrap();
+        mcp_core::protocol::CallToolResult::new(Vec::new()).structured_content(count)
+    });
+    for revision in ["2024-11-05", "2025-03-26"] {
+        let mut wire = Wire::to(server.clone()).await.speaking(revision).await;
+        assert_eq!(text(&wire.call(call(1, "bare", json!({}))).await), r#"{"count":1}"#);
+    }
+}
+
 /// Answers everything with the same JSON.
 struct Fixed(&'static str);
 

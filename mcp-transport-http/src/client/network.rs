@@ -37,6 +37,7 @@ impl OwnClient {
         let url = request.url().clone();
         let mut request = http::Request::<Body>::try_from(request).map_err(failure)?;
         request.headers_mut().entry(ACCEPT_ENCODING).or_insert(UNCOMPRESSED);
+        // Our requests have bytes for a body, and never a stream.
         let request =
             request.map(|body| Bytes::copy_from_slice(body.as_bytes().unwrap_or_default()));
         self.0(request).await.map_err(|error| {
@@ -111,6 +112,7 @@ const TLS_ADVICE: [TlsAdvice; 6] = [
     },
     TlsAdvice { symptom: "not valid yet", cure: "a clock may be wrong", setting: None },
     TlsAdvice {
+        // This is webpki's `CaUsedAsEndEntity`.
         symptom: "causedasendentity",
         cure: "the server has an authority's certificate as its own; make it with basicConstraints=CA:FALSE",
         setting: None,

@@ -24,6 +24,7 @@ pub(super) async fn respond(
 ) -> Result<Response<Body>, Rejection> {
     let config = guard.config();
     if !call.has_response() {
+        // Rare steps such as this one are boxed, so that they do not enlarge the future of every call.
         Box::pin(call.start_notification(config.calls_in_place)).await;
         return Ok(Body::status(StatusCode::ACCEPTED));
     }
@@ -74,7 +75,7 @@ fn response_from(
         {
             Body::result(status, item.into_frame(), guard.endpoint())
         }
-        // The call was cancelled, and JSON has no empty form.
+        // The call was cancelled, so it has no response. A stream can just end, but JSON needs a status for that.
         None if mode == ResponseMode::Json => Body::status(StatusCode::NO_CONTENT),
         first => event::response(None, event::write(call.take_events(first, guard)), guard),
     }

@@ -234,6 +234,7 @@ fn fit_block(json: &str) -> Option<Cow<'_, str>> {
         "image" | "audio" => Media::LAYOUT,
         "resource_link" => Resource::LAYOUT,
         "resource" => EmbeddedResource::LAYOUT,
+        // Unknown types, `tool_use` and `tool_result` are not repaired.
         _ => return None,
     };
     fit_struct(layout.fields(), object)

@@ -114,9 +114,11 @@ impl CallToolResult {
 
     /// Whether every revision takes this result as it is.
     pub(crate) fn is_plain(&self) -> bool {
+        // An old caller ignores structured content, and so needs some text beside it.
+        let has_text = self.content.iter().any(|block| block.as_text().is_some());
         self.unknown.0.is_empty()
             && self.meta.is_none()
-            && self.structured_content.as_ref().is_none_or(RawJson::is_object)
+            && self.structured_content.as_ref().is_none_or(|json| json.is_object() && has_text)
             && self
                 .content
                 .iter()

@@ -1,4 +1,7 @@
-//! Parsing arguments with some members given twice, to learn which field serde takes such a member for.
+//! Finding the field that a `#[serde(alias)]` stands for, so that `aliases` can apply that field's rules.
+//!
+//! Serde lists no aliases, but it names the field when a member is given twice. So the arguments are parsed on trial,
+//! with the members in question repeated.
 //!
 //! Untagged enums and flattened options swallow their errors, so the error is noted where it is made.
 
@@ -114,6 +117,7 @@ impl<'a> de::Deserializer<'a> for Trial<'a> {
         }
     }
 
+    // With serde_json's `arbitrary_precision`, `deserialize_any` may give a number as a map, which a float refuses.
     fn deserialize_f64<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, TrialError> {
         self.value.deserialize_f64(visitor).map_err(|_| TrialError)
     }
