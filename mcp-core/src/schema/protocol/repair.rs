@@ -49,7 +49,7 @@ const ELICIT_RESULT: Layout = Layout::Struct(&[
 ///
 /// let loose = RawJson::new(&serde_json::json!({"isError": "true"}))?;
 /// let strict = repair(&Method::TOOLS_CALL, &loose).unwrap();
-/// assert_eq!(strict.as_str(), r#"{"content":[],"isError":true}"#);
+/// assert_eq!(strict.as_str(), r#"{"isError":true,"content":[]}"#);
 /// # Ok::<_, mcp_transports::Error>(())
 /// ```
 pub fn repair(method: &Method, json: &RawJson) -> Option<RawJson> {
