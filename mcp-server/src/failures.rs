@@ -77,6 +77,7 @@ fn log_failure(request: &Request, error: &Error) {
         Some(name) => format!("{:?} of {}", request.method(), Quoted(&name)),
         None => format!("{:?}", request.method()),
     };
+    // An error's `Debug` is its whole chain of causes. The second `:?` escapes that text, so that it stays on one line.
     let causes = format!("{error:?}");
     let causes = &causes[..causes.floor_char_boundary(MAX_LOGGED)];
     tracing::warn!("{what} failed: {causes:?}");

@@ -1,7 +1,8 @@
 //! The cursors and the pages of a server's lists.
 //!
 //! A list has its registered entries first, and then the entries of each computed source in turn. A cursor holds
-//! all that is needed to go on, so the server keeps nothing between pages.
+//! all that is needed to go on, so the server keeps nothing between pages. The size of a page is
+//! `Server::page_size`, whose default is in `server`.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use mcp_core::{

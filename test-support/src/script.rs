@@ -87,7 +87,8 @@ pub async fn welcome(wire: &mut Wire) {
 /// A relay to a server of one revision, and how many connections that has.
 pub fn relay(handler: impl Handler, revision: &str) -> (Relay, impl Fn() -> u32) {
     let open = Arc::new(AtomicU32::new(0));
-    let (up, down) = (open.clone(), open.clone());
+    let up = open.clone();
+    let down = open.clone();
     let config = EndpointConfig::new()
         .protocols([revision.parse().unwrap()])
         .on_session_open(move |_| _ = up.fetch_add(1, SeqCst))

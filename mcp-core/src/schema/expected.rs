@@ -44,6 +44,7 @@ impl Expected {
     /// as a whole passes.
     pub fn check(&self, text: &str) -> Result<(), String> {
         let Ok(output) = json::parse::<Value>(text) else { return Ok(()) };
+        // The 100 gives even a short output, such as `{}`, enough steps for its schema.
         let max_steps = STEPS_FOR_A_BYTE * (text.len() + 100);
         shape::check(&self.schema, &output, max_steps)?;
         #[cfg(feature = "validate")]
@@ -58,6 +59,7 @@ impl Expected {
     #[cfg(feature = "validate")]
     fn compile(&self) -> Option<jsonschema::Validator> {
         let text = self.schema.to_string();
+        // `Ref"` is the end of `$dynamicRef` and `$recursiveRef`. A false match leaves only the check of the shape.
         let is_plain =
             ["\"$ref\"", "Ref\"", "\"nullable\""].iter().all(|keyword| !text.contains(keyword));
         if !self.is_trusted && !is_plain {

@@ -1,6 +1,7 @@
 //! Asking all parts at once, and going on without those that are slow.
 //!
-//! A slow part is waited for once. After that it is hardly waited for, until it has answered again.
+//! A slow part is waited for once. After that it is hardly waited for, until it has answered again. The full wait is
+//! `list_timeout`, whose default is in `parts`.
 
 use std::{
     pin::Pin,

@@ -81,8 +81,22 @@ struct Metadata {
     document: Bytes,
 }
 
-/// A mark among a caller's data, which says that the second of two [alternatives](Auth::or) has let it in.
-struct ByAlternative;
+/// Among a caller's data, the numbers of those [alternatives](Auth::or) that have let it in. With alternatives within
+/// alternatives there are several.
+#[derive(Clone, Default)]
+struct Alternatives(Vec<u64>);
+
+impl Alternatives {
+    fn add_to(caller: Caller, number: u64) -> Caller {
+        let mut alternatives = caller.data::<Self>().cloned().unwrap_or_default();
+        alternatives.0.push(number);
+        caller.with(alternatives)
+    }
+
+    fn include(caller: &Caller, number: u64) -> bool {
+        caller.data::<Self>().is_some_and(|alternatives| alternatives.0.contains(&number))
+    }
+}
 
 impl Auth {
     /// Checks bearer tokens with `check`, which returns the caller, or `None` to refuse with 401.
@@ -117,6 +131,7 @@ impl Auth {
     /// Also lets in the callers that `other` knows, such as robots with fixed tokens beside an issuer's users.
     /// `other` gets each key first, and only its own scopes hold for its callers. All other settings are this one's.
     pub fn or(mut self, other: Self) -> Self {
+        let number_of_other = mcp_core::random::number();
         let own_check = self.check;
         let other_check = other.check;
         self.check = Arc::new(move |key: Key| {
@@ -124,14 +139,14 @@ impl Auth {
             let checking = other_check(key.clone());
             Box::pin(async move {
                 match checking.await? {
-                    Some(caller) => Ok(Some(caller.with(ByAlternative))),
+                    Some(caller) => Ok(Some(Alternatives::add_to(caller, number_of_other))),
                     None => own_check(key).await,
                 }
             })
         });
         let own_lacks = self.lacks.take();
         self.lacks = Some(Arc::new(move |caller, request| {
-            let is_others = caller.data::<ByAlternative>().is_some();
+            let is_others = Alternatives::include(caller, number_of_other);
             let lacks = if is_others { &other.lacks } else { &own_lacks };
             lacks.as_ref()?(caller, request)
         }));
@@ -302,5 +317,28 @@ impl Auth {
 impl fmt::Debug for Auth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Auth").field("sources", &self.sources).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Knows the token `name`, whose caller always lacks the scope `name`.
+    fn demanding(name: &'static str) -> Auth {
+        Auth::tokens([(name, Caller::new(name))]).scopes("", move |_, _| Some(name.into()))
+    }
+
+    #[tokio::test]
+    async fn each_of_three_alternatives_has_its_own_scopes() {
+        let in_a_row = demanding("a").or(demanding("b")).or(demanding("c"));
+        let nested = demanding("a").or(demanding("b").or(demanding("c")));
+        for auth in [in_a_row, nested] {
+            for name in ["a", "b", "c"] {
+                let caller = (auth.check)(Key::new(name)).await.unwrap().unwrap();
+                let lacks = auth.lacks.as_ref().unwrap();
+                assert_eq!(lacks(&caller, None).as_deref(), Some(name));
+            }
+        }
     }
 }
