@@ -39,7 +39,7 @@ use mcp_core::{
     lists::{PROMPTS, TOOLS},
     protocol::Implementation,
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use self::{links::Links, listing::Listing, part::Part, parts::Parts, uris::UriRouter};
 use crate::members::with_param;
@@ -128,7 +128,9 @@ impl Merged {
         if name.is_empty() {
             return Err(Error::new(ErrorKind::Config, "The empty text cannot name a part"));
         }
-        for endpoint in self.running_endpoints() {
+        // They are copied, so that the lock is not held while the handler's code runs.
+        let endpoints = self.running_endpoints().clone();
+        for endpoint in endpoints {
             handler.attach(&endpoint)?;
         }
         self.parts.insert(Part::new(name, Arc::new(handler)))
@@ -161,17 +163,11 @@ impl Merged {
     }
 
     /// The endpoints that still serve the merge. The others are forgotten.
-    fn running_endpoints(&self) -> Vec<EndpointHandle> {
+    fn running_endpoints(&self) -> MutexGuard<'_, Vec<EndpointHandle>> {
         let mut endpoints = self.endpoints.lock();
+        // An endpoint that has stopped is forgotten, since its handle holds its store.
         endpoints.retain(|endpoint| !endpoint.is_stopping());
-        endpoints.clone()
-    }
-
-    /// Keeps `endpoint`, and forgets those that have stopped, since each holds its store.
-    fn add_endpoint(&self, endpoint: &EndpointHandle) {
-        let mut endpoints = self.endpoints.lock();
-        endpoints.retain(|endpoint| !endpoint.is_stopping());
-        endpoints.push(endpoint.clone());
+        endpoints
     }
 
     fn uris(&self) -> UriRouter<'_> {
@@ -227,7 +223,7 @@ impl Handler for Merged {
     }
 
     fn attach(&self, endpoint: &EndpointHandle) -> Result<(), Error> {
-        self.add_endpoint(endpoint);
+        self.running_endpoints().push(endpoint.clone());
         for part in self.parts.all() {
             part.handler.attach(endpoint)?;
         }
