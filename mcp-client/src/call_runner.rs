@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use mcp_core::{
-    Change, Error, ErrorCode, Method, RawJson, Request, exchange::Quoted, protocol::CallToolResult,
-    schema::waiting, wire::json::Members,
+    Change, Error, ErrorCode, Method, RawJson, Request, exchange::Quoted, lists::List,
+    protocol::CallToolResult, schema::waiting, wire::json::Members,
 };
 
 use crate::{
@@ -81,8 +81,8 @@ impl CallRunner {
         self.cache_policy.keep(fetch).await;
     }
 
-    /// Sends a request past the cache, and does not wait for a task of the extension. A tool's call that lacked a
-    /// header is sent once more, after the tools have been listed.
+    /// Sends a request past the cache, and does not wait for a task of the extension. A request that lacked the
+    /// header of an argument is sent once more, after its tool or event type has been listed.
     pub(crate) async fn send(
         &self,
         request: &Request,
@@ -92,16 +92,18 @@ impl CallRunner {
             return Box::pin(self.call_as_the_tool_needs(request, settings)).await;
         }
         let error = match self.sender.call(request, settings).await {
-            Err(error) if *request.method() == Method::TOOLS_CALL => error,
+            Err(error) if request.method().mirrors_arguments() => error,
             outcome => return outcome,
         };
-        // The tool may have changed or gone since it was listed.
-        if matches!(error.code(), ErrorCode::HEADER_MISMATCH | ErrorCode::INVALID_PARAMS) {
-            self.cache.forget(&Change::Tools);
+        // The entry may have changed or gone since it was listed.
+        if matches!(error.code(), ErrorCode::HEADER_MISMATCH | ErrorCode::INVALID_PARAMS)
+            && let Some(list) = List::used_by(request.method())
+        {
+            self.cache.forget(&list.change);
         }
-        // Such a call was refused before it ran, for want of a header that the tool's schema asks for.
+        // Such a request was refused before it ran, for want of a header that the entry's schema asks for.
         if error.code() == ErrorCode::HEADER_MISMATCH && error.status() == Some(400) {
-            return Box::pin(self.list_tools_and_send(request, settings)).await;
+            return Box::pin(self.list_and_send(request, settings)).await;
         }
         Err(error)
     }
@@ -146,12 +148,16 @@ impl CallRunner {
         Ending::NoTask(self.sender.call(request, settings).await)
     }
 
-    async fn list_tools_and_send(
+    async fn list_and_send(
         &self,
         request: &Request,
         settings: &CallSettings,
     ) -> Result<Outcome, Error> {
-        self.lists.tools().await?;
+        if request.method().is_about_events() {
+            self.lists.events().await?;
+        } else {
+            self.lists.tools().await?;
+        }
         self.sender.call(request, settings).await
     }
 

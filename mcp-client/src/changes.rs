@@ -107,6 +107,10 @@ impl ChangeFeed {
     /// A change of each list, and of each followed resource.
     fn everything(&self) -> Vec<Change> {
         let mut changes = vec![Change::Tools, Change::Prompts, Change::Resources];
+        let agreed = self.acknowledged.borrow().clone();
+        if agreed.is_some_and(|agreed| agreed.events_list_changed == Some(true)) {
+            changes.push(Change::Events);
+        }
         changes.extend(self.followed().into_iter().map(Change::Resource));
         changes
     }

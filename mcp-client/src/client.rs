@@ -9,9 +9,9 @@ use mcp_core::{
     CallOptions, Change, Error, Method, Notification, ProtocolVersion, Reply, Request, Transport,
     lists,
     protocol::{
-        CallToolResult, CompleteParams, CompleteResult, GetPromptParams, GetPromptResult,
-        JsonObject, Prompt, ReadResourceResult, Resource, ResourceParams, ResourceTemplate, Task,
-        TaskParams, Tool,
+        CallToolResult, CompleteParams, CompleteResult, EventType, GetPromptParams,
+        GetPromptResult, JsonObject, Prompt, ReadResourceResult, Resource, ResourceParams,
+        ResourceTemplate, Task, TaskParams, Tool,
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -28,6 +28,7 @@ use crate::{
     in_progress::InProgress,
     inbox::Inbox,
     lists::Lists,
+    mirrored::Mirrored,
     sender::Sender,
     server_info::ServerInfo,
     state::ConnectionState,
@@ -107,6 +108,12 @@ impl Client {
     /// All the server's resource templates.
     pub async fn list_resource_templates(&self) -> Result<Vec<ResourceTemplate>, Error> {
         self.inner.lists.get(&lists::TEMPLATES).await
+    }
+
+    /// All the server's event types. A server without the events extension has none.
+    #[doc(alias = "events/list")]
+    pub async fn list_events(&self) -> Result<Vec<EventType>, Error> {
+        self.inner.lists.events().await
     }
 
     /// Calls a tool with arguments that serialize to an object, or with `()`. A tool that fails is
@@ -365,11 +372,12 @@ impl ClientInner {
         let keep_running = Arc::new(StopOnDrop(connections.clone()));
 
         let tool_schemas = Arc::new(ToolSchemas::default());
+        let mirrored = Arc::new(Mirrored::default());
         let sender = Arc::new(Sender::new(
             config.clone(),
             connections.clone(),
             in_progress.clone(),
-            tool_schemas.clone(),
+            mirrored.clone(),
         ));
         let subscriptions =
             Arc::new(Subscriptions::new(config.clone(), connections.clone(), sender.clone(), feed));
@@ -384,6 +392,7 @@ impl ClientInner {
             connections: connections.clone(),
             sender: sender.clone(),
             cache_policy: cache_policy.clone(),
+            mirrored,
             tool_schemas: tool_schemas.clone(),
         });
         let tasks = Arc::new(Tasks::new(

@@ -8,7 +8,7 @@
 // `connection/crashes` for a child that keeps dying, and `subscriptions/supervisor` for what the client follows.
 
 // The modules stand in layers, from the bottom up. A module imports only from its own layer and from those
-// before it, and nothing imports `client`.
+// before it.
 
 // Settings, and what users read.
 mod call_info;
@@ -22,6 +22,7 @@ mod cache;
 mod call_settings;
 mod changes;
 mod in_progress;
+mod mirrored;
 mod task_listener;
 mod tool_schemas;
 
@@ -49,6 +50,9 @@ mod tasks;
 // The public handles.
 mod call;
 mod client;
+
+// What is built on those handles.
+pub mod events;
 
 pub use self::{
     call::{Call, Started},

@@ -11,7 +11,7 @@ use mcp_core::{
     Error, RawJson, Request,
     exchange::Quoted,
     lists::{self, List, PageLimits, Pager},
-    protocol::{ListParams, Tool, repair},
+    protocol::{EventType, ListParams, Tool, repair},
     wire::{
         allowance,
         json::{self, Members},
@@ -25,6 +25,7 @@ use crate::{
     cache_policy::{CachePolicy, Fetch, Lookup},
     config::ClientConfig,
     connection::ConnectionManager,
+    mirrored::Mirrored,
     sender::Sender,
     tool_schemas::ToolSchemas,
 };
@@ -41,26 +42,42 @@ pub(crate) struct Lists {
     pub(crate) connections: Arc<ConnectionManager>,
     pub(crate) sender: Arc<Sender>,
     pub(crate) cache_policy: Arc<CachePolicy>,
+    pub(crate) mirrored: Arc<Mirrored>,
     pub(crate) tool_schemas: Arc<ToolSchemas>,
 }
 
 impl Lists {
     /// All the server's tools. Their schemas are remembered for later calls.
     pub(crate) async fn tools(&self) -> Result<Vec<Tool>, Error> {
-        let mut tools = self.get(&lists::TOOLS).await?;
-        let connection = self.connections.latest();
-        // A schema may mark arguments with `x-mcp-header`, to have them repeated in HTTP headers. The marks mean
-        // nothing where there are no such headers.
-        if connection.is_modern() && connection.session.info().mirrors_headers() {
-            self.tool_schemas.note_mirrors(&mut tools);
+        let mut tools: Vec<Tool> = self.get(&lists::TOOLS).await?;
+        if self.mirrors_headers() {
+            self.mirrored.note(&lists::TOOLS, &mut tools, |tool| (&tool.name, &tool.input_schema));
         }
-        if connection.takes_legacy_tasks {
+        if self.connections.latest().takes_legacy_tasks {
             self.tool_schemas.note_task_support(&tools);
         }
         if self.config.checks_output {
             self.tool_schemas.note_outputs(&tools);
         }
         Ok(tools)
+    }
+
+    /// All the server's event types. A server without the extension has none.
+    pub(crate) async fn events(&self) -> Result<Vec<EventType>, Error> {
+        if !self.connections.get().await?.has_events() {
+            return Ok(Vec::new());
+        }
+        let mut types: Vec<EventType> = self.get(&lists::EVENTS).await?;
+        if self.mirrors_headers() {
+            self.mirrored.note(&lists::EVENTS, &mut types, |kind| (&kind.name, &kind.input_schema));
+        }
+        Ok(types)
+    }
+
+    /// Whether arguments can be repeated in HTTP headers. Elsewhere the marks that ask for that mean nothing.
+    fn mirrors_headers(&self) -> bool {
+        let connection = self.connections.latest();
+        connection.is_modern() && connection.session.info().mirrors_headers()
     }
 
     /// All entries of `list`.

@@ -1,27 +1,19 @@
 //! What the client remembers of each tool's schemas, as the tool was last listed.
 //!
-//! An argument is mirrored if the input schema marks it with `x-mcp-header`: a call then repeats it in an HTTP header.
-//! A tool that has never been listed has no mirrored arguments, and any output of it passes.
+//! Any output passes for a tool that has never been listed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use mcp_core::{
-    CallOptions, Error, Method, RawJson, Request,
-    exchange::Quoted,
-    protocol::Tool,
-    schema::{Expected, Mirrors},
-};
+use mcp_core::{RawJson, Request, protocol::Tool, schema::Expected};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 /// The parts of the tools' schemas that a call needs, by the tools' names.
 #[derive(Default)]
 pub(crate) struct ToolSchemas {
-    /// The arguments that the input schema marks to be mirrored in HTTP headers.
-    mirrors: Mutex<BTreeMap<String, Mirrors>>,
     /// The output schemas.
     outputs: Mutex<BTreeMap<String, Arc<Expected>>>,
     /// The tools that run only as tasks of 2025-11-25, once the tools have been listed.
@@ -37,39 +29,6 @@ struct ToolOutput {
 }
 
 impl ToolSchemas {
-    /// Remembers which arguments of these tools are mirrored, in place of what was known before. It removes from
-    /// `tools` each tool whose marks are invalid, and each that repeats a name.
-    pub(crate) fn note_mirrors(&self, tools: &mut Vec<Tool>) {
-        let mut mirrors = self.mirrors.lock();
-        mirrors.clear();
-        tools.retain(|tool| match Mirrors::of(tool.input_schema.as_ref().unwrap_or_default()) {
-            Ok(_) if mirrors.contains_key(&tool.name) => false,
-            Ok(marked) => {
-                mirrors.insert(tool.name.clone(), marked);
-                true
-            }
-            Err(reason) => {
-                tracing::warn!("skipped the tool {}: it {}", Quoted(&tool.name), Quoted(&reason));
-                false
-            }
-        });
-    }
-
-    /// Adds the mirrored arguments to `options`, if `request` calls a tool that has been listed.
-    pub(crate) fn add_mirrored(
-        &self,
-        request: &Request,
-        options: CallOptions,
-    ) -> Result<CallOptions, Error> {
-        if *request.method() == Method::TOOLS_CALL
-            && let Some(tool) = request.name()
-            && let Some(mirrors) = self.mirrors.lock().get(&*tool)
-        {
-            return Ok(options.with_mirrored(mirrors.values(request.arguments()?)?));
-        }
-        Ok(options)
-    }
-
     /// Remembers the output schemas of these tools, in place of those that were known before. Of tools with one name,
     /// the first counts.
     pub(crate) fn note_outputs(&self, tools: &[Tool]) {

@@ -12,7 +12,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::wire::{Change, Error, Method, Quoted};
+use serde::Serialize;
+
+use crate::wire::{Change, Error, ErrorCode, Method, Quoted};
 
 /// Which kind of thing a server offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +26,8 @@ pub enum OfferKind {
     Prompt,
     /// The resources and their templates.
     Resource,
+    /// The event types.
+    Event,
 }
 
 /// One of a server's lists, with all that the protocol says about it.
@@ -36,7 +40,7 @@ pub struct List {
     pub member: &'static str,
     /// The member of an entry that identifies it.
     pub identified_by: &'static str,
-    /// The member of a server's capabilities that says that it has the list.
+    /// The member of a server's capabilities, or of their `extensions`, that says that it has the list.
     pub capability: &'static str,
     /// What a message calls an entry.
     pub noun: &'static str,
@@ -44,6 +48,8 @@ pub struct List {
     pub kind: OfferKind,
     /// What listeners are told when it changes.
     pub change: Change,
+    /// The requests that use one entry, which they name as their [subject](Method::subject).
+    pub used_by: &'static [Method],
 }
 
 /// The list of tools.
@@ -55,6 +61,7 @@ pub static TOOLS: List = List {
     noun: "tool",
     kind: OfferKind::Tool,
     change: Change::Tools,
+    used_by: &[Method::TOOLS_CALL],
 };
 
 /// The list of prompts.
@@ -66,6 +73,7 @@ pub static PROMPTS: List = List {
     noun: "prompt",
     kind: OfferKind::Prompt,
     change: Change::Prompts,
+    used_by: &[Method::PROMPTS_GET],
 };
 
 /// The list of resources.
@@ -77,6 +85,7 @@ pub static RESOURCES: List = List {
     noun: "resource",
     kind: OfferKind::Resource,
     change: Change::Resources,
+    used_by: &[Method::RESOURCES_READ],
 };
 
 /// The list of resource templates.
@@ -88,10 +97,28 @@ pub static TEMPLATES: List = List {
     noun: "resource template",
     kind: OfferKind::Resource,
     change: Change::Resources,
+    used_by: &[Method::RESOURCES_READ],
+};
+
+/// The list of event types.
+pub static EVENTS: List = List {
+    method: Method::EVENTS_LIST,
+    member: "events",
+    identified_by: "name",
+    capability: "io.modelcontextprotocol/events",
+    noun: "event type",
+    kind: OfferKind::Event,
+    change: Change::Events,
+    used_by: &[
+        Method::EVENTS_POLL,
+        Method::EVENTS_STREAM,
+        Method::EVENTS_SUBSCRIBE,
+        Method::EVENTS_UNSUBSCRIBE,
+    ],
 };
 
 /// Every list.
-pub static ALL: [&List; 4] = [&TOOLS, &PROMPTS, &RESOURCES, &TEMPLATES];
+pub static ALL: [&List; 5] = [&TOOLS, &PROMPTS, &RESOURCES, &TEMPLATES, &EVENTS];
 
 impl List {
     /// The list that `method` asks for, if it asks for one.
@@ -99,10 +126,31 @@ impl List {
         ALL.into_iter().find(|list| list.method == *method)
     }
 
+    /// The list of which a request of `method` uses an entry. For a read, this gives [`RESOURCES`].
+    pub fn used_by(method: &Method) -> Option<&'static Self> {
+        ALL.into_iter().find(|list| list.used_by.contains(method))
+    }
+
     /// The list whose change a notification of `method` tells of. Resources and templates share a notification, for
     /// which this gives [`RESOURCES`].
     pub fn changed_by(method: &Method) -> Option<&'static Self> {
         ALL.into_iter().find(|list| list.change.method() == *method)
+    }
+
+    /// The error for a caller who names an entry that does not exist, or that is hidden from that caller.
+    pub fn unknown(&self, name: &str) -> Error {
+        #[derive(Serialize)]
+        struct Missing {
+            kind: &'static str,
+        }
+
+        let message = format!("Unknown {} {}", self.noun, Quoted(name));
+        match self.kind {
+            OfferKind::Event => {
+                Error::protocol(ErrorCode::NOT_FOUND, message).with_data(&Missing { kind: "event" })
+            }
+            _ => Error::invalid_params(message),
+        }
     }
 
     /// The lists whose entries are of this kind.

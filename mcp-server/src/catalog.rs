@@ -27,7 +27,7 @@ pub(crate) trait Item: Sized + Send + Sync + 'static {
 
     /// The error for a caller who names an item that does not exist, or that is hidden from that caller.
     fn unknown(name: &str) -> Error {
-        Error::invalid_params(format!("Unknown {} {}", Self::list().noun, Quoted(name)))
+        Self::list().unknown(name)
     }
 
     /// The error for a program that registers an item wrongly. `reason` ends the sentence.

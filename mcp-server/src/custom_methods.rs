@@ -66,9 +66,10 @@ impl CustomMethods {
     }
 }
 
-/// Whether `method` belongs to the protocol itself. Tasks are an extension, which users may implement themselves.
+/// Whether `method` belongs to the protocol itself. Users may implement an extension themselves.
 fn is_reserved(method: &Method) -> bool {
-    let is_extension = method.is_about_tasks() || *method == Method::TASK_CHANGED;
+    let is_extension =
+        method.is_about_tasks() || *method == Method::TASK_CHANGED || method.is_about_events();
     method.standard_name().is_some() && !is_extension
 }
 

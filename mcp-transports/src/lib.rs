@@ -105,6 +105,19 @@ pub use mcp_server::{Json, PromptOutput, ResourceOutput, Server, ToolCall, ToolO
 #[doc(inline)]
 pub use mcp_store_redis::RedisStore;
 
+/// Events: offering them, and following them.
+pub mod events {
+    #[doc(inline)]
+    pub use mcp_client::events::*;
+}
+
+/// Events by webhook: delivering them, and receiving them.
+#[cfg(feature = "webhooks")]
+pub mod webhooks {
+    #[doc(inline)]
+    pub use mcp_webhooks::{receiver::*, sender::*};
+}
+
 /// The parts of a transport that carries each request separately, as HTTP does.
 ///
 /// Read a frame with [`Endpoint::decode`]. Give a modern request to [`Endpoint::accept`], and any other message to

@@ -78,6 +78,11 @@ impl Connection {
         self.version().is_modern()
     }
 
+    /// Whether the server has the events extension, which only the modern revision can have.
+    pub(crate) fn has_events(&self) -> bool {
+        self.is_modern() && self.server.capabilities.events().is_some()
+    }
+
     /// Whether the server is a process that was started for this connection.
     fn is_to_a_child(&self) -> bool {
         self.server.process_id.is_some()

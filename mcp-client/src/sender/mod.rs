@@ -33,8 +33,8 @@ use crate::{
     connection::{Connection, ConnectionManager, without_timeout},
     in_progress::{InProgress, RequestStream},
     meta::ClientMeta,
+    mirrored::Mirrored,
     rounds::Rounds,
-    tool_schemas::ToolSchemas,
 };
 
 /// Sends requests over whichever connection is current.
@@ -42,7 +42,7 @@ pub(crate) struct Sender {
     config: Arc<ClientConfig>,
     connections: Arc<ConnectionManager>,
     in_progress: Arc<InProgress>,
-    tool_schemas: Arc<ToolSchemas>,
+    mirrored: Arc<Mirrored>,
 }
 
 /// The first of a request's replies that has no questions.
@@ -68,9 +68,9 @@ impl Sender {
         config: Arc<ClientConfig>,
         connections: Arc<ConnectionManager>,
         in_progress: Arc<InProgress>,
-        tool_schemas: Arc<ToolSchemas>,
+        mirrored: Arc<Mirrored>,
     ) -> Self {
-        Self { config, connections, in_progress, tool_schemas }
+        Self { config, connections, in_progress, mirrored }
     }
 
     /// Sends `request`, and again with the answers for as long as a modern server has questions.
@@ -181,9 +181,13 @@ impl Sender {
         settings: &CallSettings,
         waited: Duration,
     ) -> Result<Reply, Error> {
+        // The extension forbids sending its requests to a server that has not declared it.
+        if request.method().is_about_events() && !connection.has_events() {
+            return Err(Error::method_not_found(request.method()));
+        }
         // The session times only a request that is passed on. For any other, `RequestClock` does that below.
         let options = settings.passed_on.clone().unwrap_or_else(without_timeout);
-        let mut options = self.tool_schemas.add_mirrored(request, options)?;
+        let mut options = self.mirrored.add_to(request, options)?;
         let takes_tasks = takes_tasks(connection, request.method(), settings);
         let mut meta = ClientMeta::new(&self.config, connection.version()).takes_tasks(takes_tasks);
         let form =

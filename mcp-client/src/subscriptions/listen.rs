@@ -77,6 +77,7 @@ impl Subscriptions {
         filter.tools_list_changed = wants_changes_of(&server.tools);
         filter.prompts_list_changed = wants_changes_of(&server.prompts);
         filter.resources_list_changed = wants_changes_of(&server.resources);
+        filter.events_list_changed = wants_changes_of(&server.events());
         let followed = self.feed.followed();
         if !followed.is_empty() {
             filter.resource_subscriptions = Some(followed);

@@ -21,7 +21,7 @@ pub enum Limited {
     WaitingCalls,
     /// The bytes of calls, and of unsent output.
     CallBytes,
-    /// The listeners for changes.
+    /// The requests that stay open: listeners for changes, and streams of events.
     Listeners,
     /// The bytes of the listeners' requests.
     ListenerBytes,
@@ -45,6 +45,10 @@ pub enum Limited {
     Streams,
     /// The bytes of running tasks and of their outcomes.
     TaskBytes,
+    /// The bytes of the emitted events that are kept for replay.
+    EventBytes,
+    /// The subscriptions by webhook.
+    Webhooks,
     /// The calls that relays have running at servers over HTTP.
     UpstreamStreams,
     /// The bytes of the results that a relay is receiving over HTTP.
@@ -81,6 +85,8 @@ impl Limited {
             Self::ConnectionBytes => (6, usize::MAX, Some("max_connections")),
             Self::Streams => (512 * KIB, 1000, None),
             Self::TaskBytes => (32, 512 * MIB, Some("max_bytes")),
+            Self::EventBytes => (64, 16 * MIB, Some("max_history_bytes")),
+            Self::Webhooks => (2 * MIB, 10_000, Some("max_subscriptions")),
             Self::UpstreamStreams => (512 * KIB, usize::MAX, None),
             Self::DownloadBytes => (16, usize::MAX, None),
         };

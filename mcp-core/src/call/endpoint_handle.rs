@@ -10,10 +10,17 @@ use std::{
 };
 
 use futures::future::BoxFuture;
+use http::Extensions;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::{budget::Budget, store::Store};
+use super::{Context, Envelope, Negotiated, Origin, context::CallSettings};
+use crate::{
+    budget::Budget,
+    caller::Caller,
+    store::Store,
+    wire::{Id, ProtocolVersion, Request},
+};
 
 /// How far an endpoint has come with stopping.
 #[derive(Default)]
@@ -35,9 +42,7 @@ pub(crate) struct Shutdown {
 #[derive(Clone)]
 pub struct EndpointHandle {
     store: Option<Arc<dyn Store>>,
-    answer_timeout: Duration,
-    grace_period: Duration,
-    budget: Budget,
+    settings: Arc<CallSettings>,
     /// A clone of [`Shutdown::cancelling`], which can be awaited even when the endpoint is gone.
     cancelling: CancellationToken,
     shutdown: Weak<Shutdown>,
@@ -46,20 +51,23 @@ pub struct EndpointHandle {
 impl EndpointHandle {
     pub(crate) fn new(
         store: Option<Arc<dyn Store>>,
-        answer_timeout: Duration,
-        grace_period: Duration,
-        budget: Budget,
+        settings: Arc<CallSettings>,
         shutdown: &Arc<Shutdown>,
     ) -> Self {
         let cancelling = shutdown.cancelling.clone();
-        Self {
-            store,
-            answer_timeout,
-            grace_period,
-            budget,
-            cancelling,
-            shutdown: Arc::downgrade(shutdown),
-        }
+        Self { store, settings, cancelling, shutdown: Arc::downgrade(shutdown) }
+    }
+
+    /// A context for work that goes on in the name of `caller` when no request of theirs is at hand, as after a
+    /// restart. `request` is what it is taken to have received. See [`Context::call_endpoint`].
+    pub fn context_for(&self, caller: Caller, request: Request) -> Context {
+        let mut extensions = Extensions::new();
+        extensions.insert(caller);
+        let origin = Origin {
+            negotiated: Negotiated::bare(ProtocolVersion::V2026_07_28),
+            envelope: Envelope::new().extensions(extensions),
+        };
+        Context::new(Some(Id::from(0)), request, origin, self.settings.clone())
     }
 
     /// The store that replicas share, if there is one. See [`EndpointConfig::store`](crate::EndpointConfig::store).
@@ -70,19 +78,19 @@ impl EndpointHandle {
     /// How long a question waits for its answer. See
     /// [`EndpointConfig::answer_timeout`](crate::EndpointConfig::answer_timeout).
     pub fn answer_timeout(&self) -> Duration {
-        self.answer_timeout
+        self.settings.answer_timeout
     }
 
     /// How long a cancelled tool that writes may go on. See
     /// [`EndpointConfig::grace_period`](crate::EndpointConfig::grace_period).
     pub fn grace_period(&self) -> Duration {
-        self.grace_period
+        self.settings.grace_period
     }
 
     /// The budget of [`EndpointConfig::max_memory`](crate::EndpointConfig::max_memory), from which a handler takes its
     /// own limits.
     pub fn budget(&self) -> &Budget {
-        &self.budget
+        &self.settings.budget
     }
 
     /// Whether the endpoint is stopping, or has been dropped.

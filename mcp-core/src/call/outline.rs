@@ -10,7 +10,7 @@ use crate::{
     wire::{Quoted, uri},
 };
 
-/// A tool, a prompt, a resource or a template, as a setting names it.
+/// A tool, a prompt, a resource, a template or an event type, as a setting names it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Offer {
     kind: OfferKind,
@@ -43,6 +43,7 @@ impl fmt::Display for Offer {
             OfferKind::Tool => "tool",
             OfferKind::Prompt => "prompt",
             OfferKind::Resource => "resource or template",
+            OfferKind::Event => "event type",
         };
         write!(f, "the {noun} {}", Quoted(&self.name))
     }

@@ -60,6 +60,11 @@ impl Output {
         has_grown
     }
 
+    /// Whether the caller has been told that its request is open.
+    pub(crate) fn is_acknowledged(&self) -> bool {
+        self.is_acknowledged.load(Relaxed)
+    }
+
     /// Records that the listener is acknowledged. Only the first call returns true.
     pub(super) fn claim_acknowledgement(&self) -> bool {
         !self.is_acknowledged.swap(true, Relaxed)

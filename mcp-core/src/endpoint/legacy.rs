@@ -120,7 +120,7 @@ impl Discovery {
             value.as_str() != "null" && !matches!(&**name, "supportedVersions" | "_meta")
         });
         result.set("protocolVersion", RawJson::new(&version)?);
-        result.set("capabilities", RawJson::new(&self.parsed.capabilities)?);
+        result.set("capabilities", RawJson::new(&self.parsed.capabilities.without_events())?);
         result.set("serverInfo", RawJson::new(&server_info)?);
         if !meta.is_empty() {
             result.set("_meta", RawJson::new(&meta)?);

@@ -40,6 +40,7 @@ mod revisions;
 mod rules;
 mod shutdown;
 mod snapshot;
+mod subscription;
 mod turns;
 pub(crate) mod watchdog;
 mod wire_log;
@@ -346,9 +347,7 @@ impl Endpoint {
     fn handle(&self) -> EndpointHandle {
         EndpointHandle::new(
             self.store().cloned(),
-            self.answer_timeout(),
-            self.grace_period(),
-            self.budget().clone(),
+            self.inner.call_settings.clone(),
             &self.inner.shutdown,
         )
     }

@@ -19,7 +19,7 @@ use crate::{
     call::{Context, Handler, Offer, Outline},
     lists::{List, OfferKind, PageLimits, Pager},
     schema::protocol::ListParams,
-    wire::{Error, ErrorCode, ErrorKind, Method, Request, json::Members},
+    wire::{Error, ErrorCode, ErrorKind, Request, json::Members},
 };
 
 /// How much of one list is read. A longer list is an error, and the call that needed it is refused.
@@ -135,15 +135,10 @@ impl NamedRules {
     }
 }
 
-/// The tool, prompt or resource that a request uses, if it uses one.
+/// The offer that a request uses, if it uses one.
 fn called_by(request: &Request) -> Option<Offer> {
-    let kind = match *request.method() {
-        Method::TOOLS_CALL => OfferKind::Tool,
-        Method::PROMPTS_GET => OfferKind::Prompt,
-        Method::RESOURCES_READ => OfferKind::Resource,
-        _ => return None,
-    };
-    Some(Offer::new(kind, &request.name()?))
+    let list = List::used_by(request.method())?;
+    Some(Offer::new(list.kind, &request.name()?))
 }
 
 /// Every offer of one kind that `handler` lists to the caller of `cx`.

@@ -33,6 +33,7 @@ pub fn agree(
     agreed.tools_list_changed = agree_on_list(asked.tools_list_changed, tools);
     agreed.prompts_list_changed = agree_on_list(asked.prompts_list_changed, prompts);
     agreed.resources_list_changed = agree_on_list(asked.resources_list_changed, resources);
+    agreed.events_list_changed = agree_on_list(asked.events_list_changed, &capabilities.events());
     let can_subscribe = resources.as_ref().is_some_and(|list| list.subscribe == Some(true));
     if can_subscribe && !uris.is_empty() {
         agreed.resource_subscriptions = Some(uris);
@@ -53,11 +54,12 @@ pub fn lists(filter: &SubscriptionFilter) -> impl Iterator<Item = Change> + use<
         (filter.tools_list_changed, Change::Tools),
         (filter.prompts_list_changed, Change::Prompts),
         (filter.resources_list_changed, Change::Resources),
+        (filter.events_list_changed, Change::Events),
     ];
     flags.into_iter().filter(|(flag, _)| *flag == Some(true)).map(|(_, change)| change)
 }
 
-/// The `_meta` for the notifications of the `subscriptions/listen` that `cx` serves. It holds that request's id.
+/// The `_meta` for the notifications of the request that `cx` serves, which stays open. It holds that request's id.
 pub fn tag(cx: &Context) -> Result<JsonObject, Error> {
     let id = serde_json::to_value(cx.request_id())?;
     Ok(JsonObject::from_iter([(key::SUBSCRIPTION_ID.into(), id)]))

@@ -15,6 +15,8 @@ pub enum Change {
     Prompts,
     /// The list of resources or of resource templates.
     Resources,
+    /// The list of event types.
+    Events,
     /// The contents of the resource with this URI.
     Resource(String),
 }
@@ -26,6 +28,7 @@ impl Change {
             Self::Tools => Method::TOOLS_CHANGED,
             Self::Prompts => Method::PROMPTS_CHANGED,
             Self::Resources => Method::RESOURCES_CHANGED,
+            Self::Events => Method::EVENTS_CHANGED,
             Self::Resource(_) => Method::RESOURCE_UPDATED,
         }
     }

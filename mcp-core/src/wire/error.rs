@@ -141,6 +141,11 @@ impl Error {
         Self::protocol(ErrorCode::INVALID_REQUEST, message)
     }
 
+    /// A refusal with [`ErrorCode::FORBIDDEN`], for a caller who may not follow an event type.
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        Self::protocol(ErrorCode::FORBIDDEN, message)
+    }
+
     /// The refusal of a method that a handler does not know.
     pub fn method_not_found(method: &Method) -> Self {
         let message = format!("Method {} not found", Quoted(method.as_str()));

@@ -26,6 +26,16 @@ impl ErrorCode {
     pub const MISSING_CLIENT_CAPABILITY: Self = Self(-32021);
     /// The request names a revision that is not served.
     pub const UNSUPPORTED_PROTOCOL_VERSION: Self = Self(-32022);
+    /// The event type or the subscription that the request names does not exist.
+    pub const NOT_FOUND: Self = Self(-32023);
+    /// The caller may not have this, or may not have it any longer.
+    pub const FORBIDDEN: Self = Self(-32024);
+    /// A limit is reached, which the error's data names as `limit`.
+    pub const RESOURCE_EXHAUSTED: Self = Self(-32025);
+    /// The request asks for something that is not offered, such as a mode of delivery.
+    pub const UNSUPPORTED: Self = Self(-32026);
+    /// A webhook's URL cannot be reached, or has failed its verification.
+    pub const CALLBACK_ENDPOINT_ERROR: Self = Self(-32027);
     /// A limit on concurrent work is reached, or the shared store is away. The request did not run and may be sent
     /// again. This code is ours, so it lies outside the range that JSON-RPC reserves.
     pub const OVERLOADED: Self = Self(-31000);
@@ -33,6 +43,11 @@ impl ErrorCode {
     /// A code of your own. JSON-RPC reserves -32768 to -32000.
     pub const fn new(code: i64) -> Self {
         Self(code)
+    }
+
+    /// Whether a subscription that has failed with this code has ended for good, so that asking again is of no use.
+    pub fn ends_subscription(self) -> bool {
+        matches!(self, Self::NOT_FOUND | Self::FORBIDDEN | Self::UNSUPPORTED)
     }
 
     /// The number.

@@ -79,6 +79,11 @@ methods! {
     TASKS_GET = "tasks/get",
     TASKS_UPDATE = "tasks/update",
     TASKS_CANCEL = "tasks/cancel",
+    EVENTS_LIST = "events/list",
+    EVENTS_POLL = "events/poll",
+    EVENTS_STREAM = "events/stream",
+    EVENTS_SUBSCRIBE = "events/subscribe",
+    EVENTS_UNSUBSCRIBE = "events/unsubscribe",
     ELICIT = "elicitation/create",
     CREATE_MESSAGE = "sampling/createMessage",
     ROOTS_LIST = "roots/list",
@@ -98,6 +103,12 @@ methods! {
     RESOURCE_UPDATED = "notifications/resources/updated",
     TASK_CHANGED = "notifications/tasks",
     ROOTS_CHANGED = "notifications/roots/list_changed",
+    EVENTS_CHANGED = "notifications/events/list_changed",
+    EVENTS_ACTIVE = "notifications/events/active",
+    EVENT = "notifications/events/event",
+    EVENTS_HEARTBEAT = "notifications/events/heartbeat",
+    EVENTS_ERROR = "notifications/events/error",
+    EVENTS_TERMINATED = "notifications/events/terminated",
 }
 
 /// What the protocol says about a method. Each field is explained at the [`Method`] function of its name.
@@ -108,14 +119,17 @@ struct Traits {
     is_safe_to_repeat: bool,
     stays_open: bool,
     is_legacy_only: bool,
+    is_modern_only: bool,
+    mirrors_arguments: bool,
     subject: Option<Subject>,
+    terminated_by: Option<Known>,
 }
 
 /// The member of a request's params that says what the request is about. Over HTTP, `Mcp-Name` repeats it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Subject {
-    /// The `name` of a tool or a prompt.
+    /// The `name` of a tool, a prompt or an event type.
     Name,
     /// The `uri` of a resource.
     Uri,
@@ -130,18 +144,34 @@ const PLAIN: Traits = Traits {
     is_safe_to_repeat: false,
     stays_open: false,
     is_legacy_only: false,
+    is_modern_only: false,
+    mirrors_arguments: false,
     subject: None,
+    terminated_by: None,
 };
 
 /// A request that only looks at something.
 const LOOKUP: Traits = Traits { is_safe_to_repeat: true, ..PLAIN };
+
+/// A request about one subscription to an event type.
+const SUBSCRIPTION: Traits = Traits {
+    is_modern_only: true,
+    mirrors_arguments: true,
+    subject: Some(Subject::Name),
+    ..LOOKUP
+};
 
 impl Method {
     /// The method's row in the table. Nothing else lists methods by these traits, so a new method needs only its row.
     #[inline]
     fn traits(&self) -> Traits {
         match *self {
-            Self::TOOLS_CALL => Traits { can_ask: true, subject: Some(Subject::Name), ..PLAIN },
+            Self::TOOLS_CALL => Traits {
+                can_ask: true,
+                mirrors_arguments: true,
+                subject: Some(Subject::Name),
+                ..PLAIN
+            },
             Self::PROMPTS_GET => Traits { can_ask: true, subject: Some(Subject::Name), ..LOOKUP },
             Self::RESOURCES_READ => {
                 Traits { can_ask: true, is_cacheable: true, subject: Some(Subject::Uri), ..LOOKUP }
@@ -152,7 +182,16 @@ impl Method {
             | Self::RESOURCES_LIST
             | Self::RESOURCE_TEMPLATES_LIST => Traits { is_cacheable: true, ..LOOKUP },
             Self::COMPLETE => LOOKUP,
-            Self::LISTEN => Traits { stays_open: true, ..PLAIN },
+            Self::LISTEN => Traits { stays_open: true, is_modern_only: true, ..PLAIN },
+            Self::EVENTS_LIST => Traits { is_modern_only: true, ..LOOKUP },
+            Self::EVENTS_POLL | Self::EVENTS_SUBSCRIBE | Self::EVENTS_UNSUBSCRIBE => SUBSCRIPTION,
+            // A stream that is sent again would start at its old cursor, so only its owner may open it again.
+            Self::EVENTS_STREAM => Traits {
+                stays_open: true,
+                is_safe_to_repeat: false,
+                terminated_by: Some(Known::EVENTS_TERMINATED),
+                ..SUBSCRIPTION
+            },
             Self::TASKS_GET | Self::TASKS_UPDATE | Self::TASKS_CANCEL => {
                 Traits { is_safe_to_repeat: true, subject: Some(Subject::TaskId), ..PLAIN }
             }
@@ -190,6 +229,21 @@ impl Method {
         self.traits().is_legacy_only
     }
 
+    /// Whether only the modern revision has the request. To a legacy caller it is not found.
+    pub fn is_modern_only(&self) -> bool {
+        self.traits().is_modern_only
+    }
+
+    /// Whether the request has `arguments`, of which those marked `x-mcp-header` are repeated in HTTP headers.
+    pub fn mirrors_arguments(&self) -> bool {
+        self.traits().mirrors_arguments
+    }
+
+    /// The notification that tells the sender of a request that stays open not to send it again, if there is one.
+    pub fn terminated_by(&self) -> Option<Self> {
+        self.traits().terminated_by.map(|known| Self(Repr::Known(known)))
+    }
+
     /// The member of the params that says what the request is about, if there is one.
     pub fn subject(&self) -> Option<Subject> {
         self.traits().subject
@@ -198,6 +252,11 @@ impl Method {
     /// Whether the method belongs to tasks, those of the extension or the experimental ones of 2025-11-25.
     pub fn is_about_tasks(&self) -> bool {
         self.as_str().starts_with("tasks/")
+    }
+
+    /// Whether the method is a request or a notification of the events extension.
+    pub fn is_about_events(&self) -> bool {
+        self.as_str().trim_start_matches("notifications/").starts_with("events/")
     }
 }
 

@@ -144,8 +144,8 @@ impl Context {
         Self::new(self.call.id.clone(), request, origin, self.call.settings.clone())
     }
 
-    /// The request as the caller sent it.
-    pub(crate) fn received(&self) -> &Request {
+    /// The request as the caller sent it, before any middleware changed it.
+    pub fn received(&self) -> &Request {
         &self.call.request
     }
 

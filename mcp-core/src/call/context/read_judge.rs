@@ -6,10 +6,11 @@
 use async_trait::async_trait;
 
 use super::Context;
+use crate::wire::{Error, Reply};
 
-/// Decides whether a caller may read a resource, by letting the read happen.
+/// Decides whether a caller may do something, by letting it happen.
 #[async_trait]
 pub(crate) trait ReadJudge: Send + Sync {
-    /// Runs the call of `read`, which is a `resources/read`, and says whether it has succeeded.
-    async fn allows(&self, read: &Context) -> bool;
+    /// Runs the call of `cx` through the handler. A panic becomes its error.
+    async fn run(&self, cx: &Context) -> Result<Reply, Error>;
 }

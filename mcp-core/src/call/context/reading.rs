@@ -35,7 +35,8 @@ impl Context {
     }
 
     /// Whether this is a read that no caller has sent, and that only finds out whether a caller may hear of a
-    /// change. Middleware should judge it as any other read, but need not log it or charge for it.
+    /// change. It is also true of an `events/stream` that only finds out whether an open stream may go on.
+    /// Middleware should judge either as any other request, but need not log it or charge for it.
     pub fn is_trial_read(&self) -> bool {
         self.extension::<TrialRead>().is_some()
     }
@@ -74,8 +75,8 @@ impl Context {
         kept
     }
 
-    /// The reply that ends the trial read of [`Context::may_forward`], if this call is such a read. The other server
-    /// is sent nothing, since it has judged for itself which changes to tell of.
+    /// The reply that ends the trial read of [`Context::may_forward`], or the trial of an open stream, if this call is
+    /// one of those. The other server is sent nothing, since it judges for itself what to tell of.
     pub fn trial_reply(&self) -> Option<Result<Reply, Error>> {
         if self.extension() != Some(&TrialRead::ToTheFirstForwarder) {
             return None;
@@ -95,7 +96,22 @@ impl Context {
         let trial = self.apart(read, extensions);
         // Whatever the read sends goes nowhere.
         trial.outbox().close(End::Finished);
-        judge.allows(&trial).await
+        judge.run(&trial).await.is_ok()
+    }
+
+    /// A new call with this call's own request, which only finds out whether that would still be let in.
+    pub(crate) fn for_trial(&self) -> Self {
+        let mut extensions = Extensions::new();
+        extensions.insert(TrialRead::ToTheFirstForwarder);
+        self.apart(self.received().clone(), extensions)
+    }
+
+    /// Runs this call through the endpoint's handler, with all its middleware.
+    pub(crate) async fn run_from_the_start(&self) -> Result<Reply, Error> {
+        match self.read_judge() {
+            Some(judge) => judge.run(self).await,
+            None => Err(Error::method_not_found(self.received().method())),
+        }
     }
 
     /// The judge that this call was given, or else the endpoint's.

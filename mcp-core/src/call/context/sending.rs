@@ -123,6 +123,10 @@ impl Context {
                 Ok(updated.is_ok_and(|updated| self.is_permitted_to_read(&updated.uri)))
             }
             Method::LISTEN_ACKNOWLEDGED => Ok(self.output().claim_acknowledgement()),
+            Method::EVENTS_ACTIVE => {
+                self.output().claim_acknowledgement();
+                Ok(true)
+            }
             _ => Ok(true),
         }
     }

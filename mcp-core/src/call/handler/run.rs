@@ -14,7 +14,7 @@ use futures::FutureExt;
 use super::Handler;
 use crate::{
     call::context::{Context, ReadJudge},
-    wire::{Error, Reply, Request},
+    wire::{Error, ErrorKind, Reply, Request},
 };
 
 impl Context {
@@ -32,22 +32,23 @@ impl Context {
 /// The judge of a listener that has a handler of its own.
 #[async_trait]
 impl ReadJudge for Arc<dyn Handler> {
-    async fn allows(&self, read: &Context) -> bool {
-        succeeds(self.as_ref(), read).await
+    async fn run(&self, cx: &Context) -> Result<Reply, Error> {
+        run_catching(self.as_ref(), cx).await
     }
 }
 
 /// The judge of an endpoint, whose calls must not keep its handler alive. A handler that is gone allows nothing.
 #[async_trait]
 impl ReadJudge for Weak<dyn Handler> {
-    async fn allows(&self, read: &Context) -> bool {
-        let Some(handler) = self.upgrade() else { return false };
-        succeeds(handler.as_ref(), read).await
+    async fn run(&self, cx: &Context) -> Result<Reply, Error> {
+        let Some(handler) = self.upgrade() else {
+            return Err(Error::new(ErrorKind::Closed, "The server has stopped"));
+        };
+        run_catching(handler.as_ref(), cx).await
     }
 }
 
-/// Whether `handler` answers the call of `cx` with neither an error nor a panic.
-async fn succeeds(handler: &dyn Handler, cx: &Context) -> bool {
+async fn run_catching(handler: &dyn Handler, cx: &Context) -> Result<Reply, Error> {
     let outcome = AssertUnwindSafe(cx.run_handler(handler, None)).catch_unwind().await;
-    matches!(outcome, Ok(Ok(_)))
+    outcome.unwrap_or_else(|_| Err(cx.panicked()))
 }

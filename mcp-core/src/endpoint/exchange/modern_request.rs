@@ -9,7 +9,6 @@
 use std::{future::ready, sync::Arc};
 
 use http::Extensions;
-use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::{Exchange, call::CallRegistry};
@@ -18,9 +17,9 @@ use crate::{
         Context, Envelope,
         ask::{Ticket, answers_in, not_waiting},
     },
-    endpoint::{Endpoint, admission::Quota, modern, parked},
-    schema::protocol::ListenParams,
-    wire::{Error, Id, Refusal, Reply, Request, key},
+    endpoint::{Endpoint, admission::Quota, modern, parked, subscription},
+    schema::protocol::{EventType, ListenParams},
+    wire::{Error, Id, Refusal, Reply, Request},
 };
 
 /// Starts a request that has no session.
@@ -119,7 +118,17 @@ fn start_listener(
     cx: Context,
     ending: CancellationToken,
 ) -> Result<Exchange, Refusal> {
-    Exchange::start(endpoint, session, cx, Quota::Listen, |cx| listen(endpoint.clone(), cx, ending))
+    let is_subscription = cx.received().method().terminated_by().is_some();
+    let started = Exchange::start(endpoint, session, cx, Quota::Listen, |cx| {
+        listen(endpoint.clone(), cx, ending)
+    });
+    started.map_err(|mut refusal| {
+        // Only a limit refuses a request here, and the events extension has a code of its own for that.
+        if is_subscription {
+            refusal.error = EventType::too_many_subscriptions(refusal.error.message());
+        }
+        refusal
+    })
 }
 
 /// Runs a listener until `ending`. A listener never ends by itself, so its caller then gets a result, which says that
@@ -131,10 +140,8 @@ async fn listen(
 ) -> Result<Reply, Error> {
     tokio::select! {
         biased;
-        outcome = endpoint.dispatcher().listen(&cx) => outcome,
-        () = ending.cancelled() => {
-            Reply::new(&json!({"_meta": {key::SUBSCRIPTION_ID: cx.request_id()}}))
-        }
+        outcome = subscription::watched(&cx, endpoint.dispatcher().listen(&cx)) => outcome,
+        () = ending.cancelled() => subscription::last_reply(&cx),
     }
 }
 

@@ -9,7 +9,10 @@ use super::{
     layout::HasLayout,
     object::object,
 };
-use crate::wire::{json, key};
+use crate::{
+    lists::EVENTS,
+    wire::{json, key},
+};
 
 object! {
     /// The program on one side. It is the program's own claim, so base no decision on it.
@@ -92,7 +95,7 @@ object! {
         extensions: BTreeMap<String, JsonObject> = "extensions",
     }
 
-    /// What a server tells about changes to its tools, resources or prompts.
+    /// What a server tells about changes to one of its lists.
     #[derive(Default)]
     struct ListCapability {} optional {
         /// It tells when the list changes.
@@ -127,6 +130,35 @@ impl ClientCapabilities {
     /// others.
     pub(crate) fn read_loosely(json: &str) -> Option<Self> {
         json::parse(&fit_capabilities(&Self::LAYOUT, json)?).ok()
+    }
+}
+
+impl ServerCapabilities {
+    /// What the server says of its list of event types, if it has the events extension.
+    pub fn events(&self) -> Option<ListCapability> {
+        let settings = self.extensions.as_ref()?.get(EVENTS.capability)?;
+        let tells_of_changes = settings.get("listChanged").is_some_and(|flag| flag == true);
+        Some(ListCapability::new().list_changed(tells_of_changes))
+    }
+
+    /// Adds the events extension, for a server that tells when its list of event types changes.
+    #[must_use]
+    pub fn with_events(mut self) -> Self {
+        let settings = JsonObject::from_iter([("listChanged".into(), true.into())]);
+        self.extensions.get_or_insert_default().insert(EVENTS.capability.into(), settings);
+        self
+    }
+
+    /// Removes the events extension, which the legacy revisions cannot have.
+    #[must_use]
+    pub fn without_events(mut self) -> Self {
+        if let Some(extensions) = &mut self.extensions
+            && extensions.remove(EVENTS.capability).is_some()
+            && extensions.is_empty()
+        {
+            self.extensions = None;
+        }
+        self
     }
 }
 

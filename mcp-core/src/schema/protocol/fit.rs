@@ -181,7 +181,7 @@ fn fit_member<'a>(field: &Field, json: &'a str) -> Option<Cow<'a, str>> {
     }
 }
 
-/// Whether a member has the entries of a page of tools, prompts, resources or templates.
+/// Whether a member has the entries of a page of one of the lists.
 fn holds_entries(key: &str, layout: &Layout) -> bool {
     matches!(layout, Layout::List(_)) && lists::ALL.iter().any(|list| list.member == key)
 }

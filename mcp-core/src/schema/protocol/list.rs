@@ -49,6 +49,8 @@ object! {
         prompts_list_changed: bool = "promptsListChanged",
         /// Changes to the list of resources.
         resources_list_changed: bool = "resourcesListChanged",
+        /// Changes to the list of event types.
+        events_list_changed: bool = "eventsListChanged",
         /// Changes to the resources with these URIs.
         resource_subscriptions: Vec<String> = "resourceSubscriptions",
         /// Changes to the tasks with these ids.

@@ -22,6 +22,7 @@
 mod annotations;
 mod content;
 mod discovery;
+mod event;
 mod fit;
 mod hints;
 mod input;
@@ -45,6 +46,11 @@ pub use self::{
     discovery::{
         ClientCapabilities, DiscoverResult, ElicitationCapability, Icon, Implementation,
         ListCapability, SamplingCapability, ServerCapabilities,
+    },
+    event::{
+        DeliveryMode, DeliveryStatus, EventError, EventOccurrence, EventParams, EventStreamFailure,
+        EventStreamStatus, EventType, ListEventsResult, PollEventsResult, SubscribeEventsResult,
+        WebhookDelivery,
     },
     input::{
         ElicitAction, ElicitParams, ElicitResult, InputRequest, InputRequiredResult,

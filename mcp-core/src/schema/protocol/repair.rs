@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use super::{
     JsonObject,
     discovery::{DiscoverResult, Implementation, ServerCapabilities},
+    event::ListEventsResult,
     fit::fit,
     input::{ElicitAction, ListRootsResult},
     layout::{Field, HasLayout, Layout},
@@ -83,6 +84,7 @@ fn layout_of(method: &Method) -> Option<&'static Layout> {
         Method::RESOURCES_READ => &ReadResourceResult::LAYOUT,
         Method::RESOURCES_LIST => &ListResourcesResult::LAYOUT,
         Method::RESOURCE_TEMPLATES_LIST => &ListResourceTemplatesResult::LAYOUT,
+        Method::EVENTS_LIST => &ListEventsResult::LAYOUT,
         Method::COMPLETE => &CompleteResult::LAYOUT,
         Method::DISCOVER => &DiscoverResult::LAYOUT,
         Method::INITIALIZE => &INITIALIZE_RESULT,

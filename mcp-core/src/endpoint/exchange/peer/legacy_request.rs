@@ -45,8 +45,7 @@ pub(super) fn accept(
             let outcome = unsubscribe(peer, &request);
             return Ok(answer_at_once(peer, &id, &request, outcome));
         }
-        // Only the modern revision has this method.
-        Method::LISTEN => {
+        _ if request.method().is_modern_only() => {
             let error = Error::method_not_found(request.method());
             return Ok(answer_at_once(peer, &id, &request, Err(error)));
         }

@@ -1,0 +1,1 @@
+//! Following a server's events.
