@@ -28,5 +28,8 @@ pages! {
     large_servers = "docs/large-servers.md",
     observing = "docs/observing.md",
     tasks = "docs/tasks.md",
+    events = "docs/events.md",
+    following_events = "docs/following-events.md",
+    webhooks = "docs/webhooks.md",
     released = "interop/released-manual.md",
 }

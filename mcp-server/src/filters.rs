@@ -1,4 +1,4 @@
-//! The functions that decide which tools, prompts and resources a caller may see.
+//! The functions that decide which tools, prompts, resources and event types a caller may see.
 //!
 //! All filters of a server must agree, and [all clones of the server](crate::guards) have the same filters.
 //!
@@ -14,7 +14,7 @@ use futures::{
 };
 use mcp_core::{
     BoxError, Context, OfferKind,
-    protocol::{Prompt, Resource, Tool},
+    protocol::{EventType, Prompt, Resource, Tool},
 };
 
 use crate::{guards::GuardList, work::Work};
@@ -27,6 +27,7 @@ pub(crate) enum Subject {
     Tool(Arc<Tool>),
     Prompt(Arc<Prompt>),
     Resource(Arc<Resource>),
+    Event(Arc<EventType>),
 }
 
 /// A definition that filters can be set for.
@@ -72,6 +73,18 @@ impl Filterable for Resource {
 
     fn from_subject(subject: &Subject) -> Option<&Arc<Self>> {
         if let Subject::Resource(resource) = subject { Some(resource) } else { None }
+    }
+}
+
+impl Filterable for EventType {
+    const KIND: OfferKind = OfferKind::Event;
+
+    fn into_subject(self: Arc<Self>) -> Subject {
+        Subject::Event(self)
+    }
+
+    fn from_subject(subject: &Subject) -> Option<&Arc<Self>> {
+        if let Subject::Event(event_type) = subject { Some(event_type) } else { None }
     }
 }
 

@@ -17,6 +17,7 @@ pub mod testing;
 mod apps;
 mod completions;
 mod custom_methods;
+pub mod events;
 mod prompts;
 mod resources;
 mod tools;
@@ -30,6 +31,7 @@ mod parts;
 mod registry;
 
 // What lies around a function while it runs.
+mod arguments;
 mod failures;
 mod filters;
 mod guards;

@@ -109,6 +109,8 @@ pub use mcp_store_redis::RedisStore;
 pub mod events {
     #[doc(inline)]
     pub use mcp_client::events::*;
+    #[doc(inline)]
+    pub use mcp_server::events::{Emitter, EventBatch, EventSource, NewEvent, ReadFrom};
 }
 
 /// Events by webhook: delivering them, and receiving them.

@@ -6,12 +6,13 @@ use std::time::Duration;
 use mcp_transports::{
     Caller, Change, Context, Error, Serve, Server,
     ask::{Answer, Form},
+    events::{Emitter, EventSource},
     http::{HttpConfig, auth::Auth},
     protocol::{Progress, Reference, Resource, ResourceTemplate, Tool, ToolAnnotations},
     tasks::{self, Tasks},
 };
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize, JsonSchema)]
 struct Echo {
@@ -115,6 +116,29 @@ async fn translate(_: Context, args: Translate) -> String {
     )
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Message {
+    /// What the message is about.
+    topic: String,
+    /// What it says.
+    text: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Topic {
+    /// The only topic to hear of. With none, all messages come.
+    topic: Option<String>,
+}
+
+async fn publish(cx: Context, message: Message) -> Result<&'static str, Error> {
+    cx.state::<Emitter<Message>>()?.emit(message).await?;
+    Ok("published")
+}
+
+fn is_on_topic(_: &Context, wanted: &Topic, message: &Message) -> bool {
+    wanted.topic.as_ref().is_none_or(|topic| *topic == message.topic)
+}
+
 fn languages(typed: &str) -> Vec<String> {
     let matches = |name: &&str| name.to_lowercase().starts_with(&typed.to_lowercase());
     ["Finnish", "French", "German", "Japanese"]
@@ -143,12 +167,16 @@ async fn main() -> Result<(), Error> {
     let squares = ResourceTemplate::new("demo://squares/{number}", "squares")
         .description("The square of a number")
         .mime_type("text/plain");
+    let messages = Emitter::new();
     let server = Server::new("demo", env!("CARGO_PKG_VERSION"))
         .tool_with(read_only("echo", "Send the text back"), echo)
         .tool_with(read_only("count", "Count to a number, reporting progress"), count)
         .tool_with(read_only("confirm", "Ask the user to confirm an action"), confirm)
         .tool_with(read_only("job", "Work in steps, as a task if that takes long"), job)
         .tool("announce", "Tell all listeners that the tool list changed", announce)
+        .tool("publish", "Send a message to all who follow its topic", publish)
+        .event("message", "A message was published", EventSource::emitted(&messages, is_on_topic))
+        .state(messages)
         .resource(about, |_| async { "A server that shows what mcp-transports can do." })
         .resource(menu, |_| async { "Espresso, crème brûlée" })
         .resource_template(squares, |_, Square { number }| async move {

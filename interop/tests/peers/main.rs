@@ -8,6 +8,7 @@ mod conformance;
 mod crowd;
 mod differential;
 mod failover;
+mod following;
 mod gateways;
 mod hosts;
 mod https;
@@ -26,6 +27,7 @@ mod tasks;
 mod team;
 mod telemetry;
 mod typescript;
+mod webhooks;
 
 use std::{
     env,

@@ -85,7 +85,7 @@ impl Limited {
             Self::ConnectionBytes => (6, usize::MAX, Some("max_connections")),
             Self::Streams => (512 * KIB, 1000, None),
             Self::TaskBytes => (32, 512 * MIB, Some("max_bytes")),
-            Self::EventBytes => (64, 16 * MIB, Some("max_history_bytes")),
+            Self::EventBytes => (64, 64 * MIB, None),
             Self::Webhooks => (2 * MIB, 10_000, Some("max_subscriptions")),
             Self::UpstreamStreams => (512 * KIB, usize::MAX, None),
             Self::DownloadBytes => (16, usize::MAX, None),

@@ -93,6 +93,11 @@ impl EndpointHandle {
         &self.settings.budget
     }
 
+    /// The one `T` of this endpoint, for handlers that must know of each other. The first to ask has it made by `make`.
+    pub fn shared<T: Send + Sync + 'static>(&self, make: impl FnOnce() -> T) -> Arc<T> {
+        self.settings.shared.lock().get_or_insert_with(|| Arc::new(make())).clone()
+    }
+
     /// Whether the endpoint is stopping, or has been dropped.
     pub fn is_stopping(&self) -> bool {
         self.shutdown.upgrade().is_none_or(|shutdown| shutdown.stopping.is_cancelled())

@@ -172,7 +172,7 @@ impl Server {
         self
     }
 
-    fn add_filter(self, filter: Filter) -> Self {
+    pub(super) fn add_filter(self, filter: Filter) -> Self {
         self.settings.filters.add(filter);
         self.count_guard()
     }

@@ -30,7 +30,7 @@ impl Server {
         self.add_part(None, &part)
     }
 
-    /// [`Server::merge`], with the part's tools and prompts named `PREFIX__NAME`. URIs stay as they are.
+    /// [`Server::merge`], with the part's tools, prompts and event types named `PREFIX__NAME`. URIs stay as they are.
     pub fn nest(self, prefix: &str, part: Server) -> Self {
         self.add_part(Some(prefix), &part)
     }
@@ -104,11 +104,12 @@ impl Settings {
         Ok(())
     }
 
-    /// Copies the entries that the part's four lists have now.
+    /// Copies the entries that the part's lists have now.
     fn copy_entries(&self, theirs: &Self, part: &Arc<Part>) -> Result<(), Error> {
         self.resources.fixed().copy_from(theirs.resources.fixed(), part)?;
         self.resources.templates().copy_from(theirs.resources.templates(), part)?;
         self.prompts.registry().copy_from(theirs.prompts.registry(), part)?;
+        self.events.registry().copy_from(theirs.events.registry(), part)?;
         // Tools come last, since after start-up the page that one links to must be there already.
         self.tools.registry().copy_from(theirs.tools.registry(), part)
     }
@@ -119,6 +120,7 @@ impl Settings {
         self.prompts.registry().follow(theirs.prompts.registry(), part);
         self.resources.fixed().follow(theirs.resources.fixed(), part);
         self.resources.templates().follow(theirs.resources.templates(), part);
+        self.events.registry().follow(theirs.events.registry(), part);
         self.changes.follow(&theirs.changes, part);
         self.parts.add(part.clone());
     }

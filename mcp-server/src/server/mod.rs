@@ -5,6 +5,7 @@
 //!
 //! A builder method never fails. It keeps the first mistake, which then stops start-up.
 
+mod events;
 mod guards;
 mod merge;
 mod offers;
@@ -25,9 +26,9 @@ use mcp_core::{
 };
 
 use crate::{
-    changes::Changes, completions::Completions, custom_methods::CustomMethods, failures::ErrorMap,
-    filters::Filters, guards::GuardCount, parts::Parts, prompts::Prompts, resources::Resources,
-    state::SharedValues, tools::Tools,
+    changes::Changes, completions::Completions, custom_methods::CustomMethods, events::EventTypes,
+    failures::ErrorMap, filters::Filters, guards::GuardCount, parts::Parts, prompts::Prompts,
+    resources::Resources, state::SharedValues, tools::Tools,
 };
 
 const DEFAULT_PAGE_SIZE: usize = 1000;
@@ -85,6 +86,7 @@ struct Settings {
     tools: Tools,
     prompts: Prompts,
     resources: Resources,
+    events: EventTypes,
     completions: Completions,
     /// The user's functions for requests that the protocol does not define.
     methods: CustomMethods,
@@ -130,6 +132,7 @@ impl Server {
             tools: Tools::new(&filters, &changes),
             prompts: Prompts::new(&filters, &changes),
             resources: Resources::new(&filters, &changes),
+            events: EventTypes::new(&filters, &changes),
             completions: Completions::default(),
             methods: CustomMethods::default(),
             notifications: CustomMethods::default(),
@@ -169,6 +172,7 @@ impl Server {
         match change {
             Change::Tools => self.settings.tools.registry().expect_more(),
             Change::Prompts => self.settings.prompts.registry().expect_more(),
+            Change::Events => self.settings.events.registry().expect_more(),
             _ => self.settings.resources.fixed().expect_more(),
         }
         self

@@ -10,7 +10,7 @@ use mcp_core::{
     BoxError, Context, EndpointHandle, Error, ErrorKind, Handler, Method, Notification, OfferKind,
     Outline, Reply, Request, async_trait,
     exchange::Quoted,
-    lists::List,
+    lists::{EVENTS, List},
     protocol::{
         CacheScope, CallToolResult, DiscoverResult, JsonObject, ListCapability, ServerCapabilities,
     },
@@ -60,6 +60,7 @@ impl Handler for Server {
         settings.guard_count.check_knows_all(&settings.info.name)?;
         settings.parts.check_guards()?;
         settings.tools.check_all(&settings.resources)?;
+        settings.events.attach(&settings.info.name, endpoint)?;
 
         settings.guard_count.mark_served();
         settings.parts.mark_served();
@@ -70,13 +71,14 @@ impl Handler for Server {
     }
 
     fn outline(&self) -> Outline {
-        let Settings { info, tools, prompts, resources, .. } = &*self.settings;
+        let Settings { info, tools, prompts, resources, events, .. } = &*self.settings;
         let mut outline = Outline::new()
             .with_server_name(&info.name)
             .with_offers(tools.registry().offers())
             .with_offers(prompts.registry().offers())
             .with_offers(resources.fixed().offers())
-            .with_offers(resources.templates().offers());
+            .with_offers(resources.templates().offers())
+            .with_offers(events.registry().offers());
         // Where a list is complete, a rule that names something which is not in it stops start-up.
         if !tools.registry().expects_more() {
             outline = outline.complete(OfferKind::Tool);
@@ -86,6 +88,9 @@ impl Handler for Server {
         }
         if !resources.fixed().expects_more() {
             outline = outline.complete(OfferKind::Resource);
+        }
+        if !events.registry().expects_more() {
+            outline = outline.complete(OfferKind::Event);
         }
         outline
     }
@@ -132,6 +137,9 @@ impl Server {
             Method::RESOURCES_READ if has_resources => self.read_resource(request, cx),
             Method::COMPLETE if has_completions => self.complete(request, cx),
             Method::LISTEN => settings.changes.listen(request, &settings.capabilities(), cx),
+            _ if settings.offers(OfferKind::Event) && EVENTS.used_by.contains(request.method()) => {
+                settings.events.start(request, cx)
+            }
             _ => match settings.methods.get(request.method()) {
                 Some(start) => start(cx, request),
                 None => Ok(self.describe(request, cx)),
@@ -221,6 +229,7 @@ impl Settings {
             OfferKind::Tool => self.tools.registry().is_offered(),
             OfferKind::Prompt => self.prompts.registry().is_offered(),
             OfferKind::Resource => self.resources.is_offered(),
+            OfferKind::Event => self.events.registry().is_offered(),
             _ => false,
         }
     }
@@ -235,6 +244,9 @@ impl Settings {
         }
         if self.offers(OfferKind::Resource) {
             capabilities.resources = Some(ListCapability::new().list_changed(true).subscribe(true));
+        }
+        if self.offers(OfferKind::Event) {
+            capabilities = capabilities.with_events();
         }
         if !self.completions.is_empty() {
             capabilities.completions = Some(JsonObject::new());
@@ -262,6 +274,10 @@ impl Settings {
             Method::RESOURCES_LIST if is_offered => self.resources.list(request, size, cx).await?,
             Method::RESOURCE_TEMPLATES_LIST if is_offered => {
                 self.resources.templates().list(request, size, cx).await?
+            }
+            // The extension's list has no hints for caches.
+            Method::EVENTS_LIST if is_offered => {
+                return Ok(self.events.registry().list(request, size, cx).await?.into_reply()?);
             }
             _ => return Err(Error::method_not_found(method).into()),
         };

@@ -18,8 +18,9 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{ToolItem, arguments::ArgumentReader};
+use super::ToolItem;
 use crate::{
+    arguments::ArgumentReader,
     catalog::Item,
     failures::unmappable,
     output::{IntoResult, Returned, ToolOutput},
@@ -31,7 +32,7 @@ type Start = dyn Fn(&ToolFunction, Context, &str) -> Result<Work, Error> + Send 
 
 /// A user's function, with the checks of what goes in and what comes out.
 pub(crate) struct ToolFunction {
-    arguments: ArgumentReader,
+    arguments: ArgumentReader<Tool>,
     output_schema: Option<Arc<OutputSchema>>,
     /// Whether the tool runs again from its start for each round of questions. `Server::stateless` sets this after
     /// the tool was added, when it is shared already.
@@ -70,7 +71,7 @@ impl ToolFunction {
         let name = tool.name.clone();
         let arguments = ArgumentReader::new(tool, derive_schema, kind)
             .map_err(|reason| ToolItem::mistake(&name, reason))?;
-        let output_schema = arguments.tool().output_schema.clone().map(|schema| {
+        let output_schema = arguments.definition().output_schema.clone().map(|schema| {
             // `true`: the schema is this program's own, so it is trusted.
             Arc::new(OutputSchema { tool_name: name, expected: Expected::new(schema, true) })
         });
@@ -79,7 +80,7 @@ impl ToolFunction {
 
     /// The definition with its schemas, under the name that the tool was registered with.
     pub(super) fn definition(&self) -> &Arc<Tool> {
-        self.arguments.tool()
+        self.arguments.definition()
     }
 
     /// The `given` arguments as the function will get them, if that differs.

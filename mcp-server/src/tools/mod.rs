@@ -2,10 +2,9 @@
 //!
 //! To a caller, a tool that a filter hides is the same as a tool that does not exist.
 //!
-//! `function` wraps the user's function and checks its output, and `arguments` checks and parses its input. A
+//! `function` wraps the user's function and checks its output. A
 //! [*part*](crate::parts) is a server that was merged into another, its *whole*.
 
-mod arguments;
 mod function;
 
 use std::{sync::Arc, time::Duration};

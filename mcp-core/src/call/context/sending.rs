@@ -4,6 +4,7 @@
 //! not let it read. Every sender waits while the caller is behind.
 
 use bytes::Bytes;
+use serde::Serialize;
 
 use super::Context;
 use crate::{
@@ -109,6 +110,17 @@ impl Context {
         // Lets the frame leave now, even if the handler goes on to compute without awaiting.
         tokio::task::yield_now().await;
         Ok(())
+    }
+
+    /// Sends a `notifications/events/event` with `params` on the stream that this call serves. It costs less than
+    /// [`Context::notify`], and events that follow each other leave together.
+    pub fn send_event<'a, P: Serialize>(
+        &'a self,
+        params: &P,
+    ) -> impl Future<Output = Result<(), Error>> + use<'a, P> {
+        let params = serde_json::to_string(params);
+        let frame = params.map(|params| encode::call_of(None, &Method::EVENT, Some(&params)));
+        async move { self.outbox().send(frame?).await }
     }
 
     /// Decides whether `notification` goes to the caller. Only a listener's first acknowledgement is admitted.

@@ -5,6 +5,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use http::Extensions;
+use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::Semaphore, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -37,6 +39,8 @@ pub(crate) struct CallSettings {
     /// Each call that goes on with no request holds a clone, so that a shutdown can wait for the call. Such a call
     /// waits for a modern caller's answers, or is finishing after it was given up.
     unattended: Arc<()>,
+    /// The values of [`EndpointHandle::shared`](crate::EndpointHandle::shared).
+    pub(crate) shared: Mutex<Extensions>,
 }
 
 impl CallSettings {
@@ -59,6 +63,7 @@ impl CallSettings {
             judge_of_reads,
             trial_reads: Semaphore::new(MAX_TRIAL_READS),
             unattended: Arc::default(),
+            shared: Mutex::default(),
         })
     }
 

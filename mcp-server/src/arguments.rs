@@ -1,6 +1,6 @@
-//! Checking the arguments of a call against a tool's input schema, and parsing them into the tool's own type.
+//! Checking the arguments of a tool or an event type against its input schema, and parsing them into the author's type.
 //!
-//! Wrong arguments never reach the tool's function, and their error names the field wherever that can be known.
+//! Wrong arguments never reach the author's function, and their error names the field wherever that can be known.
 
 use std::{
     borrow::Cow,
@@ -10,7 +10,8 @@ use std::{
 use mcp_core::{
     Context, Error, ErrorKind,
     exchange::Quoted,
-    protocol::Tool,
+    lists::{EVENTS, List, TOOLS},
+    protocol::{EventType, Tool},
     schema::{
         Mirrors, Rules,
         convert::converted,
@@ -30,10 +31,58 @@ use serde_json::Value;
 /// name is added to the message: the arguments are refused either way.
 const WRONG_TYPE_WITHOUT_PATH: &str = "invalid type";
 
-/// Reads the arguments of one tool.
-pub(super) struct ArgumentReader {
-    /// The tool's definition, with the input schema that is advertised.
-    tool: Arc<Tool>,
+/// The definition of something that takes arguments.
+pub(crate) trait Definition {
+    /// The list that it is in.
+    fn list() -> &'static List;
+
+    fn name(&self) -> &str;
+
+    fn schema(&self) -> Option<&Value>;
+
+    fn schema_mut(&mut self) -> &mut Option<Value>;
+}
+
+impl Definition for Tool {
+    fn list() -> &'static List {
+        &TOOLS
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn schema(&self) -> Option<&Value> {
+        self.input_schema.as_ref()
+    }
+
+    fn schema_mut(&mut self) -> &mut Option<Value> {
+        &mut self.input_schema
+    }
+}
+
+impl Definition for EventType {
+    fn list() -> &'static List {
+        &EVENTS
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn schema(&self) -> Option<&Value> {
+        self.input_schema.as_ref()
+    }
+
+    fn schema_mut(&mut self) -> &mut Option<Value> {
+        &mut self.input_schema
+    }
+}
+
+/// Reads the arguments of one tool or one event type.
+pub(crate) struct ArgumentReader<D> {
+    /// The definition, with the input schema that is advertised.
+    definition: Arc<D>,
     /// The rules of the schema that the Rust type cannot express.
     rules: Rules,
     /// Catches members whose names are misspelled.
@@ -52,21 +101,21 @@ struct ExactSchema {
     derived: OnceLock<Value>,
 }
 
-impl ArgumentReader {
-    /// A reader for `tool`, whose function takes the type `kind`, whose schema `derive_schema` makes. That becomes
-    /// the tool's input schema unless the tool brings its own. An error says what is wrong with the schema.
-    pub(super) fn new(
-        mut tool: Tool,
+impl<D: Definition> ArgumentReader<D> {
+    /// A reader for `definition`, whose function takes the type `kind`, whose schema `derive_schema` makes. That becomes
+    /// the input schema unless the definition brings its own. An error says what is wrong with the schema.
+    pub(crate) fn new(
+        mut definition: D,
         derive_schema: fn() -> Value,
         kind: &ArgumentType,
     ) -> Result<Self, String> {
         let derived = derive_schema();
-        let exact_schema = tool
-            .input_schema
+        let exact_schema = definition
+            .schema()
             .is_none()
             .then(|| ExactSchema { derive: derive_schema, derived: OnceLock::new() });
         let takes_unit = derive::is_unit(&derived);
-        let (rules, schema) = match tool.input_schema.take() {
+        let (rules, schema) = match definition.schema_mut().take() {
             Some(given) => (Rules::given(&given), derive::rooted(given)),
             None => (Rules::derived(&derived, kind), derive::advertised(derived)),
         };
@@ -74,8 +123,9 @@ impl ArgumentReader {
         let rules = rules?;
         let mirrors = Mirrors::of(&schema)?;
         let spelling = Spelling::of(&schema);
+        *definition.schema_mut() = Some(schema);
         Ok(Self {
-            tool: Arc::new(tool.input_schema(schema)),
+            definition: Arc::new(definition),
             rules,
             spelling,
             mirrors,
@@ -84,13 +134,13 @@ impl ArgumentReader {
         })
     }
 
-    pub(super) fn tool(&self) -> &Arc<Tool> {
-        &self.tool
+    pub(crate) fn definition(&self) -> &Arc<D> {
+        &self.definition
     }
 
     /// Reads the `given` JSON. Only arguments that are wrong as they stand pay for a conversion to the schema's
     /// types, such as from `"1"` to `1`, and for a second attempt.
-    pub(super) fn read<A: DeserializeOwned + JsonSchema>(
+    pub(crate) fn read<A: DeserializeOwned + JsonSchema>(
         &self,
         given: &str,
         cx: &Context,
@@ -109,8 +159,8 @@ impl ArgumentReader {
 
     /// The `given` JSON in the schema's types, and without the nulls that stand for absent members. It gives `None`
     /// if nothing changes.
-    pub(super) fn converted(&self, given: &str) -> Option<String> {
-        let advertised = self.tool.input_schema.as_ref()?;
+    pub(crate) fn converted(&self, given: &str) -> Option<String> {
+        let advertised = self.definition.schema()?;
         let in_right_types = converted(advertised, given);
         let arguments = in_right_types.as_deref().unwrap_or(given);
         if !arguments.contains("null") {
@@ -147,7 +197,7 @@ impl ArgumentReader {
         }
         // A request with a `requestState` continues a call that is no longer waiting, and must not start it anew.
         cx.check_state()?;
-        if let Some(schema) = &self.tool.input_schema {
+        if let Some(schema) = self.definition.schema() {
             self.spelling.check(schema, arguments, kind).map_err(|reason| self.refusal(reason))?;
         }
         self.rules.check(arguments, kind).map_err(|reason| self.refusal(reason))
@@ -156,7 +206,7 @@ impl ArgumentReader {
     /// Serde names no field of a tagged enum or a flattened struct, so this finds the field in the schema.
     fn naming_the_field(&self, reason: String, arguments: &str) -> String {
         if reason.starts_with(WRONG_TYPE_WITHOUT_PATH)
-            && let Some(schema) = &self.tool.input_schema
+            && let Some(schema) = self.definition.schema()
             && let Some(field) = mistyped(schema, arguments)
         {
             return format!("{field}: {reason}");
@@ -165,7 +215,11 @@ impl ArgumentReader {
     }
 
     fn refusal(&self, reason: String) -> Error {
-        let name = Quoted(&self.tool.name);
-        Error::new(ErrorKind::Arguments, format!("Invalid arguments for the tool {name}: {reason}"))
+        let name = Quoted(self.definition.name());
+        let noun = D::list().noun;
+        Error::new(
+            ErrorKind::Arguments,
+            format!("Invalid arguments for the {noun} {name}: {reason}"),
+        )
     }
 }

@@ -1,0 +1,1 @@
+//! Our client following the events of the TypeScript SDK's server.
