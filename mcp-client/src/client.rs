@@ -2,6 +2,8 @@
 //!
 //! Each method hands its work to the part that owns it. No part knows the handle.
 
+mod skills;
+
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use futures::Stream;

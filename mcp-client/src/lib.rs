@@ -29,6 +29,8 @@ mod tool_schemas;
 // Writing requests and reading results.
 mod meta;
 mod result;
+#[cfg(feature = "skills")]
+mod skill_file;
 mod trace;
 
 // The connection, and what the server sends on it unasked.
@@ -54,6 +56,8 @@ mod client;
 // What is built on those handles.
 pub mod events;
 
+#[cfg(feature = "skills")]
+pub use self::skill_file::{SkillFile, SkillMismatch};
 pub use self::{
     call::{Call, Started},
     call_info::CallInfo,

@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// The most that one list may have in all, so that a server cannot keep the client paging for ever.
-const LIMITS: PageLimits = PageLimits { pages: 10_000, bytes: 256 << 20 };
+pub(crate) const LIMITS: PageLimits = PageLimits { pages: 10_000, bytes: 256 << 20 };
 
 /// The members of one page, with their values unparsed.
 type Page<'a> = Members<&'a RawValue>;

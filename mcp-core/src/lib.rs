@@ -27,6 +27,7 @@
 //! four revisions before it, which begin a session with `initialize`.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+pub mod apps;
 pub mod budget;
 mod call;
 mod caller;
@@ -42,6 +43,7 @@ pub mod retry;
 pub mod schema;
 pub mod secrets;
 mod session;
+pub mod skills;
 pub mod store;
 #[cfg(feature = "testing")]
 pub mod testing;

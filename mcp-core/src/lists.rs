@@ -117,8 +117,21 @@ pub static EVENTS: List = List {
     ],
 };
 
+/// The list of skills, which only a server with that extension has. Rules take a skill for the resource of its
+/// `SKILL.md`.
+pub static SKILLS: List = List {
+    method: Method::SKILLS_LIST,
+    member: "skills",
+    identified_by: "uri",
+    capability: "resources",
+    noun: "skill",
+    kind: OfferKind::Resource,
+    change: Change::Resources,
+    used_by: &[],
+};
+
 /// Every list.
-pub static ALL: [&List; 5] = [&TOOLS, &PROMPTS, &RESOURCES, &TEMPLATES, &EVENTS];
+pub static ALL: [&List; 6] = [&TOOLS, &PROMPTS, &RESOURCES, &TEMPLATES, &EVENTS, &SKILLS];
 
 impl List {
     /// The list that `method` asks for, if it asks for one.
@@ -153,9 +166,10 @@ impl List {
         }
     }
 
-    /// The lists whose entries are of this kind.
+    /// The lists whose entries are of this kind. [`SKILLS`] is left out, since a server must be asked for that only if
+    /// it declares the extension.
     pub fn of_kind(kind: OfferKind) -> impl Iterator<Item = &'static Self> {
-        ALL.into_iter().filter(move |list| list.kind == kind)
+        ALL.into_iter().filter(move |list| list.kind == kind && **list != SKILLS)
     }
 }
 

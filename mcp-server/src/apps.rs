@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use mcp_core::{
-    Error,
+    Error, apps,
     exchange::Quoted,
     protocol::{Resource, ResourceContents, Tool},
 };
@@ -16,13 +16,11 @@ use crate::{
     resources::{ResourceItem, Resources},
 };
 
-/// The extension that a server with a page declares.
-pub(crate) const EXTENSION: &str = "io.modelcontextprotocol/ui";
 const MIME_TYPE: &str = "text/html;profile=mcp-app";
 
 /// Adds a resource that serves `html` as the page of an app.
 pub(crate) fn add_page(resources: &Resources, page: Resource, html: Arc<str>) -> Result<(), Error> {
-    if !page.uri.starts_with("ui://") {
+    if !page.uri.starts_with(apps::SCHEME) {
         let reason = "is an app's page, and must start with ui://";
         return Err(ResourceItem::mistake(&page.uri, reason));
     }

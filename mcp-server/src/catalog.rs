@@ -8,7 +8,9 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use mcp_core::{Context, Error, ErrorKind, RawJson, exchange::Quoted, lists::List};
+use mcp_core::{
+    Context, Error, ErrorKind, RawJson, exchange::Quoted, lists::List, protocol::Resource,
+};
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -21,6 +23,11 @@ pub(crate) trait Item: Sized + Send + Sync + 'static {
 
     /// What filters see of this item. For a template that is being read, `uri` is the URI that is read.
     fn subject(&self, uri: Option<&str>) -> Subject;
+
+    /// The resources that filters must show to a caller too, if that caller is to see this item.
+    fn shown_only_with(&self) -> &[Arc<Resource>] {
+        &[]
+    }
 
     /// The copy of this item of `part` that the whole lists.
     fn copy_for_whole(&self, part: &Part) -> Self;
@@ -179,6 +186,15 @@ impl<T: Item> Catalog<T> {
     /// Whether any entry passes `test`, which runs under the lock and so must call no code of a user's.
     pub(crate) fn any(&self, test: impl Fn(&Entry<T>) -> bool) -> bool {
         self.0.lock().by_position.values().any(|entry| test(entry))
+    }
+
+    /// The entries whose names begin with `prefix`, in the order of their names.
+    #[cfg(feature = "skills")]
+    pub(crate) fn starting_with(&self, prefix: &str) -> Vec<Arc<Entry<T>>> {
+        let indexes = self.0.lock();
+        let from_prefix = indexes.by_name.range(prefix.to_owned()..);
+        let matching = from_prefix.take_while(|(name, _)| name.starts_with(prefix));
+        matching.map(|(_, entry)| entry.clone()).collect()
     }
 
     /// All entries in order. The lock is not held between them, so a user's code may run there.

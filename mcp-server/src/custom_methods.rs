@@ -68,8 +68,10 @@ impl CustomMethods {
 
 /// Whether `method` belongs to the protocol itself. Users may implement an extension themselves.
 fn is_reserved(method: &Method) -> bool {
-    let is_extension =
-        method.is_about_tasks() || *method == Method::TASK_CHANGED || method.is_about_events();
+    let is_extension = method.is_about_tasks()
+        || *method == Method::TASK_CHANGED
+        || method.is_about_events()
+        || method.is_about_skills();
     method.standard_name().is_some() && !is_extension
 }
 

@@ -20,6 +20,8 @@ mod custom_methods;
 pub mod events;
 mod prompts;
 mod resources;
+#[cfg(feature = "skills")]
+mod skills;
 mod tools;
 
 // How its lists are kept, paged and announced, and how servers are joined.

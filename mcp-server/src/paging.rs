@@ -27,7 +27,7 @@ impl Cursor {
     }
 
     /// The text that a caller gets. It names the list, so that the cursor is good for no other list.
-    fn encode(&self, list: &List) -> String {
+    pub(crate) fn encode(&self, list: &List) -> String {
         let text = match self {
             Self::AfterEntry { position, name } => format!("{}:{position}:{name}", list.member),
             Self::InSource { index, cursor } => format!("{}@{index}:{cursor}", list.member),

@@ -17,7 +17,7 @@ use mcp_core::{BoxError, Context, Error, Offer, RawJson, Request, wire::json::Me
 use crate::{
     catalog::{Catalog, Entry, Item, Listing, Original},
     changes::Changes,
-    filters::{Filters, PendingAnswers, first_allowed},
+    filters::{Filters, PendingAnswers, Subject, first_allowed},
     paging::{Cursor, Page, stale_cursor},
     parts::{Link, Part, Wholes},
 };
@@ -216,6 +216,11 @@ impl<T: Item> Registry<T> {
         pending.all_agree().await
     }
 
+    /// Whether a filter could hide any entry, so that what follows from the list can differ by caller.
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.catalog.any(|entry| is_filtered(&self.filters, entry))
+    }
+
     /// The page that `request` asks for, of a list that has no computed entries.
     pub(crate) async fn list(
         &self,
@@ -236,7 +241,7 @@ impl<T: Item> Registry<T> {
         cx: &Context,
     ) -> Result<Page, BoxError> {
         // No filter applies to any entry. Each is still tested, since a filter or an entry may be added meanwhile.
-        if !self.catalog.any(|entry| is_filtered(&self.filters, entry)) {
+        if !self.is_filtered() {
             let page =
                 self.fill_page(cursor, page_size, |entry| !is_filtered(&self.filters, entry));
             return Ok(page?);
@@ -316,6 +321,11 @@ fn filters_agree_so_far<T: Item>(
 ) -> bool {
     if !filters.agree_so_far(|| entry.item.subject(uri), cx, pending) {
         return false;
+    }
+    for resource in entry.item.shown_only_with() {
+        if !filters.agree_so_far(|| Subject::Resource(resource.clone()), cx, pending) {
+            return false;
+        }
     }
     let Some(Original { part, entry }) = &entry.original else { return true };
     filters_agree_so_far(&part.filters, entry, uri, &part.context(cx.clone()), pending)

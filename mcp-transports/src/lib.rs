@@ -50,6 +50,7 @@
 //! | `stdio`, `http`, `sse` | the modules of those names |
 //! | `metrics` | [`Metrics`], for Prometheus |
 //! | `validate` | checks of schema rules, such as ranges and patterns, that a type cannot express |
+//! | `skills` | [`Server::skills`], [`include_skills!`] and [`Client::read_skill`], with a YAML parser |
 //! | `tls` | HTTPS in `serve`, with `--tls-cert` and `--tls-key` |
 //! | `client` | [`connect()`], [`Hub`], child processes, and the HTTP clients with TLS |
 //! | `oauth-client`, `oauth-server` | the [`oauth`] module, for logging in and for protecting a server |
@@ -67,6 +68,7 @@
         feature = "otel",
         feature = "redis",
         feature = "serve",
+        feature = "skills",
         feature = "testing"
     )),
     allow(rustdoc::broken_intra_doc_links)
@@ -75,6 +77,9 @@
 
 #[doc(inline)]
 pub use mcp_client::{Call, CallInfo, Client, ClientConfig, ConnectionState, ServerInfo, Started};
+#[cfg(feature = "skills")]
+#[doc(inline)]
+pub use mcp_client::{SkillFile, SkillMismatch};
 #[doc(inline)]
 pub use mcp_core::{
     Around, BoxError, CallOptions, Caller, Change, Context, Endpoint, EndpointConfig,
@@ -88,6 +93,9 @@ pub use mcp_core::{
 pub use mcp_host::{
     Connect, EntryLogin, HostFile, Hub, HubEvent, Route, ServerEntry, Strategy, connect,
 };
+#[cfg(feature = "skills")]
+#[doc(inline)]
+pub use mcp_macros::include_skills;
 #[cfg(feature = "otel")]
 #[doc(inline)]
 pub use mcp_otel::Telemetry;

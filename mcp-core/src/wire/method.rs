@@ -72,6 +72,9 @@ methods! {
     RESOURCES_LIST = "resources/list",
     RESOURCES_READ = "resources/read",
     RESOURCE_TEMPLATES_LIST = "resources/templates/list",
+    DIRECTORY_READ = "resources/directory/read",
+    SKILLS_LIST = "skills/list",
+    SKILLS_GET = "skills/get",
     PROMPTS_LIST = "prompts/list",
     PROMPTS_GET = "prompts/get",
     COMPLETE = "completion/complete",
@@ -181,6 +184,11 @@ impl Method {
             | Self::PROMPTS_LIST
             | Self::RESOURCES_LIST
             | Self::RESOURCE_TEMPLATES_LIST => Traits { is_cacheable: true, ..LOOKUP },
+            // The extension gives none of these an `Mcp-Name`. It asks for no cache hints on a directory, but the
+            // TypeScript client does.
+            Self::SKILLS_LIST | Self::SKILLS_GET | Self::DIRECTORY_READ => {
+                Traits { is_cacheable: true, ..LOOKUP }
+            }
             Self::COMPLETE => LOOKUP,
             Self::LISTEN => Traits { stays_open: true, is_modern_only: true, ..PLAIN },
             Self::EVENTS_LIST => Traits { is_modern_only: true, ..LOOKUP },
@@ -247,6 +255,11 @@ impl Method {
     /// The member of the params that says what the request is about, if there is one.
     pub fn subject(&self) -> Option<Subject> {
         self.traits().subject
+    }
+
+    /// Whether the method belongs to the Skills extension.
+    pub fn is_about_skills(&self) -> bool {
+        matches!(*self, Self::SKILLS_LIST | Self::SKILLS_GET | Self::DIRECTORY_READ)
     }
 
     /// Whether the method belongs to tasks, those of the extension or the experimental ones of 2025-11-25.

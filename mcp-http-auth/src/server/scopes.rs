@@ -86,10 +86,16 @@ impl Scopes {
             Method::TOOLS_CALL => named(&self.by_tool, &name),
             Method::PROMPTS_GET => named(&self.by_prompt, &name),
             Method::RESOURCES_READ => self.for_uri(&name),
-            Method::RESOURCES_SUBSCRIBE => request
+            Method::RESOURCES_SUBSCRIBE | Method::SKILLS_GET => request
                 .params()
                 .map(|params: ResourceParams| self.for_uri(&params.uri))
                 .unwrap_or_default(),
+            Method::DIRECTORY_READ => {
+                let Ok(params) = request.params::<ResourceParams>() else { return Vec::new() };
+                // A rule for all that is in a directory covers the names in it.
+                let any_child = format!("{}/~", params.uri.trim_end_matches('/'));
+                [self.for_uri(&params.uri), self.for_uri(&any_child)].concat()
+            }
             Method::LISTEN => {
                 let Ok(params) = request.params::<ListenParams>() else { return Vec::new() };
                 let uris = params.notifications.resource_subscriptions.unwrap_or_default();

@@ -96,7 +96,8 @@ impl<'a> Translator<'a> {
             reply = as_complete(reply)?;
         }
         let is_same_era = self.connection.is_modern() == self.is_caller_modern();
-        if !is_same_era && method.as_str().ends_with("/list") {
+        let has_pages = method.as_str().ends_with("/list") || *method == Method::DIRECTORY_READ;
+        if !is_same_era && has_pages {
             reply = self.without_empty_cursor(reply)?;
         }
         if *method == Method::TOOLS_LIST {

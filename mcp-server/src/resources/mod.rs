@@ -79,16 +79,16 @@ impl Resources {
         F: Fn(Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output: ResourceOutput> + Send + 'static,
     {
-        let mut listing = Listing::new(&resource.uri, &resource)?;
+        self.add_item(ResourceItem::new(Arc::new(resource), function))
+    }
+
+    pub(crate) fn add_item(&self, item: ResourceItem) -> Result<(), Error> {
+        let resource = &*item.definition;
+        let mut listing = Listing::new(&resource.uri, resource)?;
         let normal_uri = uri::normal(&resource.uri);
         if normal_uri != resource.uri {
             listing.normal_uri = Some(normal_uri);
         }
-        let mime_type = resource.mime_type.clone();
-        let item = ResourceItem {
-            definition: Arc::new(resource),
-            start: Arc::new(move |cx, uri| reply_when_read(function(cx), uri, mime_type.clone())),
-        };
         self.fixed.add(listing, item)
     }
 
@@ -245,8 +245,27 @@ impl Resources {
 /// A resource with a fixed URI, in the list of one server.
 #[derive(Clone)]
 pub(crate) struct ResourceItem {
-    definition: Arc<Resource>,
+    pub(crate) definition: Arc<Resource>,
     start: Arc<Start>,
+    /// Set if the resource is a file of a skill.
+    #[cfg(feature = "skills")]
+    pub(crate) skill_file: Option<Arc<crate::skills::SkillFile>>,
+}
+
+impl ResourceItem {
+    pub(crate) fn new<F, Fut>(definition: Arc<Resource>, function: F) -> Self
+    where
+        F: Fn(Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output: ResourceOutput> + Send + 'static,
+    {
+        let mime_type = definition.mime_type.clone();
+        Self {
+            definition,
+            start: Arc::new(move |cx, uri| reply_when_read(function(cx), uri, mime_type.clone())),
+            #[cfg(feature = "skills")]
+            skill_file: None,
+        }
+    }
 }
 
 impl Item for ResourceItem {
@@ -256,6 +275,11 @@ impl Item for ResourceItem {
 
     fn subject(&self, _: Option<&str>) -> Subject {
         Subject::Resource(self.definition.clone())
+    }
+
+    #[cfg(feature = "skills")]
+    fn shown_only_with(&self) -> &[Arc<Resource>] {
+        self.skill_file.as_ref().map_or(&[], |file| &file.enclosing_skills)
     }
 
     fn copy_for_whole(&self, _: &Part) -> Self {

@@ -10,6 +10,8 @@ mod guards;
 mod merge;
 mod offers;
 mod route;
+#[cfg(feature = "skills")]
+mod skills;
 
 use std::{
     any::{Any, TypeId},

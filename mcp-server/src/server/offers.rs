@@ -338,7 +338,7 @@ impl Server {
     pub fn ui(mut self, page: Resource, html: impl Into<Arc<str>>) -> Self {
         let settings = self.settings_mut();
         let extensions = settings.declared.extensions.get_or_insert_default();
-        extensions.entry(apps::EXTENSION.into()).or_default();
+        extensions.entry(mcp_core::apps::EXTENSION.into()).or_default();
         let added = apps::add_page(&settings.resources, page, html.into());
         self.keep_mistake(added)
     }

@@ -183,6 +183,10 @@ impl Server {
             if *request.method() == Method::DISCOVER {
                 return settings.discover();
             }
+            #[cfg(feature = "skills")]
+            if request.method().is_about_skills() && settings.declared.has_skills() {
+                return settings.answer_about_skills(&request, &cx).await;
+            }
             settings.list(&request, &cx).await
         })
     }
@@ -286,7 +290,11 @@ impl Settings {
     }
 
     /// Adds the hints of `Server::cache_lists`, if there are any. A reply that can differ by caller is private.
-    fn with_cache_hints(&self, reply: Reply, is_personal: bool) -> Result<Reply, BoxError> {
+    pub(super) fn with_cache_hints(
+        &self,
+        reply: Reply,
+        is_personal: bool,
+    ) -> Result<Reply, BoxError> {
         let Some(ListCaching { ttl, scope }) = self.list_caching else { return Ok(reply) };
         let ttl = to_raw_value(&u32::try_from(ttl.as_millis()).unwrap_or(u32::MAX))?;
         let scope = to_raw_value(&if is_personal { CacheScope::Private } else { scope })?;

@@ -35,6 +35,7 @@ mod prompt;
 mod repair;
 mod resource;
 mod sampling;
+mod skill;
 mod task;
 mod tool;
 mod tool_schemas;
@@ -72,6 +73,10 @@ pub use self::{
     sampling::{
         CreateMessageParams, CreateMessageResult, ModelHint, ModelPreferences, SamplingContent,
         SamplingMessage, ToolChoice,
+    },
+    skill::{
+        Frontmatter, GetSkillResult, ListSkillsResult, ReadDirectoryParams, Skill, SkillResource,
+        SkillResources,
     },
     task::{Task, TaskError, TaskParams, TaskStatus},
     tool::{CallToolParams, CallToolResult, ListToolsResult, Tool, ToolAnnotations, ToolExecution},

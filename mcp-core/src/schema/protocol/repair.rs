@@ -82,7 +82,7 @@ fn layout_of(method: &Method) -> Option<&'static Layout> {
         Method::PROMPTS_GET => &GetPromptResult::LAYOUT,
         Method::PROMPTS_LIST => &ListPromptsResult::LAYOUT,
         Method::RESOURCES_READ => &ReadResourceResult::LAYOUT,
-        Method::RESOURCES_LIST => &ListResourcesResult::LAYOUT,
+        Method::RESOURCES_LIST | Method::DIRECTORY_READ => &ListResourcesResult::LAYOUT,
         Method::RESOURCE_TEMPLATES_LIST => &ListResourceTemplatesResult::LAYOUT,
         Method::EVENTS_LIST => &ListEventsResult::LAYOUT,
         Method::COMPLETE => &CompleteResult::LAYOUT,

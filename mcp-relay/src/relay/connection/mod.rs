@@ -188,6 +188,8 @@ impl Connection {
 pub(super) enum OptionalFeature {
     Resources,
     Prompts,
+    Skills,
+    DirectoryReads,
     /// The `tasks/list` of 2025-11-25.
     ListOfTasks,
 }
@@ -196,6 +198,8 @@ impl OptionalFeature {
     /// The feature that `method` belongs to, if it belongs to one.
     pub(super) fn of(method: &Method) -> Option<Self> {
         match method.as_str().split_once('/')? {
+            ("resources", "directory/read") => Some(Self::DirectoryReads),
+            ("skills", _) => Some(Self::Skills),
             ("resources", _) => Some(Self::Resources),
             ("prompts", _) => Some(Self::Prompts),
             ("tasks", "list") => Some(Self::ListOfTasks),
@@ -208,6 +212,8 @@ impl OptionalFeature {
         match self {
             Self::Resources => declared.resources.is_some(),
             Self::Prompts => declared.prompts.is_some(),
+            Self::Skills => declared.has_skills(),
+            Self::DirectoryReads => declared.reads_directories(),
             Self::ListOfTasks => lists_legacy_tasks(declared),
         }
     }
