@@ -9,6 +9,7 @@ use futures::{FutureExt, future::BoxFuture};
 use mcp_core::{
     Error, ErrorKind, Method, Request,
     protocol::{CallToolResult, Progress, Task},
+    retry::patiently,
     schema::waiting,
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -17,6 +18,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::{
     call_runner::CallRunner,
     call_settings::{CallSettings, TaskRole},
+    connection::without_timeout,
     meta, result,
     sender::Outcome,
     trace,
@@ -116,6 +118,29 @@ impl<T> Call<T> {
     pub fn extension(mut self, value: impl Clone + Send + Sync + 'static) -> Self {
         self.settings.extensions.insert(value);
         self
+    }
+
+    /// Makes a call that stays open, and returns when it has ended. Its notifications come with `listener` attached.
+    /// The timeout holds only until `confirmed` is ready.
+    pub(crate) async fn keep_open(
+        mut self,
+        listener: impl Clone + Send + Sync + 'static,
+        confirmed: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let request = self.request?;
+        let timeout = self.settings.timeout.unwrap_or(self.runner.lists.config.timeout);
+        self.settings.passed_on = Some(without_timeout().with_extension(listener));
+        let mut open = Box::pin(self.runner.send(&request, &self.settings));
+        let in_time = patiently(timeout, || self.runner.connections.last_pause(), confirmed);
+        tokio::select! {
+            biased;
+            outcome = &mut open => return outcome.map(drop),
+            confirmation = in_time => if confirmation.is_none() {
+                let message = format!("{:?} was not confirmed in {timeout:?} (timeout)", request.method());
+                return Err(Error::new(ErrorKind::Timeout, message));
+            }
+        }
+        open.await.map(drop)
     }
 }
 

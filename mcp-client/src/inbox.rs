@@ -1,4 +1,4 @@
-//! What a server sends unasked: questions, progress, logs and changes.
+//! What a server sends unasked: questions, progress, logs, changes and events.
 //!
 //! The inbox is the handler at the client's end of every session. It only hands each message to its owner, and holds
 //! no connection, so a session never keeps itself alive through its handler.
@@ -29,6 +29,10 @@ pub(crate) struct Inbox {
     changes: Arc<ChangeFeed>,
 }
 
+/// Is attached to an `events/stream` of the client's own, and takes the stream's notifications. It must not wait.
+#[derive(Clone)]
+pub(crate) struct EventListener(pub(crate) Arc<dyn Fn(&Notification) + Send + Sync>);
+
 #[async_trait]
 impl Handler for Inbox {
     /// Answers a legacy server's question.
@@ -52,6 +56,14 @@ impl Handler for Inbox {
         // What comes for the `subscriptions/listen` of one task is only for whoever follows that task.
         if let Some(listener) = cx.extension::<TaskListener>() {
             listener.take(&notification);
+            return;
+        }
+        // Over HTTP a stream of events may bring other notifications too, such as logs.
+        if let Some(EventListener(take)) = cx.extension()
+            && notification.method().is_about_events()
+            && *notification.method() != Method::EVENTS_CHANGED
+        {
+            take(&notification);
             return;
         }
         if let Err(error) = self.take(&notification, &cx) {
