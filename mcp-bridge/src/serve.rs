@@ -9,6 +9,7 @@ use mcp_transports::{
     BoxError, Caller, Client, ClientConfig, EndpointConfig, Error, Handler, Options, Relay, Serve,
     http::{HttpConfig, auth::Key},
     stdio::ChildProcess,
+    webhooks::Webhooks,
 };
 
 use crate::{
@@ -209,7 +210,7 @@ impl flags::Serve {
         if let Some(resource) = &self.company.resource {
             http = http.public_url(resource);
         }
-        Serve::new(activity.watch("", handler))
+        Serve::new(activity.watch("", Webhooks::new(handler)))
             .endpoint(EndpointConfig::new().observer(activity.clone()))
             .options(self.options())
             .http(http)

@@ -6,6 +6,7 @@
 
 use std::{fmt, future::pending, sync::Arc, time::SystemTime};
 
+use futures::future::BoxFuture;
 use http::Extensions;
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +17,12 @@ type Permits = dyn Fn(&Caller, &Request) -> bool + Send + Sync;
 
 /// The entry in a caller's data that says which requests its transport lets through.
 struct Restriction(Box<Permits>);
+
+/// Checks a caller's key again and again, and returns when it is refused.
+type UntilRefused = dyn Fn(Caller) -> BoxFuture<'static, ()> + Send + Sync;
+
+/// The entry in a caller's data with which its key is checked again.
+struct Recheck(Box<UntilRefused>);
 
 /// The entry in a caller's data that says when its key expires.
 struct Expiry(SystemTime);
@@ -123,6 +130,24 @@ impl Caller {
     pub async fn revoked(&self) {
         match self.data::<Revocation>() {
             Some(Revocation(token)) => token.cancelled().await,
+            None => pending().await,
+        }
+    }
+
+    /// Says how this caller's key is checked again, for a transport that checks keys. `until_refused` returns when the
+    /// key is no longer accepted. Work that outlasts its request, such as a webhook's deliveries, ends then.
+    pub fn rechecked(
+        self,
+        until_refused: impl Fn(Caller) -> BoxFuture<'static, ()> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(Recheck(Box::new(until_refused)))
+    }
+
+    /// Waits until the transport [no longer accepts](Caller::rechecked) the key that this caller has come with, which
+    /// may be never. The same identity may still have another key.
+    pub async fn key_is_refused(&self) {
+        match self.data::<Recheck>() {
+            Some(Recheck(until_refused)) => until_refused(self.clone()).await,
             None => pending().await,
         }
     }

@@ -44,6 +44,13 @@ pub struct Control {
     pub error: Option<EventError>,
 }
 
+impl Control {
+    /// A body that says only its `kind`.
+    pub fn new(kind: ControlKind) -> Self {
+        Self { kind, challenge: None, cursor: None, error: None }
+    }
+}
+
 /// What a [`Control`] says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -44,7 +44,9 @@ use std::{
 
 use futures::future::{join, join_all};
 use mcp_core::wire::Subject;
-use mcp_transports::{BoxError, Context, Handler, Merged, Mounts, Relay, http::HttpConfig};
+use mcp_transports::{
+    BoxError, Context, Handler, Merged, Mounts, Relay, http::HttpConfig, webhooks::Webhooks,
+};
 use tokio_util::task::TaskTracker;
 
 use self::{
@@ -242,7 +244,8 @@ impl Gateway {
                 Some(lacking)
             })
         });
-        let handler = self.activity.watch(&route_of(server), server.handler(server.relay.clone()));
+        let handler = Webhooks::new(server.handler(server.relay.clone()));
+        let handler = self.activity.watch(&route_of(server), handler);
         self.mounts.insert(&route_of(server), handler, move |http: HttpConfig| match &auth {
             Some(auth) => http.auth(auth.clone()),
             None => http,

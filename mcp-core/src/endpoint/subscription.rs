@@ -29,8 +29,20 @@ impl Context {
     pub fn call_endpoint(&self, request: Request) -> Detached {
         let cx = self.apart(request, Extensions::new());
         let inner = cx.clone().never_outermost();
-        let work = Box::pin(async move { watched(&inner, inner.run_from_the_start()).await });
+        let work = Box::pin(async move {
+            // No transport sees this request, so its scopes are checked here.
+            if inner.caller().is_some_and(|caller| !caller.is_permitted(inner.received())) {
+                return Err(Error::forbidden("This caller's key does not allow that"));
+            }
+            watched(&inner, inner.run_from_the_start()).await
+        });
         Detached::new(cx, work, None)
+    }
+
+    /// A context with this call's caller and request, to keep for [`Context::call_endpoint`] long after this call. It
+    /// holds on to nothing of this call's connection.
+    pub fn lasting(&self) -> Self {
+        self.apart(self.received().copy(), Extensions::new())
     }
 }
 

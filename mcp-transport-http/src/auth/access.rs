@@ -33,14 +33,12 @@ pub struct Access(Option<Box<Granted>>);
 #[derive(Debug)]
 struct Granted {
     caller: Caller,
-    /// Absent if the application's own login has put the caller in the request, so that we have no key to check.
-    checked: Option<CheckedKey>,
     /// Whether the request is a call, which is owed its answer even if its key expires meanwhile.
     is_call: AtomicBool,
 }
 
 /// A key that has been accepted, with the settings that check it again.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct CheckedKey {
     pub(crate) auth: Arc<Auth>,
     pub(crate) key: Key,
@@ -48,9 +46,9 @@ pub(crate) struct CheckedKey {
 
 impl Access {
     /// The access of the caller among the request's extensions. With no caller, it never ends.
-    pub(crate) fn of(request: &Parts, checked: Option<CheckedKey>) -> Self {
+    pub(crate) fn of(request: &Parts) -> Self {
         let Some(caller) = request.extensions.get::<Caller>().cloned() else { return Self(None) };
-        Self(Some(Box::new(Granted { caller, checked, is_call: false.into() })))
+        Self(Some(Box::new(Granted { caller, is_call: false.into() })))
     }
 
     /// Notes that the request is a call, which goes on when its key expires.
@@ -89,38 +87,45 @@ impl Granted {
     async fn ended(&self) {
         tokio::select! {
             () = self.caller.revoked() => {}
-            () = self.key_is_refused() => {}
+            () = self.caller.key_is_refused() => {}
             () = self.key_expires() => {}
         }
     }
 
-    /// The time until the key expires, if it ever does.
-    fn time_left(&self) -> Option<Duration> {
-        Some(self.caller.expiry()?.duration_since(SystemTime::now()).unwrap_or_default())
-    }
-
     /// Returns when the key expires, unless the request is a call.
     async fn key_expires(&self) {
-        let Some(time_left) = self.time_left() else { return pending().await };
+        let Some(time_left) = time_left(&self.caller) else { return pending().await };
         sleep(time_left).await;
         if self.is_call.load(Relaxed) {
             pending().await
         }
     }
+}
+
+/// The time until the caller's key expires, if it ever does.
+fn time_left(caller: &Caller) -> Option<Duration> {
+    Some(caller.expiry()?.duration_since(SystemTime::now()).unwrap_or_default())
+}
+
+impl CheckedKey {
+    /// Lets whoever has `caller` find out when this key is no longer accepted.
+    pub(crate) fn attach_to(self, caller: Caller) -> Caller {
+        caller.rechecked(move |caller| Box::pin(self.clone().until_refused(caller)))
+    }
 
     /// Checks the key again and again, and returns when it is refused. The checks stop once the key has expired,
     /// since a refusal would then say nothing new.
-    async fn key_is_refused(&self) {
-        let Some(CheckedKey { auth, key }) = &self.checked else { return pending().await };
+    async fn until_refused(self, caller: Caller) {
+        let Self { auth, key } = &self;
         let mut last_good = Instant::now();
         loop {
             sleep(auth.recheck_interval).await;
             let verdict = timeout(MAX_DOUBT, (auth.check)(key.clone())).await;
-            if self.time_left() == Some(Duration::ZERO) {
+            if time_left(&caller) == Some(Duration::ZERO) {
                 return pending().await;
             }
             match verdict {
-                Ok(Ok(Some(caller))) if self.is_unchanged(&caller, auth) => {
+                Ok(Ok(Some(found))) if self.is_unchanged(&found, &caller) => {
                     last_good = Instant::now()
                 }
                 // A DPoP proof is good only once, so a later check refuses it. It is looked at after its token, so the
@@ -134,7 +139,7 @@ impl Granted {
     }
 
     /// Whether a later check has found the same identity, and that identity may still call.
-    fn is_unchanged(&self, caller: &Caller, auth: &Auth) -> bool {
-        caller.id() == self.caller.id() && auth.authorize(caller, None).is_ok()
+    fn is_unchanged(&self, found: &Caller, caller: &Caller) -> bool {
+        found.id() == caller.id() && self.auth.authorize(found, None).is_ok()
     }
 }

@@ -40,6 +40,7 @@ pub use self::{
     event_parser::Event,
     events::Events,
     remote::Remote,
+    tls::TrustedRoots,
     tokens::{Challenge, TokenSource},
 };
 

@@ -4,8 +4,12 @@
 //! `openssl req -x509` marks that as an authority's, and webpki takes no such certificate for a server's own. Its name,
 //! its use and its dates are still checked, and the server must still prove that it has the key.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    any::Any,
+    sync::{Arc, OnceLock},
+};
 
+use mcp_core::BoxError;
 use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, SignatureScheme,
     client::{
@@ -20,6 +24,24 @@ use webpki::{EndEntityCert, InvalidNameContext, KeyUsage};
 
 type Certificate = CertificateDer<'static>;
 type Builder = ConfigBuilder<ClientConfig, WantsClientCert>;
+
+/// The certificates that are trusted besides the system's, for a sibling crate whose own HTTP client is to trust as this
+/// one does.
+#[derive(Clone, Debug, Default)]
+pub struct TrustedRoots(Vec<Certificate>);
+
+impl TrustedRoots {
+    /// Adds the certificates in a PEM text, or says what is wrong with it.
+    pub fn add(&mut self, pem: &[u8]) -> Result<(), &'static str> {
+        self.0.extend(certificates_in(pem).ok_or("expected certificates in PEM")?);
+        Ok(())
+    }
+
+    /// The settings of rustls that trust them.
+    pub fn tls_settings(&self) -> Result<impl Any + use<>, BoxError> {
+        Ok(trusting(self.0.clone())?.with_no_client_auth())
+    }
+}
 
 /// The certificates in a PEM text, unless it has none or a malformed one.
 pub(super) fn certificates_in(pem: &[u8]) -> Option<Vec<Certificate>> {

@@ -132,13 +132,13 @@ impl Guard {
             if request.extensions.get().is_some_and(Caller::is_revoked) {
                 return Err(Rejection::revoked());
             }
-            return Ok(Access::of(request, None));
+            return Ok(Access::of(request));
         };
         // Boxed, so that it adds nothing to the future of a server with no keys.
         match Box::pin(auth.identify(request)).await? {
             Some((caller, key)) => {
-                request.extensions.insert(caller);
-                Ok(Access::of(request, Some(CheckedKey { auth: auth.clone(), key })))
+                request.extensions.insert(CheckedKey { auth: auth.clone(), key }.attach_to(caller));
+                Ok(Access::of(request))
             }
             None if optional => Ok(Access::default()),
             None => Err(auth.missing_key()),
