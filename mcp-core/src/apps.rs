@@ -2,10 +2,13 @@
 //!
 //! A *page* is the HTML resource that a host shows with a tool's result. A tool links to it in its `_meta`.
 
-use crate::wire::{RawJson, json::Members};
+use crate::{
+    protocol::{ClientCapabilities, ServerCapabilities},
+    wire::{RawJson, json::Members},
+};
 
 /// The name of the extension.
-pub const EXTENSION: &str = "io.modelcontextprotocol/ui";
+const EXTENSION: &str = "io.modelcontextprotocol/ui";
 /// What the URI of every page begins with. Hosts refuse any other.
 pub const SCHEME: &str = "ui://";
 
@@ -15,6 +18,22 @@ const LINKS: [&[&str]; 3] = [
     &["_meta", "ui/resourceUri"],
     &["_meta", "openai/outputTemplate"],
 ];
+
+impl ClientCapabilities {
+    /// Whether the host shows the pages of MCP Apps.
+    pub fn has_apps(&self) -> bool {
+        self.extensions.as_ref().is_some_and(|all| all.contains_key(EXTENSION))
+    }
+}
+
+impl ServerCapabilities {
+    /// Adds the extension for MCP Apps, unless it is there.
+    #[must_use]
+    pub fn with_apps(mut self) -> Self {
+        self.extensions.get_or_insert_default().entry(EXTENSION.into()).or_default();
+        self
+    }
+}
 
 /// A quick test, which is true for all JSON that has the URI of a page, and false for most that has none.
 pub fn may_name_a_page(json: &RawJson) -> bool {

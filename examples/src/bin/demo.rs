@@ -8,6 +8,7 @@ use mcp_transports::{
     ask::{Answer, Form},
     events::{Emitter, EventSource},
     http::{HttpConfig, auth::Auth},
+    include_skills,
     protocol::{Progress, Reference, Resource, ResourceTemplate, Tool, ToolAnnotations},
     tasks::{self, Tasks},
 };
@@ -182,6 +183,7 @@ async fn main() -> Result<(), Error> {
         .resource_template(squares, |_, Square { number }| async move {
             i64::from(number).pow(2).to_string()
         })
+        .embedded_skills(include_skills!("skills"))
         .prompt("translate", "Translate a text", translate)
         .completion(Reference::prompt("translate"), "language", |_, typed| async move {
             Ok(languages(&typed.argument.value))

@@ -1,9 +1,11 @@
-//! The differential test's tools on rmcp, which speaks both eras. With `--tasks` it has those of `tasks`.
+//! The differential test's tools on rmcp, which speaks both eras. With `--tasks` it has those of `tasks`, and
+//! with `--skills` it serves skills.
 // rmcp deprecates sampling, roots and logs, which hosts still use.
 #![allow(deprecated)]
 
 #[path = "../../../benches/peers/launch.rs"]
 mod launch;
+mod skills;
 mod tasks;
 
 use std::sync::{
@@ -216,6 +218,10 @@ fn main() -> launch::Outcome {
         match launch::flag("--call") {
             Some(demo) => tasks::call(demo).await,
             None if launch::has("--tasks") => serve(|| tasks::WithTasks).await,
+            None if launch::has("--call-skills") => {
+                skills::call(&std::env::args().skip(2).collect::<Vec<_>>()).await
+            }
+            None if launch::has("--skills") => serve(|| skills::WithSkills).await,
             None => serve(Fixture::default).await,
         }
     })

@@ -4,7 +4,7 @@
 use std::future::ready;
 
 use mcp_transports::{
-    BoxError, ClientConfig, Connect,
+    BoxError, Client, ClientConfig, Connect,
     oauth::{Grant, OAuthConfig, SigningKey},
     protocol::{ElicitAction, ElicitResult, JsonObject, Tool},
 };
@@ -77,6 +77,21 @@ fn login(context: &Context) -> Result<OAuthConfig, BoxError> {
     Ok(config)
 }
 
+/// Lists the skills, and loads each with all its files unless the scenario is about fetching nothing early.
+async fn use_skills(client: &Client) -> Result<(), BoxError> {
+    let skills = client.list_skills().await?;
+    if std::env::var("MCP_CONFORMANCE_SCENARIO").is_ok_and(|name| name.ends_with("no-prefetch")) {
+        return Ok(());
+    }
+    for skill in skills {
+        client.read_skill(&skill).await?;
+        for file in skill.files() {
+            client.read_skill_file(&skill, &file.uri).await?;
+        }
+    }
+    Ok(())
+}
+
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let url = std::env::args().nth(1).ok_or("usage: conformance-client URL")?;
@@ -108,6 +123,7 @@ async fn main() -> Result<(), BoxError> {
             }
         }
     }
+    use_skills(&client).await?;
     if offered.resources.is_some() {
         for resource in client.list_resources().await? {
             client.read_resource(&resource.uri).await?;

@@ -22,6 +22,7 @@ mod replica_faults;
 mod replicas;
 mod schemas;
 mod servers;
+mod skills;
 mod system_calls;
 mod tasks;
 mod team;

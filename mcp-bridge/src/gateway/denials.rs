@@ -11,11 +11,12 @@ use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 
 use mcp_core::{
+    apps,
     exchange::Quoted,
-    lists::{List, PageLimits, Pager},
+    lists::{List, PageLimits, Pager, SKILLS, TOOLS},
 };
 use mcp_host::filter::{self, Filter, Page, patterns};
-use mcp_transports::{Error, ErrorCode, OfferKind, Request};
+use mcp_transports::{Error, ErrorCode, OfferKind, RawJson, Request, protocol::Skill};
 
 use super::own_request::OwnRequests;
 
@@ -61,7 +62,8 @@ impl Denials {
             if request.is_some_and(|request| self.is_settled(kind, request)) {
                 continue;
             }
-            let unmatched = self.judge(kind, &rule.never, names(kind, server).await?);
+            let unmatched =
+                self.judge(kind, &rule.never, names_for(kind, &rule.never, server).await?);
             if unmatched.is_some() {
                 return Ok(unmatched);
             }
@@ -120,7 +122,7 @@ pub async fn unmatched_patterns(
 ) -> Result<Vec<String>, Error> {
     let mut causes = Vec::new();
     for (&kind, rule) in filter.0.iter().filter(|(_, rule)| !rule.never.is_empty()) {
-        let listed = names(kind, server).await?;
+        let listed = names_for(kind, &rule.never, server).await?;
         let unmatched = rule.never.iter().filter(|pattern| !matches_any(kind, pattern, &listed));
         causes.extend(unmatched.map(|pattern| why_closed(kind, pattern)));
     }
@@ -131,7 +133,7 @@ pub async fn unmatched_patterns(
 pub async fn idle_patterns(filter: &Filter, server: &impl OwnRequests) -> Vec<String> {
     let mut clauses = Vec::new();
     for (&kind, rule) in filter.0.iter().filter(|(_, rule)| !rule.only.is_empty()) {
-        let Ok(listed) = names(kind, server).await else { continue };
+        let Ok(listed) = names_for(kind, &rule.only.concat(), server).await else { continue };
         for pattern in rule.only.iter().flatten() {
             if let Some(problem) = why_idle(kind, pattern, &listed) {
                 clauses.push(format!("allows {pattern:?}, which {problem}"));
@@ -167,25 +169,53 @@ fn matches(kind: OfferKind, pattern: &str, listed: &str) -> bool {
 pub async fn names(kind: OfferKind, server: &impl OwnRequests) -> Result<Vec<String>, Error> {
     let mut names = Vec::new();
     for list in List::of_kind(kind) {
-        let mut pager = Pager::new(list.method.clone(), server.is_modern(), LIMITS);
-        let mut cursor = None;
-        loop {
-            let reply = match server.list(list, cursor).await {
-                Err(error) if error.code() == ErrorCode::METHOD_NOT_FOUND => break,
-                outcome => outcome?,
-            };
-            let page: Page = reply.parse()?;
-            for entry in filter::entries(&page, list.member)? {
-                names.extend(filter::name_of(kind, &entry));
-            }
-            let next_cursor = page.get("nextCursor").and_then(|cursor| cursor.parse().ok());
-            cursor = pager.next(reply.json().as_str().len(), next_cursor)?;
-            if cursor.is_none() {
-                break;
-            }
+        names
+            .extend(entries(list, server).await?.iter().filter_map(|it| filter::name_of(kind, it)));
+    }
+    Ok(names)
+}
+
+/// The [`names`] that `patterns` may be about. A server need not have the files of its skills or the pages of its apps among
+/// its resources, so those are looked for too if a pattern matches nothing else.
+async fn names_for(
+    kind: OfferKind,
+    patterns: &[String],
+    server: &impl OwnRequests,
+) -> Result<Vec<String>, Error> {
+    let mut names = names(kind, server).await?;
+    if kind != OfferKind::Resource || patterns.iter().all(|it| matches_any(kind, it, &names)) {
+        return Ok(names);
+    }
+    names.extend(entries(&TOOLS, server).await?.iter().flat_map(apps::pages_of));
+    if server.has_skills().await {
+        for skill in
+            entries(&SKILLS, server).await?.iter().filter_map(|it| it.parse::<Skill>().ok())
+        {
+            names.extend(skill.files().iter().map(|file| file.uri.clone()));
+            names.push(skill.uri);
         }
     }
     Ok(names)
+}
+
+/// The entries on all pages of one list.
+async fn entries(list: &List, server: &impl OwnRequests) -> Result<Vec<RawJson>, Error> {
+    let mut entries = Vec::new();
+    let mut pager = Pager::new(list.method.clone(), server.is_modern(), LIMITS);
+    let mut cursor = None;
+    loop {
+        let reply = match server.list(list, cursor).await {
+            Err(error) if error.code() == ErrorCode::METHOD_NOT_FOUND => return Ok(entries),
+            outcome => outcome?,
+        };
+        let page: Page = reply.parse()?;
+        entries.extend(filter::entries(&page, list.member)?);
+        let next_cursor = page.get("nextCursor").and_then(|cursor| cursor.parse().ok());
+        cursor = pager.next(reply.json().as_str().len(), next_cursor)?;
+        if cursor.is_none() {
+            return Ok(entries);
+        }
+    }
 }
 
 #[test]

@@ -45,7 +45,8 @@ use std::{
 use futures::future::{join, join_all};
 use mcp_core::wire::Subject;
 use mcp_transports::{
-    BoxError, Context, Handler, Merged, Mounts, Relay, http::HttpConfig, webhooks::Webhooks,
+    BoxError, Context, Error, ErrorCode, ErrorKind, Handler, Merged, Mounts, OfferKind, Relay,
+    http::HttpConfig, webhooks::Webhooks,
 };
 use tokio_util::task::TaskTracker;
 
@@ -102,6 +103,10 @@ impl Servers {
         self.get(name).is_some_and(|server| server.admits(cx.caller()))
     }
 
+    fn hides_tool(&self, name: &str, tool: &str) -> bool {
+        self.get(name).is_none_or(|server| server.rules().filter.hides(OfferKind::Tool, tool))
+    }
+
     fn relays(&self) -> Vec<(String, Relay)> {
         self.0.read().iter().map(|(name, server)| (name.clone(), server.relay.clone())).collect()
     }
@@ -141,9 +146,11 @@ impl Gateway {
         Revision::parse(&mode.reach.protocol)?;
         let servers = Servers::default();
         let known = servers.clone();
+        let with_rules = servers.clone();
         let merged = Merged::new("mcp-bridge", env!("CARGO_PKG_VERSION"))
             .list_timeout(flags.list_timeout)
-            .filter(move |cx, name| known.admits(name, cx));
+            .filter(move |cx, name| known.admits(name, cx))
+            .serve_app_calls(move |name, tool| with_rules.hides_tool(name, tool));
         let gateway = Arc::new(Self {
             mode: Arc::new(mode),
             servers,
@@ -257,16 +264,26 @@ impl Gateway {
         let servers = self.servers.clone();
         let merged = self.merged.clone();
         self.merged.clone().around(move |request, cx, next| {
-            if request.method().subject() == Some(Subject::Name) {
-                let server =
-                    request.name().and_then(|name| merged.part_of(&name)).unwrap_or_default();
-                if !servers.admits(&server, &cx)
+            let is_by_name = request.method().subject() == Some(Subject::Name);
+            let name = request.name().filter(|_| is_by_name);
+            let server = name.and_then(|name| merged.part_of(&name)).unwrap_or_default();
+            let leads_nowhere = is_by_name && !servers.admits(&server, &cx);
+            async move {
+                if !leads_nowhere {
+                    return next.call(request, cx).await;
+                }
+                // An app's call has no prefix, and may reach a server all the same, which then logs it.
+                let outcome = next.call(request.clone(), cx.clone()).await;
+                let is_ours = |error: &Error| {
+                    error.kind() != ErrorKind::Peer && error.code() == ErrorCode::INVALID_PARAMS
+                };
+                if outcome.as_ref().is_err_and(is_ours)
                     && let Some(record) = Record::begin(&server, None, &request, &cx)
                 {
                     record.refuse();
                 }
+                outcome
             }
-            async move { next.call(request, cx).await }
         })
     }
 

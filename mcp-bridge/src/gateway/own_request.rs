@@ -5,7 +5,8 @@
 use mcp_core::lists::List;
 use mcp_host::filter::Page;
 use mcp_transports::{
-    CallOptions, Client, Context, Error, Handler, OfferKind, Reply, Request, async_trait,
+    CallOptions, Client, Context, Error, Handler, Method, OfferKind, Reply, Request, async_trait,
+    protocol::DiscoverResult,
 };
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,9 @@ pub trait OwnRequests: Sync {
 
     /// One page of a list.
     async fn list(&self, list: &List, cursor: Option<String>) -> Result<Reply, Error>;
+
+    /// Whether it declares the Skills extension, without which it must not be asked for its skills.
+    async fn has_skills(&self) -> bool;
 }
 
 /// The params of a list. Reading a caller's request as these keeps only its `_meta`.
@@ -50,6 +54,10 @@ impl OwnRequests for Client {
         let request = Request::new(list.method.clone(), &Params { meta: None, cursor })?;
         self.send(&request, CallOptions::new()).await
     }
+
+    async fn has_skills(&self) -> bool {
+        self.server().capabilities.has_skills()
+    }
 }
 
 /// Asks in the name of the caller of `request`, since another may be shown other things.
@@ -66,6 +74,17 @@ impl OwnRequests for AsCaller<'_> {
     }
 
     async fn list(&self, list: &List, cursor: Option<String>) -> Result<Reply, Error> {
+        self.ask(list.method.clone(), cursor).await
+    }
+
+    async fn has_skills(&self) -> bool {
+        let description = self.ask(Method::DISCOVER, None).await.and_then(|reply| reply.parse());
+        description.is_ok_and(|result: DiscoverResult| result.capabilities.has_skills())
+    }
+}
+
+impl AsCaller<'_> {
+    async fn ask(&self, method: Method, cursor: Option<String>) -> Result<Reply, Error> {
         let mut meta = match self.request.without_large_arguments().raw_params() {
             Some(given) => given.parse::<Params>()?.meta,
             None => None,
@@ -74,7 +93,7 @@ impl OwnRequests for AsCaller<'_> {
             // The progress of this list must not pass for that of the caller's request.
             meta.remove("progressToken");
         }
-        let request = Request::new(list.method.clone(), &Params { meta, cursor })?;
+        let request = Request::new(method, &Params { meta, cursor })?;
         self.relay.call(request, self.cx.clone()).await
     }
 }

@@ -11,6 +11,7 @@ mod room;
 mod rules;
 mod secrets;
 mod sessions;
+mod skills;
 
 use std::time::Duration;
 

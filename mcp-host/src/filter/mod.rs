@@ -6,14 +6,18 @@
 //! another place, as the bridge does.
 
 pub mod patterns;
+mod skills;
 pub(crate) mod transport;
 mod verdicts;
 
 use std::collections::BTreeMap;
 
 use mcp_core::{
-    Context, Error, Handler, Method, OfferKind, RawJson, Reply, Request, lists::List, naming,
-    protocol::CompleteParams,
+    Context, Error, Handler, Method, OfferKind, RawJson, Reply, Request, apps,
+    lists::{self, List},
+    naming,
+    protocol::{CompleteParams, Resource, ResourceParams},
+    skills::DIRECTORY_MIME_TYPE,
 };
 use serde::Deserialize;
 
@@ -69,6 +73,14 @@ pub fn subject(request: &Request) -> Option<(OfferKind, String)> {
         Method::TOOLS_CALL => OfferKind::Tool,
         Method::PROMPTS_GET => OfferKind::Prompt,
         Method::RESOURCES_READ => OfferKind::Resource,
+        Method::SKILLS_GET | Method::DIRECTORY_READ => {
+            let mut uri =
+                request.params().map_or(String::new(), |params: ResourceParams| params.uri);
+            if *request.method() == Method::DIRECTORY_READ && !uri.is_empty() {
+                uri = as_directory(&uri);
+            }
+            return Some((OfferKind::Resource, uri));
+        }
         Method::COMPLETE => {
             let reference = request.params::<CompleteParams>().ok()?.reference;
             return match reference.kind.as_str() {
@@ -79,6 +91,11 @@ pub fn subject(request: &Request) -> Option<(OfferKind, String)> {
         _ => return None,
     };
     Some((kind, request.name().unwrap_or_default().into_owned()))
+}
+
+/// A directory as rules judge it. With a slash at its end, it matches a pattern for all that is in it.
+fn as_directory(uri: &str) -> String {
+    format!("{}/", uri.trim_end_matches('/'))
 }
 
 /// The patterns for one kind.
@@ -99,7 +116,9 @@ pub struct Filter(pub BTreeMap<OfferKind, Rule>);
 /// A pattern denies a URI if any server could take that for one which matches.
 fn denies(kind: OfferKind, pattern: &str, name: &str) -> bool {
     match kind {
-        OfferKind::Resource => patterns::may_match_uri(pattern, name),
+        OfferKind::Resource => {
+            patterns::may_match_uri(pattern, name) || skills::denies_skill_around(pattern, name)
+        }
         _ => patterns::may_match_name(pattern, name),
     }
 }
@@ -115,7 +134,9 @@ fn allows(kind: OfferKind, pattern: &str, name: &str) -> bool {
 /// What may stand before a name of this kind once `server` is one of many.
 fn prefixes(kind: OfferKind, server: &str) -> Vec<String> {
     match kind {
-        OfferKind::Resource => vec![format!("merged://{server}/")],
+        OfferKind::Resource => {
+            vec![format!("merged://{server}/"), format!("ui://merged/{server}/")]
+        }
         _ => vec![naming::join(server, ""), naming::join(&naming::prefix(server, |_| false), "")],
     }
 }
@@ -190,16 +211,62 @@ impl Filter {
         if *method == Method::RESOURCES_READ && self.holds_a_denied_resource(&reply)? {
             return Err(Error::invalid_params("This resource holds one that is not offered here"));
         }
-        let Some(list) = List::of(method).filter(|list| self.0.contains_key(&list.kind)) else {
-            return Ok(reply);
+        let has_rule_for_resources = self.0.contains_key(&OfferKind::Resource);
+        if *method == Method::SKILLS_GET && has_rule_for_resources {
+            let mut result: Page = reply.parse()?;
+            if let Some(skill) = result.get_mut("skill") {
+                *skill = self
+                    .shown_entry(&lists::SKILLS, skill)
+                    .ok_or(not_offered(OfferKind::Resource))?;
+            }
+            return Reply::new(&result);
+        }
+        let list = match List::of(method) {
+            Some(list) => list,
+            None if *method == Method::DIRECTORY_READ => &lists::RESOURCES,
+            None => return Ok(reply),
         };
+        let may_link_to_hidden_pages =
+            has_rule_for_resources && apps::may_name_a_page(reply.json());
+        if !self.0.contains_key(&list.kind) && !may_link_to_hidden_pages {
+            return Ok(reply);
+        }
         let mut page: Page = reply.parse()?;
-        let mut listed = entries(&page, list.member)?;
-        listed.retain(|entry| {
-            name_of(list.kind, entry).is_some_and(|name| !self.hides(list.kind, &name))
-        });
-        page.insert(list.member.into(), RawJson::new(&listed)?);
+        let listed = entries(&page, list.member)?;
+        let shown: Vec<_> =
+            listed.iter().filter_map(|entry| self.shown_entry(list, entry)).collect();
+        page.insert(list.member.into(), RawJson::new(&shown)?);
         Reply::new(&page)
+    }
+
+    /// An entry of `list` without the hidden resources that it names, or `None` if it is hidden itself.
+    fn shown_entry(&self, list: &List, entry: &RawJson) -> Option<RawJson> {
+        if !self.shows(list.kind, entry) {
+            return None;
+        }
+        match list.method {
+            Method::SKILLS_LIST => {
+                skills::with_shown_files(entry, |file| self.shows(OfferKind::Resource, file)).ok()
+            }
+            // With no link, a host shows the tool's result as usual.
+            Method::TOOLS_LIST => Some(apps::with_pages(entry, |page| {
+                (!self.hides(OfferKind::Resource, &page)).then_some(page)
+            })),
+            _ => Some(entry.clone()),
+        }
+    }
+
+    /// Whether an entry has a name, and that name is not hidden.
+    fn shows(&self, kind: OfferKind, entry: &RawJson) -> bool {
+        let Some(name) = name_of(kind, entry) else { return false };
+        if !self.hides(kind, &name) {
+            return true;
+        }
+        let is_directory =
+            |resource: Resource| resource.mime_type.as_deref() == Some(DIRECTORY_MIME_TYPE);
+        kind == OfferKind::Resource
+            && entry.parse().is_ok_and(is_directory)
+            && !self.hides(kind, &as_directory(&name))
     }
 
     /// Whether the result of a read has a denied resource in it. A read of a folder may give all that is in that.
@@ -207,6 +274,7 @@ impl Filter {
         let Some(rule) = self.0.get(&OfferKind::Resource) else { return Ok(false) };
         let contents = entries(&reply.parse()?, "contents")?;
         let mut uris = contents.iter().filter_map(|content| name_of(OfferKind::Resource, content));
-        Ok(uris.any(|uri| rule.never.iter().any(|pattern| patterns::may_match_uri(pattern, &uri))))
+        Ok(uris
+            .any(|uri| rule.never.iter().any(|pattern| denies(OfferKind::Resource, pattern, &uri))))
     }
 }

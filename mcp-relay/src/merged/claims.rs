@@ -1,4 +1,5 @@
-//! The resources and templates that one part has listed to any caller, until there are too many to remember.
+//! The URIs that one part has listed to any caller, until there are too many to remember: its resources and templates,
+//! the files of its skills, and the pages that its tools link to.
 //!
 //! A URI has no prefix, so only these claims can tell which part it leads to. All spellings of a URI count as one.
 
@@ -8,8 +9,10 @@ use std::{
 };
 
 use mcp_core::{
-    RawJson,
-    lists::{List, RESOURCES, TEMPLATES},
+    RawJson, apps,
+    lists::{List, RESOURCES, SKILLS, TEMPLATES, TOOLS},
+    protocol::{Skill, SkillResources},
+    skills,
     wire::uri,
 };
 
@@ -18,36 +21,88 @@ use crate::members::text_of;
 /// How many URIs and templates of one part are remembered. With more, all are forgotten and learnt again.
 const MAX_URIS: usize = 100_000;
 const MAX_TEMPLATES: usize = 1000;
-/// The longest template that is remembered, in bytes.
+/// The longest template, and the longest URI within a skill, that is remembered, in bytes.
 const MAX_TEMPLATE_BYTES: usize = 1024;
 
 /// What one part has listed.
 #[derive(Default)]
 pub(super) struct Claims {
-    /// Whether the part has been asked for its resources, with or without success.
-    pub(super) was_asked: bool,
+    /// The lists that the part has been asked for, with or without success, each by its `member`.
+    asked_for: BTreeSet<&'static str>,
+    /// Whether any of its tools has linked to a page.
+    pub(super) has_pages: bool,
     hasher: RandomState,
     /// Keyed hashes, which have one size.
     uris: BTreeSet<u64>,
     templates: BTreeSet<Template>,
+    /// The folders of its skills, which are among the `uris` too.
+    skill_folders: BTreeSet<u64>,
 }
 
 impl Claims {
-    /// Learns from the entries of one of the part's lists. Tools and prompts claim nothing.
+    /// Learns from the entries of one of the part's lists.
     pub(super) fn add(&mut self, list: &List, entries: &[RawJson]) {
         if self.uris.len() > MAX_URIS || self.templates.len() > MAX_TEMPLATES {
-            *self = Self::default();
+            *self = Self { has_pages: self.has_pages, ..Self::default() };
         }
+        self.note_asked(list);
         let texts = entries.iter().filter_map(|entry| text_of(entry, list.identified_by));
         if *list == RESOURCES {
-            self.was_asked = true;
             for uri in texts.take(MAX_URIS) {
                 self.uris.insert(self.hash(&uri));
             }
         } else if *list == TEMPLATES {
             let fitting = texts.filter(|text| text.len() <= MAX_TEMPLATE_BYTES).take(MAX_TEMPLATES);
             self.templates.extend(fitting.map(|text| Template::new(&text)));
+        } else if *list == SKILLS {
+            for skill in entries.iter().filter_map(|entry| entry.parse().ok()) {
+                self.add_skill(&skill);
+            }
+        } else if *list == TOOLS {
+            for page in entries.iter().flat_map(apps::pages_of).take(MAX_URIS) {
+                self.has_pages = true;
+                self.uris.insert(self.hash(&page));
+            }
         }
+    }
+
+    /// Learns the folder of a skill, its files, and the directories between the two.
+    pub(super) fn add_skill(&mut self, skill: &Skill) {
+        let Some(folder) = skills::folder_of(&skill.uri) else { return };
+        // There is room for one more list before all is forgotten.
+        if self.uris.len() > 2 * MAX_URIS {
+            return;
+        }
+        self.skill_folders.insert(self.hash(folder));
+        let files = skill.files().iter().map(|file| &file.uri).chain([&skill.uri]);
+        for file in
+            files.filter(|file| file.len() <= MAX_TEMPLATE_BYTES && file.starts_with(folder))
+        {
+            for uri in uri::parents(file).filter(|parent| parent.len() >= folder.len()) {
+                self.uris.insert(self.hash(uri));
+            }
+            self.uris.insert(self.hash(file));
+        }
+        let has_room = folder.len() <= MAX_TEMPLATE_BYTES && self.templates.len() <= MAX_TEMPLATES;
+        if skill.resources == SkillResources::Dynamic && has_room {
+            self.templates.insert(Template::new(&format!("{folder}/{{+path}}")));
+        }
+    }
+
+    pub(super) fn note_asked(&mut self, list: &List) {
+        self.asked_for.insert(list.member);
+    }
+
+    pub(super) fn was_asked_for(&self, list: &List) -> bool {
+        self.asked_for.contains(list.member)
+    }
+
+    /// Whether `uri` is the folder of one of the part's skills, or lies in one.
+    pub(super) fn is_in_a_skill(&self, uri: &str) -> bool {
+        if self.skill_folders.is_empty() || uri.len() > MAX_TEMPLATE_BYTES {
+            return false;
+        }
+        uri::parents(uri).chain([uri]).any(|folder| self.skill_folders.contains(&self.hash(folder)))
     }
 
     /// Whether the part has had `text` in `list`, which is that of the resources or that of the templates.

@@ -28,10 +28,11 @@ struct Description {
 
 /// The capabilities of every merge, apart from tasks.
 pub(super) fn capabilities() -> Result<ServerCapabilities, Error> {
-    Ok(serde_json::from_str(
+    let capabilities: ServerCapabilities = serde_json::from_str(
         r#"{"tools": {"listChanged": true}, "prompts": {"listChanged": true},
             "resources": {"listChanged": true, "subscribe": true}, "completions": {}, "logging": {}}"#,
-    )?)
+    )?;
+    Ok(capabilities.with_skills().with_apps())
 }
 
 /// The reply to `server/discover`, for a merge that calls itself `info`.
@@ -53,7 +54,7 @@ pub(super) async fn discover(
 
     let mut result = json!({"capabilities": capabilities()?, "_meta": {key::SERVER_INFO: info}});
     if cx.protocol_version().is_modern() {
-        result["capabilities"]["extensions"] = json!({Task::EXTENSION: {}});
+        result["capabilities"]["extensions"][Task::EXTENSION] = json!({});
     } else if descriptions.iter().flatten().any(|part| part.capabilities.contains_key("tasks")) {
         result["capabilities"]["tasks"] =
             json!({"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}});

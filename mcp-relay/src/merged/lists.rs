@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use mcp_core::{
     Context, Error, OfferKind, RawJson, Reply, Request,
+    lists::{SKILLS, TOOLS},
     wire::{allowance, json::Members},
 };
 use serde::Serialize;
@@ -18,6 +19,7 @@ use super::{
     part::Part,
     part_lists::{PartList, lists_of_each},
     parts::Parts,
+    skills,
     uris::UriRouter,
 };
 use crate::members::text_param;
@@ -56,7 +58,11 @@ pub(super) async fn list(
             let part = &all[index];
             match part_list {
                 PartList::Listed(entries) => {
-                    let shown = as_shown(&entries, listing, part, &all[..index], uris, cx);
+                    // The first part keeps its URIs whatever the others have.
+                    if let (Listing::Offers(list), 1..) = (listing, index) {
+                        uris.learn_rivals(list, &entries, &all[..=index], &request, cx).await;
+                    }
+                    let shown = as_shown(&entries, listing, &all, index, uris, cx);
                     let skipped = if index == start.part { start.entry } else { 0 };
                     page.add(part, shown, skipped);
                 }
@@ -72,16 +78,24 @@ pub(super) async fn list(
     page.into_reply(listing)
 }
 
-/// The `entries` of `part`, under the names or URIs that callers see. The `earlier` parts have first claim to a URI.
+/// The `entries` of the part at `index` among `all`, under the names or URIs that callers see. The earlier parts have
+/// first claim to a URI.
 fn as_shown(
     entries: &[RawJson],
     listing: Listing,
-    part: &Arc<Part>,
-    earlier: &[Arc<Part>],
+    all: &[Arc<Part>],
+    index: usize,
     uris: UriRouter<'_>,
     cx: &Context,
 ) -> Vec<RawJson> {
+    let part = &all[index];
+    let earlier = &all[..index];
     match listing {
+        Listing::Offers(list) if *list == SKILLS => skills::as_listed(entries, part, all, uris, cx),
+        Listing::Offers(list) if *list == TOOLS => {
+            let tools = names::as_listed(part, list, entries, cx);
+            tools.iter().map(|tool| uris.with_own_pages(tool, part, all, cx)).collect()
+        }
         Listing::Offers(list) if list.kind == OfferKind::Resource => entries
             .iter()
             .filter_map(|entry| uris.as_listed(entry, list, part, earlier, cx))

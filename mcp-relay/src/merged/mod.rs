@@ -8,9 +8,13 @@
 //! | a list | `lists`, which asks all parts through `part_lists` and `gather` |
 //! | a tool or a prompt | `names` finds its part |
 //! | a resource | `uris` finds its part, and `relink` rewrites the links in results |
+//! | a skill or a directory | `skills` |
+//! | a tool by the name that its app knows | `app_calls` finds its part |
 //! | a task | `tasks` finds its part |
 //! | `server/discover`, completion, listening | `discover`, `complete`, `listen` |
 
+mod aliases;
+mod app_calls;
 mod claims;
 mod complete;
 mod discover;
@@ -29,6 +33,7 @@ mod part_lists;
 mod parts;
 mod relink;
 mod session_tasks;
+mod skills;
 mod tasks;
 mod uris;
 mod viewer;
@@ -59,7 +64,11 @@ use crate::members::with_param;
 /// - A link in a result leads to the part that gave it. It gets such an alias if its URI leads to another part.
 ///   A URI that no part has listed or linked to is offered to none, and is reached by its alias.
 /// - Completion, subscriptions, progress, cancellation, questions and tasks go to the part that they are about.
-///   Other methods and extensions are not offered.
+/// - A skill keeps its URIs too. If any of them leads to another part, the skill and all its files get aliases, under
+///   which a host can still verify them. An invalid entry is logged and left out.
+/// - The tools of MCP Apps link to their own part's pages. The alias of a page is `ui://merged/PART/URI`, since hosts
+///   take no other scheme. For the calls that a page makes, see [`Merged::serve_app_calls`].
+/// - Other methods and extensions are not offered.
 /// - A list is asked of all parts at once. It has the entries of every part that works, or else it
 ///   [fails](Merged::list_timeout). A part that fails is left out, and named in the result's `_meta` under
 ///   `mcp-transports/leftOut`. A long list comes in pages, of at most 2 MiB.
@@ -84,6 +93,8 @@ pub struct Merged {
     info: Arc<Implementation>,
     parts: Parts,
     links: Arc<Mutex<Links>>,
+    /// Set by `Merged::serve_app_calls`.
+    hides_from_apps: Option<Arc<app_calls::Hides>>,
     /// The endpoints that serve the merge, to which the parts that are yet to come must be attached.
     endpoints: Arc<Mutex<Vec<EndpointHandle>>>,
 }
@@ -95,6 +106,7 @@ impl Merged {
             info: Arc::new(Implementation::new(name, version)),
             parts: Parts::new(),
             links: Arc::default(),
+            hides_from_apps: None,
             endpoints: Arc::default(),
         }
     }
@@ -117,6 +129,27 @@ impl Merged {
         allows: impl Fn(&Context, &str) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.parts.filters.push(Arc::new(allows));
+        self
+    }
+
+    /// Lets the page of an MCP App call its server's tools by their own names, such as `zoom` for `maps__zoom`.
+    ///
+    /// Such a call is served only for a host that declares apps, and only if the tool's `visibility` allows apps. A host
+    /// does not say which page is calling, so the call is refused if another of the caller's parts with apps has a tool
+    /// of that name, or is down. It is also refused if `hides` says so for that part's name and the tool's: tell it of
+    /// the tools that you keep out of a part's list, since that part's page may mean one of those.
+    ///
+    /// A caller needs the scopes of the listed name. Middleware around the merge sees only the tool's own name, so this
+    /// is not the default: put any middleware that judges tools by their names around the parts.
+    ///
+    /// ```
+    /// let merged = mcp_transports::Merged::new("team", "1.0.0").serve_app_calls(|_part, _tool| false);
+    /// ```
+    pub fn serve_app_calls(
+        mut self,
+        hides: impl Fn(&str, &str) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.hides_from_apps = Some(Arc::new(hides));
         self
     }
 
@@ -184,6 +217,12 @@ impl Merged {
         match *request.method() {
             Method::TOOLS_CALL | Method::PROMPTS_GET => self.call_by_name(request, &cx).await,
             Method::RESOURCES_READ => Box::pin(self.uris().read(request, &cx)).await,
+            Method::SKILLS_GET => {
+                Box::pin(skills::get(&self.parts, self.uris(), request, &cx)).await
+            }
+            Method::DIRECTORY_READ => {
+                Box::pin(skills::read_directory(&self.parts, self.uris(), request, &cx)).await
+            }
             Method::COMPLETE => {
                 Box::pin(complete::complete(&self.parts, self.uris(), request, &cx)).await
             }
@@ -210,10 +249,34 @@ impl Merged {
         let list = if *request.method() == Method::TOOLS_CALL { &TOOLS } else { &PROMPTS };
         let name = request.name().unwrap_or_default();
         let names::Named { part, own_name } =
-            names::resolve(&self.parts, list, &name, &request, cx).await?;
+            match names::resolve(&self.parts, list, &name, &request, cx).await {
+                Ok(named) => named,
+                Err(unknown) => {
+                    Box::pin(self.meant_by_app(&name, &request, cx)).await?.ok_or(unknown)?
+                }
+            };
         let reply = part.call(with_param(&request, "name", &own_name)?, cx).await?;
         let reply = self.uris().with_own_links(reply, &part, &request, cx).await?;
         tasks::with_task_leading_to(&part, reply, cx)
+    }
+
+    /// The tool that an app means by a `name` which has the prefix of no part, if such calls are served.
+    async fn meant_by_app<'a>(
+        &self,
+        name: &'a str,
+        request: &Request,
+        cx: &Context,
+    ) -> Result<Option<names::Named<'a>>, Error> {
+        let Some(hides) = &self.hides_from_apps else { return Ok(None) };
+        if *request.method() != Method::TOOLS_CALL
+            || !cx.client_capabilities().has_apps()
+            || self.parts.of_prefixed(name, cx).is_some()
+        {
+            return Ok(None);
+        }
+        let part =
+            app_calls::part_meant(&self.parts, self.uris(), &**hides, name, request, cx).await?;
+        Ok(part.map(|part| names::Named { part, own_name: name.into() }))
     }
 }
 

@@ -70,6 +70,17 @@ pub(super) fn as_listed(
         .collect()
 }
 
+/// The name that callers see for the entry which has `own_name` among the `entries` of a part's `list`.
+pub(super) fn listed_name(
+    part: &Part,
+    list: &List,
+    entries: &[RawJson],
+    own_name: &str,
+) -> Option<String> {
+    let named = name_entries(part, list, entries);
+    named.into_iter().find(|entry| entry.own_name == own_name).map(|entry| entry.shown_name)
+}
+
 /// Where `name` leads for this caller, who takes it to be in `list`.
 ///
 /// If neither the name itself nor an earlier list can tell, the part is asked for its list on behalf of `request`.

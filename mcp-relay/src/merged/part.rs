@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
+    aliases,
     claims::Claims,
     known_names::KnownNames,
     last_lists::LastLists,
@@ -20,9 +21,6 @@ use super::{
     session_tasks::SessionTasks,
 };
 use crate::pages::Pages;
-
-/// Begins an *alias*, `merged://LABEL/URI`. That names a resource whose own URI leads to another part, or to none.
-pub(super) const ALIAS_SCHEME: &str = "merged://";
 
 /// How many requests to one part may go on after their callers have stopped waiting, and for how long.
 const MAX_UNAWAITED: usize = 64;
@@ -126,7 +124,7 @@ impl Part {
 
     /// The URI that leads to this part's `uri`, whoever else has that.
     pub(super) fn alias(&self, uri: &str) -> String {
-        format!("{ALIAS_SCHEME}{}/{uri}", self.label)
+        aliases::join(&self.label, uri)
     }
 
     /// Reads all pages of one list, and fails if they have no end. A part that lacks the method has no entries.

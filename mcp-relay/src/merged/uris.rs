@@ -6,26 +6,30 @@
 
 use std::sync::Arc;
 
-use futures::future::join;
+use futures::future::join_all;
 use mcp_core::{
-    Context, Error, Method, Notification, RawJson, Reply, Request,
+    Context, Error, Method, Notification, RawJson, Reply, Request, apps,
     exchange::Quoted,
-    lists::{List, RESOURCES, TEMPLATES},
+    lists::{List, RESOURCES, SKILLS, TEMPLATES, TOOLS},
     protocol::ResourceParams,
     wire::uri,
 };
 use parking_lot::Mutex;
 
 use super::{
+    aliases::{self, ALIAS_SCHEME, is_alias},
     gather::params_on_behalf_of,
     links::Links,
     listing::Listing,
-    part::{ALIAS_SCHEME, Part},
+    part::Part,
     part_lists::lists_of_each,
     parts::Parts,
     relink::{may_have_links, with_links_replaced},
 };
 use crate::members::{text_of, with_member, with_param};
+
+/// What the URIs of most skills begin with.
+const SKILL_SCHEME: &str = "skill:";
 
 /// Leads URIs to their parts, and gives callers only URIs that lead to the right part.
 #[derive(Clone, Copy)]
@@ -79,8 +83,8 @@ impl<'a> UriRouter<'a> {
         Ok(destinations.pop())
     }
 
-    /// The destinations among `parts` of those `uris` that have one. The parts are first asked for their resources and
-    /// templates on behalf of `request`, if that may show where one of the URIs leads.
+    /// The destinations among `parts` of those `uris` that have one. The parts are first asked for their lists on
+    /// behalf of `request`, if that may show where one of the URIs leads.
     pub(super) async fn find_all(
         self,
         uris: &[impl AsRef<str>],
@@ -88,40 +92,91 @@ impl<'a> UriRouter<'a> {
         request: &Request,
         cx: &Context,
     ) -> Result<Vec<Destination>, Error> {
-        if uris.iter().any(|uri| self.needs_lists(uri.as_ref(), parts, cx)) {
-            self.learn_claims(parts, request, cx).await?;
+        let uris: Vec<&str> = uris.iter().map(AsRef::as_ref).collect();
+        let mut lists = vec![&RESOURCES, &TEMPLATES, &SKILLS];
+        if uris.iter().any(|uri| uri.starts_with(apps::SCHEME)) {
+            lists.push(&TOOLS);
+        }
+        if uris.iter().any(|uri| self.needs_new_lists(uri, parts, request, cx)) {
+            join_all(lists.iter().map(|list| self.learn(list, parts, request, cx))).await;
+        } else if uris.iter().any(|uri| is_alias(uri) || (parts.len() > 1 && may_be_unlisted(uri)))
+        {
+            self.learn_once(&lists, parts, request, cx).await;
         }
         let mut destinations = Vec::new();
         for uri in uris {
-            destinations.extend(self.destination(uri.as_ref(), parts, cx).await);
+            destinations.extend(self.destination(uri, parts, cx).await);
         }
         Ok(destinations)
     }
 
-    /// Whether the lists of `parts` may tell more about where `uri` leads than is known.
-    fn needs_lists(self, uri: &str, parts: &[Arc<Part>], cx: &Context) -> bool {
-        if uri.starts_with(ALIAS_SCHEME) {
-            parts.iter().any(|part| !part.claims.lock().was_asked)
-        } else {
-            self.part_of_plain(uri, parts, cx).is_none()
-        }
-    }
-
-    /// Asks `parts` for their resources and templates, from which their claims are learnt.
-    async fn learn_claims(
+    /// Whether new lists of `parts` may tell more about where `uri` leads than is known.
+    fn needs_new_lists(
         self,
+        uri: &str,
         parts: &[Arc<Part>],
         request: &Request,
         cx: &Context,
-    ) -> Result<(), Error> {
-        let params = params_on_behalf_of(request)?;
-        let resources = lists_of_each(self.parts, parts, Listing::Offers(&RESOURCES), &params, cx);
-        let templates = lists_of_each(self.parts, parts, Listing::Offers(&TEMPLATES), &params, cx);
-        join(resources, templates).await;
-        for part in parts {
-            part.claims.lock().was_asked = true;
+    ) -> bool {
+        if is_alias(uri) {
+            return false;
         }
-        Ok(())
+        let Some(part) = self.part_of_plain(uri, parts, cx) else { return true };
+        // Many servers have a template that fits the skills of all others.
+        request.method().is_about_skills()
+            && parts.len() > 1
+            && !part.claims.lock().is_in_a_skill(uri)
+    }
+
+    /// Asks `parts` for one list, from which their claims are learnt.
+    async fn learn(
+        self,
+        list: &'static List,
+        parts: &[Arc<Part>],
+        request: &Request,
+        cx: &Context,
+    ) {
+        let params = params_on_behalf_of(request).unwrap_or_default();
+        lists_of_each(self.parts, parts, Listing::Offers(list), &params, cx).await;
+        for part in parts {
+            part.claims.lock().note_asked(list);
+        }
+    }
+
+    /// Asks each of `parts` for those of the `lists` that it has never been asked for.
+    pub(super) async fn learn_once(
+        self,
+        lists: &[&'static List],
+        parts: &[Arc<Part>],
+        request: &Request,
+        cx: &Context,
+    ) {
+        let learning = lists.iter().map(|&list| async move {
+            let mut unasked = parts.to_vec();
+            unasked.retain(|part| !part.claims.lock().was_asked_for(list));
+            self.learn(list, &unasked, request, cx).await;
+        });
+        join_all(learning).await;
+    }
+
+    /// Learns what `parts` claim of the pages and skills among the `entries` of `list`. A part may name those
+    /// in more than one kind of list, and a URI must not pass to it once a caller has been shown that as another's.
+    pub(super) async fn learn_rivals(
+        self,
+        list: &List,
+        entries: &[RawJson],
+        parts: &[Arc<Part>],
+        request: &Request,
+        cx: &Context,
+    ) {
+        if entries.iter().any(apps::may_name_a_page) {
+            self.learn_once(&[&RESOURCES, &TOOLS], parts, request, cx).await;
+        }
+        let names_a_skill =
+            |entry: &RawJson| *list == SKILLS || entry.as_str().contains(SKILL_SCHEME);
+        if entries.iter().any(names_a_skill) {
+            self.learn_once(&[&RESOURCES, &SKILLS], parts, request, cx).await;
+        }
     }
 
     /// Where `uri` leads for this caller, as far as is known.
@@ -131,28 +186,46 @@ impl<'a> UriRouter<'a> {
         parts: &[Arc<Part>],
         cx: &Context,
     ) -> Option<Destination> {
-        let Some(alias) = uri.strip_prefix(ALIAS_SCHEME) else {
+        if !is_alias(uri) {
             let part = self.part_of_plain(uri, parts, cx)?;
             return Some(Destination { part: part.clone(), own_uri: uri.into(), is_alias: false });
-        };
-        let (label, own_uri) = alias.split_once('/')?;
+        }
+        let (label, own_uri) = aliases::split(uri)?;
         let index = parts.iter().position(|part| part.label == label)?;
         let part = &parts[index];
 
+        // A page can also be named by the usual kind of alias, which no list shows and so no rule knows.
+        let as_listed = part.alias(own_uri);
+        if as_listed != uri && !passes_the_rules_in_front(&as_listed, cx).await {
+            return None;
+        }
         // The rules in front have judged only the alias, and their author knows an alias only if a list shows it.
-        let is_shown_in_a_list =
-            own_uri.starts_with(ALIAS_SCHEME) || claimant(own_uri, &parts[..index]).is_some();
+        let is_shown_in_a_list = is_alias(own_uri) || claimant(own_uri, &parts[..index]).is_some();
         let is_allowed = if is_shown_in_a_list {
             cx.is_permitted_to_read(own_uri)
         } else {
-            let plain_part = self.part_of_plain(own_uri, parts, cx);
-            let is_alias_needed = plain_part.is_none_or(|plain_part| plain_part.name != part.name);
+            // A skill has aliases for all its files as soon as one of them needs one.
+            let is_alias_needed = may_be_unlisted(own_uri)
+                || part.claims.lock().is_in_a_skill(own_uri)
+                || !self.leads_to(own_uri, part, parts, cx);
             is_alias_needed && passes_the_rules_in_front(own_uri, cx).await
         };
         if !is_allowed {
             return None;
         }
         Some(Destination { part: part.clone(), own_uri: own_uri.into(), is_alias: true })
+    }
+
+    /// Whether a part's own `uri` leads to `part` as it is.
+    pub(super) fn leads_to(
+        self,
+        uri: &str,
+        part: &Part,
+        parts: &[Arc<Part>],
+        cx: &Context,
+    ) -> bool {
+        !is_alias(uri)
+            && self.part_of_plain(uri, parts, cx).is_some_and(|found| found.name == part.name)
     }
 
     /// The part that a URI which is no alias leads to.
@@ -184,13 +257,29 @@ impl<'a> UriRouter<'a> {
         let giver = self.links.lock().giver(&uri, cx);
         let leads_elsewhere = match giver {
             Some(giver) => giver != part.name,
-            None => earlier.iter().any(|other| other.claims.lock().has(list, &uri)),
+            None => {
+                earlier.iter().any(|other| other.claims.lock().has(list, &uri))
+                    || owner_of_skill(&uri, part, earlier).is_some()
+            }
         };
         // A part's URI that looks like an alias must not lead to another part.
-        if leads_elsewhere || uri.starts_with(ALIAS_SCHEME) {
+        if leads_elsewhere || is_alias(&uri) {
             return with_member(entry, list.identified_by, &part.alias(&uri)).ok();
         }
         Some(entry.clone())
+    }
+
+    /// A `tool` of `part`, with links to pages that lead to that part.
+    pub(super) fn with_own_pages(
+        self,
+        tool: &RawJson,
+        part: &Part,
+        parts: &[Arc<Part>],
+        cx: &Context,
+    ) -> RawJson {
+        apps::with_pages(tool, |page| {
+            Some(if self.lead_link_to(&page, part, parts, cx) { page } else { part.alias(&page) })
+        })
     }
 
     /// The reply of `part` to `request`, with links that lead to that part.
@@ -204,9 +293,10 @@ impl<'a> UriRouter<'a> {
         if !may_have_links(reply.json()) {
             return Ok(reply);
         }
-        let mut unasked = self.parts.of_caller(cx);
-        unasked.retain(|other| !other.claims.lock().was_asked);
-        Box::pin(self.learn_claims(&unasked, request, cx)).await?;
+        let parts = self.parts.of_caller(cx);
+        Box::pin(self.learn_once(&[&RESOURCES, &TEMPLATES], &parts, request, cx)).await;
+        let result = std::slice::from_ref(reply.json());
+        Box::pin(self.learn_rivals(&RESOURCES, result, &parts, request, cx)).await;
         match self.relinked(reply.json(), part, None, cx) {
             Some(json) => Reply::new(&json),
             None => Ok(reply),
@@ -234,13 +324,19 @@ impl<'a> UriRouter<'a> {
 
     /// Makes `link` lead to `part` for this caller, unless it leads to another of the `parts` already or looks like an
     /// alias. Returns whether it now leads to `part`.
-    fn lead_link_to(self, link: &str, part: &Part, parts: &[Arc<Part>], cx: &Context) -> bool {
+    pub(super) fn lead_link_to(
+        self,
+        link: &str,
+        part: &Part,
+        parts: &[Arc<Part>],
+        cx: &Context,
+    ) -> bool {
         let mut links = self.links.lock();
         let leads_elsewhere = match links.giver(link, cx) {
             Some(giver) => giver != part.name,
             None => claimant(link, parts).is_some_and(|claimant| claimant.name != part.name),
         };
-        if leads_elsewhere || link.starts_with(ALIAS_SCHEME) {
+        if leads_elsewhere || is_alias(link) {
             return false;
         }
         links.add(link, &part.name, cx);
@@ -259,7 +355,21 @@ fn claimant<'a>(uri: &str, parts: &'a [Arc<Part>]) -> Option<&'a Arc<Part>> {
             claimant = Some(part);
         }
     }
-    claimant
+    claimant.map(|part| owner_of_skill(uri, part, parts).unwrap_or(part))
+}
+
+/// If `uri` lies in a skill of `part`, the first of `parts` that has a skill there. No part can then add a file to
+/// the skill of another.
+fn owner_of_skill<'a>(uri: &str, part: &Part, parts: &'a [Arc<Part>]) -> Option<&'a Arc<Part>> {
+    if !part.claims.lock().is_in_a_skill(uri) {
+        return None;
+    }
+    parts.iter().find(|other| other.claims.lock().is_in_a_skill(uri))
+}
+
+/// Whether `uri` is that of a page or of a skill's file, which a part need not have among its resources.
+fn may_be_unlisted(uri: &str) -> bool {
+    uri.starts_with(apps::SCHEME) || uri.starts_with(SKILL_SCHEME)
 }
 
 /// Whether the middleware in front of the merge would let this caller read `uri`. That is the test for whether a
@@ -273,7 +383,7 @@ async fn passes_the_rules_in_front(uri: &str, cx: &Context) -> bool {
 
 fn not_found(uri: &str) -> Error {
     let mut message = format!("Resource {} not found", Quoted(uri));
-    if !uri.starts_with(ALIAS_SCHEME) {
+    if !is_alias(uri) {
         message += &format!("; if a server has it in no list, read {ALIAS_SCHEME}SERVER/URI");
     }
     Error::invalid_params(message).with_data(&ResourceParams::new(uri))

@@ -337,8 +337,7 @@ impl Server {
     #[doc(alias = "MCP Apps")]
     pub fn ui(mut self, page: Resource, html: impl Into<Arc<str>>) -> Self {
         let settings = self.settings_mut();
-        let extensions = settings.declared.extensions.get_or_insert_default();
-        extensions.entry(mcp_core::apps::EXTENSION.into()).or_default();
+        settings.declared = std::mem::take(&mut settings.declared).with_apps();
         let added = apps::add_page(&settings.resources, page, html.into());
         self.keep_mistake(added)
     }

@@ -34,6 +34,11 @@ impl Context {
         read_request(uri).is_ok_and(|read| caller.is_permitted(&read))
     }
 
+    /// The same for any request. A handler that takes one name for another should ask this about the other name.
+    pub fn is_permitted(&self, request: &Request) -> bool {
+        self.caller().is_none_or(|caller| caller.is_permitted(request))
+    }
+
     /// Whether this is a read that no caller has sent, and that only finds out whether a caller may hear of a
     /// change. It is also true of an `events/stream` that only finds out whether an open stream may go on.
     /// Middleware should judge either as any other request, but need not log it or charge for it.
