@@ -27,6 +27,7 @@ pages! {
     server = "docs/server.md",
     large_servers = "docs/large-servers.md",
     observing = "docs/observing.md",
+    skills = "docs/skills.md",
     tasks = "docs/tasks.md",
     events = "docs/events.md",
     following_events = "docs/following-events.md",
