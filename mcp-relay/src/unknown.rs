@@ -1,13 +1,8 @@
-//! The errors for a name or an id that leads nowhere.
+//! The error for an id that leads nowhere.
 //!
 //! What a caller may not use gets the same error as what does not exist, so that the two cannot be told apart.
 
-use mcp_core::{Error, exchange::Quoted, lists::List};
-
-/// The error for a `name` that is not in the caller's `list`.
-pub(crate) fn unknown_entry(list: &List, name: &str) -> Error {
-    Error::invalid_params(format!("Unknown {} {}", list.noun, Quoted(name)))
-}
+use mcp_core::{Error, exchange::Quoted};
 
 /// The error for an `id` that is none of the caller's tasks.
 pub(crate) fn unknown_task(id: &str) -> Error {

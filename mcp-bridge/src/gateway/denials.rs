@@ -15,7 +15,7 @@ use mcp_core::{
     exchange::Quoted,
     lists::{List, PageLimits, Pager, SKILLS, TOOLS},
 };
-use mcp_host::filter::{self, Filter, Page, patterns};
+use mcp_host::filter::{self, Filter, Page, Rule, patterns};
 use mcp_transports::{Error, ErrorCode, OfferKind, RawJson, Request, protocol::Skill};
 
 use super::own_request::OwnRequests;
@@ -58,7 +58,7 @@ impl Denials {
         request: Option<&Request>,
         server: &impl OwnRequests,
     ) -> Result<Option<Unmatched>, Error> {
-        for (&kind, rule) in filter.0.iter().filter(|(_, rule)| !rule.never.is_empty()) {
+        for (kind, rule) in denying_rules(filter, server) {
             if request.is_some_and(|request| self.is_settled(kind, request)) {
                 continue;
             }
@@ -111,6 +111,16 @@ impl Denials {
     }
 }
 
+/// The rules that deny something which `server` could list. No event type is listed or used in a legacy revision.
+fn denying_rules<'a>(filter: &'a Filter, server: &impl OwnRequests) -> Vec<(OfferKind, &'a Rule)> {
+    let rules = filter.0.iter().map(|(&kind, rule)| (kind, rule));
+    rules
+        .filter(|(kind, rule)| {
+            !rule.never.is_empty() && (*kind != OfferKind::Event || server.is_modern())
+        })
+        .collect()
+}
+
 fn why_closed(kind: OfferKind, pattern: &str) -> String {
     format!("its rule against {pattern:?} matches no {} that it lists", filter::noun(kind))
 }
@@ -121,7 +131,7 @@ pub async fn unmatched_patterns(
     server: &impl OwnRequests,
 ) -> Result<Vec<String>, Error> {
     let mut causes = Vec::new();
-    for (&kind, rule) in filter.0.iter().filter(|(_, rule)| !rule.never.is_empty()) {
+    for (kind, rule) in denying_rules(filter, server) {
         let listed = names_for(kind, &rule.never, server).await?;
         let unmatched = rule.never.iter().filter(|pattern| !matches_any(kind, pattern, &listed));
         causes.extend(unmatched.map(|pattern| why_closed(kind, pattern)));

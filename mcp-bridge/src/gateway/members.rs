@@ -80,7 +80,7 @@ fn unknown(entry: &ServerEntry) -> impl Iterator<Item = &str> {
 
 /// Whether the member `name` is a list, and is named much as a rule is.
 fn is_like_a_rule(entry: &ServerEntry, name: &str) -> bool {
-    let parts = ["tok", "scop", "tool", "group", "prompt", "resource"];
+    let parts = ["tok", "scop", "tool", "group", "prompt", "resource", "event"];
     entry.lists().any(|list| list == name) && parts.iter().any(|part| plain(name).contains(part))
 }
 
@@ -90,8 +90,8 @@ pub fn mistakes_in_names(entry: &ServerEntry, serves_others: bool) -> Vec<String
     let mut mistakes = Vec::new();
     for name in unknown(entry).filter(|name| is_refused(entry, name, serves_others)) {
         mistakes.push(format!(
-            "{} is none of tools, prompts, resources, disabledTools, disabledPrompts, \
-             disabledResources, {}, {} and the members of a host's file",
+            "{} is none of tools, prompts, resources, events, disabledTools, disabledPrompts, \
+             disabledResources, disabledEvents, {}, {} and the members of a host's file",
             Quoted(name),
             ACCESS.join(", "),
             OPTIONS.join(", "),

@@ -161,10 +161,10 @@ impl Server {
             }
             return Err(refusal);
         }
-        let is_listener = *request.method() == Method::LISTEN;
+        let asked = request.clone();
         let outcome = tokio::select! {
             biased;
-            refusal = self.access_ends(&cx, is_listener) => Err(refusal),
+            refusal = self.access_ends(&asked, &cx) => Err(refusal),
             outcome = self.answer(&rules, request, &cx, &relay) => outcome,
         };
         let outcome = outcome.map_err(|error| self.for_caller(error));
@@ -187,7 +187,7 @@ impl Server {
     /// Refuses a request that the rules forbid, without asking the server.
     fn check(&self, rules: &Rules, request: &Request, cx: &Context) -> Result<(), Error> {
         if !rules.admit(cx.caller(), self.mode.callers.as_ref()) {
-            return Err(not_admitted());
+            return Err(not_admitted(request));
         }
         if let Some(mistake) = &rules.mistake {
             return Err(closed(&self.mode, mistake));
@@ -232,15 +232,21 @@ impl Server {
         }
     }
 
-    /// Waits until an edit has taken the server from this caller. If a mistake closes the server, a call gets
+    /// Waits until an edit has taken the server from this caller, or the event type from its stream. If a mistake closes the server, a call gets
     /// `LAST_CALLS` for another edit to come. A listener is not ended by that, since what it hears of is judged anew
     /// each time.
-    async fn access_ends(&self, cx: &Context, is_listener: bool) -> Error {
+    async fn access_ends(&self, request: &Request, cx: &Context) -> Error {
+        let is_listener = *request.method() == Method::LISTEN;
         let mut edits = self.rules.subscribe();
         loop {
             let rules = edits.borrow_and_update().clone();
             if !rules.admit(cx.caller(), self.mode.callers.as_ref()) {
-                return not_admitted();
+                return not_admitted(request);
+            }
+            if request.method().stays_open()
+                && let Some(kind) = rules.filter.blocks(request)
+            {
+                return filter::not_offered(kind);
             }
             match rules.mistake.as_ref().filter(|_| !is_listener) {
                 Some(mistake)
@@ -288,6 +294,11 @@ impl<H: Handler> Handler for WithNotifications<H> {
     }
 }
 
-fn not_admitted() -> Error {
-    Error::invalid_params("You may not use this server")
+fn not_admitted(request: &Request) -> Error {
+    let message = "You may not use this server";
+    if request.method().is_about_events() {
+        Error::forbidden(message)
+    } else {
+        Error::invalid_params(message)
+    }
 }

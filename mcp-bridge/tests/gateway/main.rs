@@ -4,6 +4,7 @@
 mod apart;
 mod check;
 mod doors;
+mod events;
 mod hosts;
 mod logins;
 mod removal;

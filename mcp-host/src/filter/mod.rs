@@ -1,4 +1,4 @@
-//! Hiding and blocking tools, prompts and resources by their names.
+//! Hiding and blocking tools, prompts, resources and event types by their names.
 //!
 //! What is hidden from a list cannot be used either, and a request that cannot be read is blocked.
 //!
@@ -13,7 +13,7 @@ mod verdicts;
 use std::collections::BTreeMap;
 
 use mcp_core::{
-    Context, Error, Handler, Method, OfferKind, RawJson, Reply, Request, apps,
+    Context, Error, ErrorCode, Handler, Method, OfferKind, RawJson, Reply, Request, apps,
     lists::{self, List},
     naming,
     protocol::{CompleteParams, Resource, ResourceParams},
@@ -25,7 +25,7 @@ pub(crate) use self::verdicts::Verdict;
 pub use self::verdicts::Verdicts;
 
 /// For each kind, the members of a host file's entry that say what is allowed, and those that say what is denied.
-pub const MEMBERS: [(OfferKind, &[&str], &[&str]); 3] = [
+pub const MEMBERS: [(OfferKind, &[&str], &[&str]); 4] = [
     (
         OfferKind::Tool,
         &["tools", "allowedTools", "enabledTools", "includeTools"],
@@ -33,6 +33,7 @@ pub const MEMBERS: [(OfferKind, &[&str], &[&str]); 3] = [
     ),
     (OfferKind::Prompt, &["prompts"], &["disabledPrompts"]),
     (OfferKind::Resource, &["resources"], &["disabledResources"]),
+    (OfferKind::Event, &["events"], &["disabledEvents"]),
 ];
 
 /// A page of a list, or any other result, with its members as they came.
@@ -45,7 +46,9 @@ pub fn noun(kind: OfferKind) -> &'static str {
 
 /// The error for a request about something of this kind that is hidden.
 pub fn not_offered(kind: OfferKind) -> Error {
-    Error::invalid_params(format!("This {} is unknown, or is not offered here", noun(kind)))
+    let code =
+        if kind == OfferKind::Event { ErrorCode::NOT_FOUND } else { ErrorCode::INVALID_PARAMS };
+    Error::protocol(code, format!("This {} is unknown, or is not offered here", noun(kind)))
 }
 
 /// The name of an entry in a list of this kind. For a resource that is its URI or its template.
@@ -67,12 +70,9 @@ pub fn entries(page: &Page, member: &str) -> Result<Vec<RawJson>, Error> {
     Ok(listed.parse::<Option<_>>()?.unwrap_or_default())
 }
 
-/// The tool, prompt or resource that a request is about.
+/// The tool, prompt, resource or event type that a request is about.
 pub fn subject(request: &Request) -> Option<(OfferKind, String)> {
     let kind = match *request.method() {
-        Method::TOOLS_CALL => OfferKind::Tool,
-        Method::PROMPTS_GET => OfferKind::Prompt,
-        Method::RESOURCES_READ => OfferKind::Resource,
         Method::SKILLS_GET | Method::DIRECTORY_READ => {
             let mut uri =
                 request.params().map_or(String::new(), |params: ResourceParams| params.uri);
@@ -88,7 +88,7 @@ pub fn subject(request: &Request) -> Option<(OfferKind, String)> {
                 _ => Some((OfferKind::Resource, reference.uri.unwrap_or_default())),
             };
         }
-        _ => return None,
+        _ => List::used_by(request.method())?.kind,
     };
     Some((kind, request.name().unwrap_or_default().into_owned()))
 }

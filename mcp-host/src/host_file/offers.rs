@@ -56,12 +56,12 @@ fn check_names(entry: &Object) -> Result<(), Mistake> {
     ];
     for member in entry.properties.iter().filter(|member| member.value.as_array().is_some()) {
         let name = member.name.as_str();
-        let is_like_a_rule = has_part(name, &["tool", "prompt", "resource"])
+        let is_like_a_rule = has_part(name, &["tool", "prompt", "resource", "event"])
             && has_part(name, &restricting)
             && !has_part(name, &["always", "auto"]);
         if is_like_a_rule && !is_a_rule(name) {
-            let known =
-                "tools, prompts, resources, disabledTools, disabledPrompts and disabledResources";
+            let known = "tools, prompts, resources, events, disabledTools, disabledPrompts, \
+                         disabledResources and disabledEvents";
             return mistake(member, format!("{} is none of {known}", Quoted(name)));
         }
     }

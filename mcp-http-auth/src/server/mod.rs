@@ -129,6 +129,16 @@ impl ResourceServer {
         self
     }
 
+    /// [`ResourceServer::tool_scopes`], for following an event type in any way.
+    pub fn event_scopes(
+        mut self,
+        event_type: &str,
+        scopes: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        scopes::add(&mut self.scopes.by_event, event_type, scopes);
+        self
+    }
+
     /// [`ResourceServer::tool_scopes`], for the resource with this URI or the template with this text. It covers
     /// reading, following and hearing of every URI that matches, and the completions of every template whose URIs
     /// match. So a rule for `notes://private/{+path}` also holds for completing `notes://private/{year}/{name}`, and

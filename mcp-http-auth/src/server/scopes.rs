@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use mcp_core::{
     Error, Method, Offer, OfferKind, Request,
     exchange::Quoted,
+    lists::EVENTS,
     protocol::{CompleteParams, ListenParams, ResourceParams},
     uri_template::UriPattern,
 };
@@ -26,6 +27,7 @@ pub(super) struct Scopes {
     pub(super) basic: Vec<String>,
     pub(super) by_tool: ByName,
     pub(super) by_prompt: ByName,
+    pub(super) by_event: ByName,
     /// By the URI of a resource or the text of a template.
     pub(super) by_resource: ByName,
     /// `by_resource` with its keys parsed, which [`Scopes::validate`] does.
@@ -40,7 +42,7 @@ impl Scopes {
         for (text, scopes) in &self.by_resource {
             self.by_pattern.push((UriPattern::new(text)?, scopes.clone()));
         }
-        let rules = [&self.by_tool, &self.by_prompt, &self.by_resource];
+        let rules = [&self.by_tool, &self.by_prompt, &self.by_event, &self.by_resource];
         let named = rules.into_iter().flat_map(BTreeMap::values).flatten();
         match self.basic.iter().chain(named).find(|scope| !is_well_formed(scope)) {
             Some(scope) => Err(misconfigured(format!(
@@ -104,6 +106,7 @@ impl Scopes {
             Method::COMPLETE => {
                 request.params().map(|params| self.for_completion(params)).unwrap_or_default()
             }
+            _ if EVENTS.used_by.contains(request.method()) => named(&self.by_event, &name),
             _ => Vec::new(),
         }
     }
@@ -134,12 +137,13 @@ impl Scopes {
         needed
     }
 
-    /// The tools, prompts and resources that the rules name, each with its setting, so that start-up can check them.
+    /// The offers that the rules name, each with its setting, so that start-up can check them.
     pub(super) fn names(&self) -> Vec<(&'static str, Offer)> {
         let mut names = Vec::new();
         for (setting, kind, rules) in [
             ("tool_scopes", OfferKind::Tool, &self.by_tool),
             ("prompt_scopes", OfferKind::Prompt, &self.by_prompt),
+            ("event_scopes", OfferKind::Event, &self.by_event),
             ("resource_scopes", OfferKind::Resource, &self.by_resource),
         ] {
             names.extend(rules.keys().map(|name| (setting, Offer::new(kind, name))));

@@ -8,10 +8,7 @@ use mcp_core::{
 use serde_json::json;
 
 use super::{names, part::Part, parts::Parts, uris::UriRouter};
-use crate::{
-    members::{text_of, with_member, with_param},
-    unknown::unknown_entry,
-};
+use crate::members::{text_of, with_member, with_param};
 
 /// The reply to `request`.
 pub(super) async fn complete(
@@ -31,7 +28,7 @@ pub(super) async fn complete(
     } else {
         let uri = text_of(&reference, "uri").unwrap_or_default();
         let Some(destination) = uris.find(&uri, &request, cx).await? else {
-            return Err(unknown_entry(&TEMPLATES, &uri));
+            return Err(TEMPLATES.unknown(&uri));
         };
         let own_reference = with_member(&reference, "uri", &destination.own_uri)?;
         ask(&destination.part, &request, &own_reference, cx).await

@@ -32,7 +32,7 @@ pub(super) fn capabilities() -> Result<ServerCapabilities, Error> {
         r#"{"tools": {"listChanged": true}, "prompts": {"listChanged": true},
             "resources": {"listChanged": true, "subscribe": true}, "completions": {}, "logging": {}}"#,
     )?;
-    Ok(capabilities.with_skills().with_apps())
+    Ok(capabilities.with_skills().with_apps().with_events())
 }
 
 /// The reply to `server/discover`, for a merge that calls itself `info`.

@@ -10,6 +10,7 @@
 //! | a resource | `uris` finds its part, and `relink` rewrites the links in results |
 //! | a skill or a directory | `skills` |
 //! | a tool by the name that its app knows | `app_calls` finds its part |
+//! | an event type | `events` passes it to its part |
 //! | a task | `tasks` finds its part |
 //! | `server/discover`, completion, listening | `discover`, `complete`, `listen` |
 
@@ -18,6 +19,7 @@ mod app_calls;
 mod claims;
 mod complete;
 mod discover;
+mod events;
 mod follower;
 mod gather;
 mod known_names;
@@ -43,7 +45,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use mcp_core::{
     Context, EndpointHandle, Error, ErrorKind, Handler, Method, Notification, Outline, Reply,
     Request, async_trait,
-    lists::{PROMPTS, TOOLS},
+    lists::{EVENTS, PROMPTS, TOOLS},
     protocol::Implementation,
 };
 use parking_lot::{Mutex, MutexGuard};
@@ -54,7 +56,7 @@ use crate::members::with_param;
 /// Any handlers as one server, such as [relays](crate::Relay) in a gateway. Parts can come and go while it
 /// runs, and clones share them. For parts that are all `Server`s, `Server::nest` costs less.
 ///
-/// - A tool or a prompt is named `PART__NAME`, where `PART` is the [prefix](Merged::insert) of its part. Model APIs
+/// - A tool, a prompt or an event type is named `PART__NAME`, where `PART` is the [prefix](Merged::insert) of its part. Model APIs
 ///   accept every such name: it has at most 64 letters, digits, `_` and `-`. Any other character becomes `_`, and a
 ///   name that would be too long, or look like another, ends in a hash. Calls and rules must use the listed name.
 /// - Only a list can tell what `PART__get_user` stands for, so a call may first ask its part for one. A list is
@@ -231,6 +233,9 @@ impl Merged {
             }
             Method::LISTEN => {
                 Box::pin(listen::listen(&self.parts, &self.links, request, &cx)).await
+            }
+            _ if EVENTS.used_by.contains(request.method()) => {
+                Box::pin(events::pass_to_part(&self.parts, request, &cx)).await
             }
             _ => match Listing::of(request.method()) {
                 Some(listing) => {

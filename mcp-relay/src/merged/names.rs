@@ -1,4 +1,4 @@
-//! The names under which callers see tools and prompts, and the way back to each part's own names.
+//! The names under which callers see tools, prompts and event types, and the way back to each part's own names.
 //!
 //! Lists, the outline and calls all name an entry by [`mcp_core::naming`], in the same way. A call reaches a listed
 //! entry only under the name that lists show, so that no other spelling gets past a rule about that name.
@@ -15,10 +15,7 @@ use super::{
     part::Part,
     parts::Parts,
 };
-use crate::{
-    members::{text_of, with_member},
-    unknown::unknown_entry,
-};
+use crate::members::{text_of, with_member};
 
 /// How long a call waits for the list that tells what its name stands for. A child may have to start for that.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -44,7 +41,7 @@ pub(super) fn offers_of(part: &Part) -> Vec<Offer> {
     let outline = part.handler.outline();
     let resources = outline.offers().filter(|offer| offer.kind() == OfferKind::Resource);
     let mut offers: Vec<Offer> = resources.cloned().collect();
-    for kind in [OfferKind::Tool, OfferKind::Prompt] {
+    for kind in [OfferKind::Tool, OfferKind::Prompt, OfferKind::Event] {
         let own_names: Vec<&str> =
             outline.offers().filter(|offer| offer.kind() == kind).map(Offer::name).collect();
         for shown_name in naming::for_entries(&part.prefix, &own_names).into_iter().flatten() {
@@ -91,7 +88,7 @@ pub(super) async fn resolve<'a>(
     request: &Request,
     cx: &Context,
 ) -> Result<Named<'a>, Error> {
-    let Some(part) = parts.of_prefixed(name, cx) else { return Err(unknown_entry(list, name)) };
+    let Some(part) = parts.of_prefixed(name, cx) else { return Err(list.unknown(name)) };
     let meaning = if !could_be_shown(name) {
         Box::pin(refuse_other_spelling(&part, list, name, request, cx)).await?;
         Meaning::Unlisted
@@ -110,7 +107,7 @@ pub(super) async fn resolve<'a>(
         // A part may serve what it does not list. Such an entry is reached under the full prefix alone.
         Meaning::Unlisted => match part.unprefixed(name) {
             Some(own_name) => Cow::Borrowed(own_name),
-            None => return Err(unknown_entry(list, name)),
+            None => return Err(list.unknown(name)),
         },
     };
     Ok(Named { part, own_name })
@@ -157,11 +154,11 @@ async fn refuse_other_spelling(
 ) -> Result<(), Error> {
     let own_name = after_prefix(name);
     if part.handler.outline().has(&Offer::new(list.kind, own_name)) == Some(true) {
-        return Err(unknown_entry(list, name));
+        return Err(list.unknown(name));
     }
     let entries = read_in_time(part, list, LOOKUP_TIMEOUT, request, cx).await?;
     if entries.iter().any(|entry| text_of(entry, "name").as_deref() == Some(own_name)) {
-        return Err(unknown_entry(list, name));
+        return Err(list.unknown(name));
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::sleep};
 
 use super::{
-    connection::RunningCall,
+    connection::{CallKind, RunningCall},
     slots::{Arriving, MEDIUM, Slots},
 };
 
@@ -29,15 +29,19 @@ pub(super) struct CallPace {
     budget: Budget,
     /// The message that is arriving, once it is large enough to need a slot.
     arriving: Mutex<Option<Arc<Arriving>>>,
-    /// Counts the stream, whose buffers take more than all the rest of the call.
-    _stream: Portion,
+    /// Counts the stream, whose buffers take more than all the rest of the call. A request that stays open has a limit
+    /// of its own, and must not take a call's place.
+    _stream: Option<Portion>,
 }
 
 impl CallPace {
     /// It fails if the budget has no room for another stream. The error is fit for the caller.
     pub(super) fn new(call: Arc<RunningCall>, cx: &Context) -> Result<Self, Error> {
         let budget = cx.budget().clone();
-        let stream = budget.gauge(Limited::UpstreamStreams, None).take(1, cx.holder())?;
+        let stream = match call.kind {
+            CallKind::Listener => None,
+            _ => Some(budget.gauge(Limited::UpstreamStreams, None).take(1, cx.holder())?),
+        };
         Ok(Self { call, budget, arriving: Mutex::default(), _stream: stream })
     }
 }

@@ -110,7 +110,8 @@ pub(super) fn only_lists(request: &Request) -> Option<Box<SubscriptionFilter>> {
     let any_server = ServerCapabilities::new()
         .tools(changing.clone())
         .prompts(changing.clone())
-        .resources(changing);
+        .resources(changing)
+        .with_events();
     agree(request, &any_server).ok().map(Box::new)
 }
 

@@ -97,6 +97,8 @@ struct Queue {
     /// Whether a message has been dropped since the owner was last told so.
     has_missed: bool,
     has_logged_loss: bool,
+    /// See [`Mailbox::ending_at_loss`].
+    ends_at_loss: bool,
     is_closed: bool,
     owner: Option<Waker>,
 }
@@ -190,6 +192,13 @@ impl Mailbox {
         (Self(inner.clone()), Mail { inner, batch: Default::default() })
     }
 
+    /// For an owner that cannot go on after a loss. Once the mailbox is full it takes nothing more, and the owner gets
+    /// all that came before it is told.
+    pub(super) fn ending_at_loss(self) -> Self {
+        self.0.queue.lock().ends_at_loss = true;
+        self
+    }
+
     /// Where output for the owner is counted.
     pub(super) fn room(&self) -> &UnsentRoom {
         &self.0.room
@@ -202,7 +211,11 @@ impl Mailbox {
         if queue.is_closed {
             return;
         }
-        if size > 0 && queue.bytes + size.min(MAX_BYTES) > MAX_BYTES {
+        let is_full = size > 0 && queue.bytes + size.min(MAX_BYTES) > MAX_BYTES;
+        if is_full && queue.ends_at_loss {
+            queue.push(Queued::Single { message: Message::Missed, size: 0 });
+            queue.is_closed = true;
+        } else if is_full {
             queue.note_loss();
         } else {
             queue.push(Queued::Single { message, size });

@@ -55,7 +55,7 @@ use self::{
     call_lease::lease_for_call,
     catalog::Catalog,
     closing::Closing,
-    connection::{OptionalFeature, RootsGoTo},
+    connection::{Connection, OptionalFeature, RootsGoTo},
     errors::Failures,
     marks::Marks,
     need::{Group, Usage},
@@ -225,7 +225,7 @@ impl Relay {
         self.pool.lease(&self.pool.need(cx, usage), cx).await
     }
 
-    /// Passes on a request that needs a connection, and ends with a result.
+    /// Passes on a request that needs a connection. One that stays open keeps that connection in use.
     async fn pass_call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
         let params = Params::of(&request, &cx)?;
         if let Some(id) = params.task_id()? {
@@ -235,10 +235,7 @@ impl Relay {
             }
         }
         let lease = lease_for_call(&self.pool, &params, &cx).await?;
-        if self.pool.connector.is_part
-            && let Some(feature) = OptionalFeature::of(request.method())
-            && !feature.is_among(&lease.connection.client.server().capabilities)
-        {
+        if self.server_lacks(request.method(), &lease.connection) {
             return Err(Error::method_not_found(request.method()));
         }
         if self.starts_lazily() {
@@ -266,11 +263,20 @@ impl Relay {
         }
     }
 
+    /// Whether `method` is not to be sent, since the server of `connection` has not declared it. A merge sends each
+    /// request to servers of every kind. Any other caller has seen the capabilities, and may know better than those.
+    fn server_lacks(&self, method: &Method, connection: &Connection) -> bool {
+        let Some(feature) = OptionalFeature::of(method) else { return false };
+        let is_declared = || feature.is_among(&connection.client.server().capabilities);
+        match feature {
+            OptionalFeature::Events => !connection.is_modern() || !is_declared(),
+            _ => self.pool.connector.is_part && !is_declared(),
+        }
+    }
+
     fn note_marks(&self, request: &Request, outcome: &Result<Reply, Error>, cx: &Context) {
-        if *request.method() == Method::TOOLS_LIST
-            && let Ok(page) = outcome
-        {
-            self.marks.note_page(page, cx);
+        if let Ok(result) = outcome {
+            self.marks.note_result(request.method(), result, cx);
         }
     }
 

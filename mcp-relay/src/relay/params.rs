@@ -139,7 +139,9 @@ pub(super) fn is_judged(method: &Method) -> bool {
     let family = method.as_str().split('/').next();
     matches!(
         family,
-        Some("tools" | "prompts" | "resources" | "completion" | "subscriptions" | "tasks")
+        Some(
+            "tools" | "prompts" | "resources" | "completion" | "events" | "subscriptions" | "tasks"
+        )
     )
 }
 

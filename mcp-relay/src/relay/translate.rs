@@ -157,6 +157,9 @@ pub(super) fn discovery(connection: &Connection, carries_tasks: bool) -> Result<
     if !carries_tasks {
         capabilities = without_tasks(capabilities);
     }
+    if !connection.is_modern() {
+        capabilities = capabilities.without_events();
+    }
     result.set("capabilities", RawJson::new(&capabilities)?);
 
     let mut meta = members_of(result.get("_meta"))?;

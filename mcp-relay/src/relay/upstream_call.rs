@@ -83,6 +83,7 @@ impl UpstreamCall {
             ));
         }
         let is_quiet = is_quiet(params.method());
+        let is_paced = !is_quiet || params.method().terminated_by().is_some();
         let mut turn = None;
         if !is_quiet && takes_turns(connection) {
             turn = Some(connection.turns.take(params.takes_logs(cx)).await);
@@ -98,7 +99,10 @@ impl UpstreamCall {
         let kind = kind_of(params.method(), connection, cx);
         let request = Translator::new(connection, cx).request(params, progress_token.as_ref())?;
 
-        let (mailbox, mail) = Mailbox::new(cx);
+        let (mut mailbox, mail) = Mailbox::new(cx);
+        if matches!(kind, CallKind::Listener) {
+            mailbox = mailbox.ending_at_loss();
+        }
         let running = Arc::new(RunningCall {
             number,
             mailbox,
@@ -109,7 +113,7 @@ impl UpstreamCall {
         // The client's timeout does not count, since the caller has its own.
         let mut options =
             CallOptions::new().with_timeout(Duration::MAX).with_extension(running.clone());
-        if connection.inbound.upstream().has_streams && !is_quiet {
+        if connection.inbound.upstream().has_streams && is_paced {
             let pace: Arc<dyn Pace> = Arc::new(CallPace::new(running.clone(), cx)?);
             options = options.with_extension(pace);
         }

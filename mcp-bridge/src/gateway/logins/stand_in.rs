@@ -7,14 +7,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use mcp_core::{
-    listeners::tag,
+    listeners::{lists, notification, tag},
     lists::{self, List},
 };
 use mcp_host::filter::{self, Page};
 use mcp_transports::{
     Context, Error, Method, Notification, RawJson, Reply, Request,
     ask::{Form, Link},
-    protocol::{CallToolResult, Content, ListenParams, SubscriptionFilter, Tool},
+    protocol::{CallToolResult, Content, EventType, ListenParams, SubscriptionFilter, Tool},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -129,6 +129,7 @@ impl StandIn<'_> {
                 "resources": {"listChanged": true, "subscribe": true},
                 "completions": {},
                 "logging": {},
+                "extensions": {EventType::EXTENSION: changing},
             },
             "_meta": {
                 "io.modelcontextprotocol/serverInfo": {"name": self.login.server, "version": "unknown"},
@@ -266,17 +267,10 @@ impl StandIn<'_> {
 
     /// Tells the listener that each list it wants has changed, whenever the login does.
     async fn tell_of_changes(&self, wanted: &SubscriptionFilter) -> Result<(), Error> {
-        let lists = [
-            (Method::TOOLS_CHANGED, wanted.tools_list_changed),
-            (Method::PROMPTS_CHANGED, wanted.prompts_list_changed),
-            (Method::RESOURCES_CHANGED, wanted.resources_list_changed),
-        ];
         let mut changes = self.login.changes.subscribe();
         while changes.changed().await.is_ok() {
-            for (method, _) in lists.iter().filter(|(_, is_wanted)| *is_wanted == Some(true)) {
-                self.cx
-                    .notify(Notification::new(method.clone(), &json!({"_meta": tag(self.cx)?}))?)
-                    .await?;
+            for change in lists(wanted) {
+                self.cx.notify(notification(change, self.cx)?).await?;
             }
         }
         Ok(())

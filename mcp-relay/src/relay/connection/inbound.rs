@@ -302,8 +302,11 @@ impl Handler for Inbound {
             Method::TOOLS_CHANGED
             | Method::PROMPTS_CHANGED
             | Method::RESOURCES_CHANGED
+            | Method::EVENTS_CHANGED
             | Method::RESOURCE_UPDATED => self.tell_of_change(notification),
             Method::PROGRESS => self.tell_of_progress(notification),
+            // Its request has ended, and it must not go to another call in place of that.
+            _ if notification.method().is_about_events() => {}
             _ => match self.owner(&cx, |_| true) {
                 Some(call) => call.mailbox.post(Message::Notification(notification)),
                 None => self.tell_session(notification),
@@ -333,7 +336,7 @@ fn call_of_stream(cx: &Context) -> Option<&Arc<RunningCall>> {
     cx.extension()
 }
 
-/// The change that one of the four notifications of changes tells of.
+/// The change that one of the notifications of changes tells of.
 fn change_in(notification: &Notification) -> Option<Change> {
     match List::changed_by(notification.method()) {
         Some(list) => Some(list.change.clone()),

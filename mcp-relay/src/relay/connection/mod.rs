@@ -190,6 +190,7 @@ pub(super) enum OptionalFeature {
     Prompts,
     Skills,
     DirectoryReads,
+    Events,
     /// The `tasks/list` of 2025-11-25.
     ListOfTasks,
 }
@@ -202,6 +203,7 @@ impl OptionalFeature {
             ("skills", _) => Some(Self::Skills),
             ("resources", _) => Some(Self::Resources),
             ("prompts", _) => Some(Self::Prompts),
+            ("events", _) => Some(Self::Events),
             ("tasks", "list") => Some(Self::ListOfTasks),
             _ => None,
         }
@@ -214,6 +216,7 @@ impl OptionalFeature {
             Self::Prompts => declared.prompts.is_some(),
             Self::Skills => declared.has_skills(),
             Self::DirectoryReads => declared.reads_directories(),
+            Self::Events => declared.events().is_some(),
             Self::ListOfTasks => lists_legacy_tasks(declared),
         }
     }

@@ -68,7 +68,7 @@ impl<P> Emitter<P> {
         Self::with_room(Room::Unserved)
     }
 
-    /// An emitter whose history takes about this much memory. An event counts for three times its JSON and 700 bytes.
+    /// An emitter whose history takes about this much memory. An event counts for three times its JSON and about 800 bytes.
     pub fn with_max_history_bytes(bytes: usize) -> Self {
         Self::with_room(Room::Set(bytes))
     }
