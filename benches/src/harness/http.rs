@@ -39,10 +39,10 @@ struct Response {
 }
 
 /// The servers write each event as one chunk, so its lines are whole.
-struct Events(BufReader<Stream>, String);
+pub struct Events(BufReader<Stream>, String);
 
 impl Events {
-    async fn data(&mut self) -> Result<&str> {
+    pub async fn data(&mut self) -> Result<&str> {
         self.1.clear();
         while !self.1.starts_with("data:") {
             self.1.clear();
@@ -136,9 +136,21 @@ impl Connection {
 
     async fn get(mut self) -> Result<BufReader<Stream>> {
         self.stream.write_all((self.head.replacen("POST", "GET", 1) + "\r\n").as_bytes()).await?;
-        let (mut reader, mut status) = (BufReader::new(self.stream), String::new());
+        self.into_stream().await
+    }
+
+    /// The event stream that answers a request with these routing headers.
+    pub async fn post_for_stream(mut self, method: &str, name: &str, body: &str) -> Result<Events> {
+        self.send(&routing_headers(method, name), body).await?;
+        Ok(Events(self.into_stream().await?, String::new()))
+    }
+
+    /// The response to the request that has been sent, from its headers on.
+    async fn into_stream(self) -> Result<BufReader<Stream>> {
+        let mut reader = BufReader::new(self.stream);
+        let mut status = String::new();
         reader.read_line(&mut status).await?;
-        ensure!(status.contains(" 200"), "a GET got {}", status.trim());
+        ensure!(status.contains(" 200"), "a stream got {}", status.trim());
         Ok(reader)
     }
 
@@ -160,20 +172,21 @@ impl Connection {
 
     /// The body of the response to a request with these routing headers.
     pub async fn post_modern(&mut self, method: &str, name: &str, body: &str) -> Result<Vec<u8>> {
-        let headers = format!(
-            "MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: {method}\r\nMcp-Name: {name}\r\n"
-        );
-        Ok(self.post_with(&headers, body).await?.body)
+        Ok(self.post_with(&routing_headers(method, name), body).await?.body)
     }
 
     async fn post(&mut self, body: &str) -> Result<Response> {
         self.post_with("", body).await
     }
 
-    async fn post_with(&mut self, headers: &str, body: &str) -> Result<Response> {
+    async fn send(&mut self, headers: &str, body: &str) -> Result<()> {
         let request = format!("{}{headers}Content-Length: {}\r\n\r\n{body}", self.head, body.len());
         self.stream.write_all(request.as_bytes()).await?;
-        self.stream.flush().await?;
+        Ok(self.stream.flush().await?)
+    }
+
+    async fn post_with(&mut self, headers: &str, body: &str) -> Result<Response> {
+        self.send(headers, body).await?;
         self.buffer.clear();
         loop {
             ensure!(self.stream.read_buf(&mut self.buffer).await? > 0, "the server hung up");
@@ -182,6 +195,10 @@ impl Connection {
             }
         }
     }
+}
+
+fn routing_headers(method: &str, name: &str) -> String {
+    format!("MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: {method}\r\nMcp-Name: {name}\r\n")
 }
 
 pub async fn connect(address: SocketAddr) -> Result<TcpStream> {

@@ -11,7 +11,7 @@ pub enum Era {
 
 pub const INITIALIZE: &str = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1.0.0"}}}"#;
 pub const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
-const META: &str = r#","_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientInfo":{"name":"bench","version":"1.0.0"},"io.modelcontextprotocol/clientCapabilities":{}}"#;
+pub const META: &str = r#","_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientInfo":{"name":"bench","version":"1.0.0"},"io.modelcontextprotocol/clientCapabilities":{}}"#;
 pub const TEXT_SIZE: usize = 64;
 
 /// The text of calls: filler, and then each call's id in 16 digits.
@@ -26,6 +26,11 @@ impl Text {
                 .take(size - 16)
                 .collect(),
         )
+    }
+
+    /// The text for `id`.
+    pub fn numbered(&self, id: u64) -> String {
+        format!("{}{id:016}", self.0)
     }
 
     pub fn call(&self, era: Era, id: u64) -> String {

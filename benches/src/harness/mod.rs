@@ -1,6 +1,7 @@
 //! Runs each workload against each program that can take it, in turns.
 
 mod chart;
+mod events;
 mod gateway;
 mod http;
 mod http2;
@@ -58,7 +59,8 @@ struct Flags {
 pub fn main() -> Result<()> {
     let flags = Flags::parse();
     let workloads = workloads::select(&flags.only)?;
-    let programs = programs::prepare(flags.programs, !flags.no_peers, flags.also)?;
+    let roles: Vec<_> = workloads.iter().map(|workload| workload.role).collect();
+    let programs = programs::prepare(&roles, flags.programs, !flags.no_peers, flags.also)?;
     let duration = Duration::from_millis(flags.millis);
     let bench = Bench { cores: Cores::split()?, duration, demo: programs[0].clone() };
     process::allow_many_sockets()?;

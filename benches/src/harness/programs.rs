@@ -42,6 +42,8 @@ pub enum Role {
     Gateway,
     /// With `--as-tasks` every call is a task: of `echo`, or of `wait`, which never ends.
     Tasks,
+    /// It has the tool `publish` and the event type `message`.
+    Events,
 }
 
 fn program(name: &str, side: Side, roles: &'static [Role], command: &[&Path]) -> Program {
@@ -49,79 +51,110 @@ fn program(name: &str, side: Side, roles: &'static [Role], command: &[&Path]) ->
     Program { name: name.into(), side, roles, command }
 }
 
-/// `demo` comes first, and ours before the others.
+/// The programs that have one of the `wanted` roles, built. `demo` comes first in any case, and ours before the others.
 pub fn prepare(
+    wanted: &[Role],
     folder: Option<PathBuf>,
     with_peers: bool,
     also: Vec<String>,
 ) -> Result<Vec<Program>> {
-    use Role::*;
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let ours = |binary| {
-        folder.as_ref().map_or_else(
-            || build(&root, &["--workspace", "--bin", binary]),
-            |it| Ok(it.join(binary)),
-        )
-    };
-    let mut programs = vec![
-        program("demo", Side::Ours, &[Echo, Secure, Count, Sse, Redis], &[&ours("demo")?]),
-        program("mcp-transports", Side::Ours, &[Tools, Client, Tasks], &[&ours("bench-subject")?]),
-        program("mcp-bridge", Side::Ours, &[Bridge], &[&ours("mcp-bridge")?]),
-    ];
-    programs.push(gateway(
-        "mcp-bridge",
-        Side::Ours,
-        &[&ours("mcp-bridge")?],
-        "serve --port $PORT --config $FILE",
-    ));
+    let mut programs = ours(wanted, &root, folder.as_deref())?;
     if with_peers {
-        // Each alone, because some turn on serde_json features that change everyone's speed.
-        let peer = |name, feature: &str| {
-            let args = ["--target-dir", "../../../target/peers", "--features", feature];
-            let built = build(&root.join("benches/peers").join(name), &args)?;
-            // The build with no feature takes its place.
-            let kept = built.with_extension(feature);
-            if kept != built {
-                std::fs::copy(built, &kept)?;
-            }
-            anyhow::Ok(kept)
-        };
-        for (name, feature, roles) in [
-            ("rmcp", "secure", &[Secure][..]),
-            ("rmcp", "", &[Echo, Count, Tools, Client, Tasks]),
-            ("tower-mcp", "", &[Echo]),
-            ("turbomcp", "", &[Echo]),
-        ] {
-            let binary = peer(name, feature)?;
-            let entrant = |runtime| {
-                program(
-                    &format!("{name}, {runtime}-thread"),
-                    Side::Peer,
-                    roles,
-                    &[&binary, Path::new(runtime)],
-                )
-            };
-            programs.extend(["single", "multi"].map(entrant));
+        programs.extend(rust_peers(wanted, &root)?);
+        programs.extend(node_peers(&root)?);
+        if wanted.contains(&Role::Gateway) {
+            programs.extend(other_gateways(&root)?);
         }
-        let (node, folder) = (Path::new("node"), root.join("interop/node"));
-        install(&folder, "node_modules", &["npm ci --ignore-scripts"])?;
-        programs.extend(other_gateways(&root)?);
-        let single = Path::new("single");
-        programs.extend([
-            program("TypeScript SDK", Side::Peer, &[Echo], &[node, &folder.join("echo.js")]),
-            program(
-                "mcp-remote",
-                Side::Peer,
-                &[Bridge],
-                &[node, &folder.join("node_modules/.bin/mcp-remote")],
-            ),
-            program("floor", Side::Floor, &[Secure], &[&peer("floor", "secure")?, single]),
-            program("floor", Side::Floor, &[Echo], &[&peer("floor", "")?, single]),
-        ]);
     }
-    programs.extend(also.iter().map(|path| program(path, Side::Peer, &[Echo], &[Path::new(path)])));
+    programs.extend(
+        also.iter().map(|path| program(path, Side::Peer, &[Role::Echo], &[Path::new(path)])),
+    );
     programs.iter().try_for_each(|program| uncache(Path::new(&program.command[0])))?;
     Ok(programs)
+}
+
+fn has_any(roles: &[Role], wanted: &[Role]) -> bool {
+    roles.iter().any(|role| wanted.contains(role))
+}
+
+/// Our programs, which are taken from `folder` if there is one.
+fn ours(wanted: &[Role], root: &Path, folder: Option<&Path>) -> Result<Vec<Program>> {
+    use Role::*;
+    let path_of = |binary| match folder {
+        Some(folder) => Ok(folder.join(binary)),
+        None => build(root, &["--workspace", "--bin", binary]),
+    };
+    let demo_roles = &[Echo, Secure, Count, Sse, Redis, Events];
+    let mut programs = vec![program("demo", Side::Ours, demo_roles, &[&path_of("demo")?])];
+    let subject_roles = &[Tools, Client, Tasks];
+    if has_any(subject_roles, wanted) {
+        programs.push(program(
+            "mcp-transports",
+            Side::Ours,
+            subject_roles,
+            &[&path_of("bench-subject")?],
+        ));
+    }
+    if has_any(&[Bridge, Gateway], wanted) {
+        let bridge = path_of("mcp-bridge")?;
+        programs.push(program("mcp-bridge", Side::Ours, &[Bridge], &[&bridge]));
+        programs.push(gateway(
+            "mcp-bridge",
+            Side::Ours,
+            &[&bridge],
+            "serve --port $PORT --config $FILE",
+        ));
+    }
+    Ok(programs)
+}
+
+/// The other Rust SDKs on each of tokio's runtimes, and the floor. Each is built alone, because some turn on serde_json
+/// features that change everyone's speed.
+fn rust_peers(wanted: &[Role], root: &Path) -> Result<Vec<Program>> {
+    use Role::*;
+    let mut programs = Vec::new();
+    for (name, feature, roles) in [
+        ("rmcp", "secure", &[Secure][..]),
+        ("rmcp", "", &[Echo, Count, Tools, Client, Tasks]),
+        ("tower-mcp", "", &[Echo]),
+        ("turbomcp", "", &[Echo]),
+        ("floor", "secure", &[Secure]),
+        ("floor", "", &[Echo]),
+    ] {
+        if !has_any(roles, wanted) {
+            continue;
+        }
+        let args = ["--target-dir", "../../../target/peers", "--features", feature];
+        let built = build(&root.join("benches/peers").join(name), &args)?;
+        // The build with no feature takes its place.
+        let binary = built.with_extension(feature);
+        if binary != built {
+            std::fs::copy(built, &binary)?;
+        }
+        if name == "floor" {
+            programs.push(program(name, Side::Floor, roles, &[&binary, Path::new("single")]));
+            continue;
+        }
+        for runtime in ["single", "multi"] {
+            let name = format!("{name}, {runtime}-thread");
+            programs.push(program(&name, Side::Peer, roles, &[&binary, Path::new(runtime)]));
+        }
+    }
+    Ok(programs)
+}
+
+fn node_peers(root: &Path) -> Result<[Program; 3]> {
+    let folder = root.join("interop/node");
+    install(&folder, "node_modules", &["npm ci --ignore-scripts"])?;
+    let on_node = |name, roles, script| {
+        program(name, Side::Peer, roles, &[Path::new("node"), &folder.join(script)])
+    };
+    Ok([
+        on_node("TypeScript SDK", &[Role::Echo], "echo.js"),
+        on_node("TypeScript SDK", &[Role::Events], "publisher.js"),
+        on_node("mcp-remote", &[Role::Bridge], "node_modules/.bin/mcp-remote"),
+    ])
 }
 
 /// A file that has just been written is mapped in larger pieces than one that is read from disk, which

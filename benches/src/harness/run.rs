@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    http, http2, locks,
+    events, http, http2, locks,
     messages::{Era, TEXT_SIZE},
     process::{Cores, Process},
     programs::Program,
@@ -125,6 +125,27 @@ impl Bench {
                 let mut client = tasks::Client::connect(address, 16).await?;
                 client.leave_waiting(100).await?;
                 memory_each(&process, startup, size, client.leave_waiting(size)).await
+            }
+            Kind::EventsOverHttp => {
+                let mut process = start(&HTTP)?;
+                let (address, startup) = process.ready().await?;
+                self.sample(
+                    &process,
+                    startup,
+                    &mut events::OverHttp::subscribe(address, size).await?,
+                )
+                .await
+            }
+            Kind::EventsOverStdio => {
+                let mut process = start(&[])?;
+                let pipes = Pipes::new(process.pipes()?).greet(Era::Modern).await?;
+                let startup = process.started.elapsed();
+                self.sample(
+                    &process,
+                    startup,
+                    &mut events::OverPipes::subscribe(pipes, size).await?,
+                )
+                .await
             }
         }
     }

@@ -47,7 +47,7 @@ impl Pipes {
         Ok(self)
     }
 
-    async fn send(&mut self, message: &str) -> Result<()> {
+    pub async fn send(&mut self, message: &str) -> Result<()> {
         Ok(self.input.write_all(format!("{message}\n").as_bytes()).await?)
     }
 
@@ -60,7 +60,7 @@ impl Pipes {
         .await
     }
 
-    async fn read(&mut self) -> Result<&[u8]> {
+    pub async fn read(&mut self) -> Result<&[u8]> {
         self.line.clear();
         ensure!(self.output.read_until(b'\n', &mut self.line).await? > 0, "the process has ended");
         Ok(&self.line)

@@ -45,6 +45,8 @@ pub enum Kind {
     Redis(Era),
     Tasks,
     WaitingTasks,
+    EventsOverHttp,
+    EventsOverStdio,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -68,7 +70,7 @@ const fn workload(
     Workload { name, sizes, kind, role, figure }
 }
 
-pub const ALL: [Workload; 23] = {
+pub const ALL: [Workload; 25] = {
     use {Era::*, Figure::*, Role::*};
     [
         workload("modern HTTP, # connections", [32, 320], Kind::Http(Modern), Echo, Cpu),
@@ -98,6 +100,20 @@ pub const ALL: [Workload; 23] = {
         workload("task made and polled, # connections", [32, 320], Kind::Tasks, Tasks, Cpu),
         // rmcp looks at every task for each request, and does not reach the larger size in time.
         workload("# waiting tasks", [10_000, 100_000], Kind::WaitingTasks, Tasks, MemoryEach),
+        workload(
+            "an event on HTTP, each of # subscribers",
+            [10_000, 15_000],
+            Kind::EventsOverHttp,
+            Events,
+            Cpu,
+        ),
+        workload(
+            "an event on stdio, each of # subscribers",
+            [10_000, 30_000],
+            Kind::EventsOverStdio,
+            Events,
+            Cpu,
+        ),
     ]
 };
 

@@ -17,7 +17,7 @@ async fn the_harness_runs_every_workload_and_counts_redis_commands() {
     output(run.arg(harness.parent().unwrap()).current_dir(&scratch)).await;
     let rows: Vec<Value> =
         serde_json::from_slice(&std::fs::read(scratch.path().join("out.json")).unwrap()).unwrap();
-    assert_eq!(rows.iter().filter(|row| row["ratio"] == 1.0).count(), 23);
+    assert_eq!(rows.iter().filter(|row| row["ratio"] == 1.0).count(), 25);
     // Heartbeats add a few to each count.
     let commands = rows.iter().filter_map(|row| row["rounds"][0]["redis_commands"].as_f64());
     assert_eq!(commands.map(f64::round).collect::<Vec<_>>(), [0.0, 1.0]);
