@@ -33,6 +33,7 @@
 //! | serve them on stdio, Streamable HTTP and legacy SSE | [`serve()`], or [`Serve`] for settings |
 //! | ask the user or the model: elicitation, sampling, roots (MRTR) | [`ask`] |
 //! | let a long call outlive its connection | [`tasks`] |
+//! | offer events, or follow them | [`events`] |
 //! | mount a server in axum or hyper | [`http::StreamableHttp`] |
 //! | ask for a key or an access token | [`http::auth`], [`oauth::ResourceServer`] |
 //! | call a server | [`connect()`], which gives a [`Client`] |
@@ -54,6 +55,7 @@
 //! | `tls` | HTTPS in `serve`, with `--tls-cert` and `--tls-key` |
 //! | `client` | [`connect()`], [`Hub`], child processes, and the HTTP clients with TLS |
 //! | `oauth-client`, `oauth-server` | the [`oauth`] module, for logging in and for protecting a server |
+//! | `webhooks` | the [`webhooks`] module, for delivering events to a URL and for receiving them there |
 //! | `otel` | [`Telemetry`], for OpenTelemetry |
 //! | `redis` | [`RedisStore`], which `serve` uses if `MCP_REDIS_URL` is set |
 //! | `testing` | the [`testing`] module: a context for unit tests, and contract tests for the traits |
@@ -69,7 +71,8 @@
         feature = "redis",
         feature = "serve",
         feature = "skills",
-        feature = "testing"
+        feature = "testing",
+        feature = "webhooks"
     )),
     allow(rustdoc::broken_intra_doc_links)
 )]
