@@ -5,6 +5,7 @@
 mod authority;
 mod connect;
 mod exercise;
+mod hook;
 mod http;
 mod issuer;
 mod messages;
@@ -25,6 +26,7 @@ pub use self::{
     authority::{Certified, certify},
     connect::{Via, WAYS, client_of, http_transport, serve_http, serve_in_turns},
     exercise::{confirming, exercise},
+    hook::{Hook, Post, Reaction, SECRET},
     http::{Answer, Event, Http, Outbound},
     issuer::{Form, Issuer, browse, now},
     messages::*,

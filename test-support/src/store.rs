@@ -17,7 +17,7 @@ use mcp_core::{
 
 #[derive(Default)]
 pub struct Spy {
-    store: MemoryStore,
+    store: Arc<MemoryStore>,
     /// The bytes of keys and values, in both directions.
     pub traffic: AtomicUsize,
     /// How often a log has been read.
@@ -31,6 +31,11 @@ pub struct Spy {
 }
 
 impl Spy {
+    /// Another way to the same data, which counts and misbehaves by itself.
+    pub fn another_connection(&self) -> Arc<Self> {
+        Arc::new(Self { store: self.store.clone(), ..Self::default() })
+    }
+
     /// The settings of a replica on this store.
     pub fn replica(self: &Arc<Self>) -> EndpointConfig {
         EndpointConfig::new().store(self.clone()).state_keys([[1; 32].into()])

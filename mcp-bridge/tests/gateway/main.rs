@@ -12,6 +12,7 @@ mod room;
 mod rules;
 mod secrets;
 mod sessions;
+mod webhooks;
 mod skills;
 
 use std::time::Duration;

@@ -20,8 +20,8 @@ use crate::delivery::{Control, ControlKind};
 /// No more is read once this many events and losses, or this many bytes of events, are waiting.
 const MAX_UNFINISHED: usize = 32;
 const MAX_BYTES: usize = 256 << 10;
-/// A larger event is lost. The specification lets a receiver refuse a quarter of this.
-const MAX_EVENT_BYTES: usize = 1 << 20;
+/// A larger event is lost. This has room for the largest payload that a `Server` emits.
+const MAX_EVENT_BYTES: usize = (1 << 20) + (16 << 10);
 
 /// The waits between an event's attempts.
 pub(super) const RETRY_WAITS: [Duration; 4] = [
