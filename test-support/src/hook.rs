@@ -194,7 +194,9 @@ async fn answer(log: &Log, request: Request<Incoming>) -> Result<Response<String
     let response = match reaction {
         Reaction::Accept => Response::builder().body(echo),
         Reaction::Answer(status, body) => Response::builder().status(status).body(body.into()),
-        Reaction::Redirect(url) => Response::builder().status(307).header("location", url).body(echo),
+        Reaction::Redirect(url) => {
+            Response::builder().status(307).header("location", url).body(echo)
+        }
         Reaction::Hang => std::future::pending().await,
     };
     Ok(response.unwrap())

@@ -17,7 +17,7 @@ use mcp_core::{
 
 #[derive(Default)]
 pub struct Spy {
-    store: Arc<MemoryStore>,
+    store: MemoryStore,
     /// The bytes of keys and values, in both directions.
     pub traffic: AtomicUsize,
     /// How often a log has been read.

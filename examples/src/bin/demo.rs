@@ -1,16 +1,21 @@
 //! A server with the default settings: on stdio, or over HTTP with `--port 8000`, where `/`
-//! is a test page. If `DEMO_TOKEN` is set, HTTP callers must send it as a bearer token.
+//! is a test page. If `DEMO_TOKEN` is set, HTTP callers must send it as a bearer token,
+//! and can then follow its events by webhook too.
 
-use std::time::Duration;
+use std::{future::ready, time::Duration};
 
 use mcp_transports::{
     Caller, Change, Context, Error, Serve, Server,
     ask::{Answer, Form},
     events::{Emitter, EventSource},
-    http::{HttpConfig, auth::Auth},
+    http::{
+        HttpConfig,
+        auth::{Auth, Key},
+    },
     include_skills,
     protocol::{Progress, Reference, Resource, ResourceTemplate, Tool, ToolAnnotations},
     tasks::{self, Tasks},
+    webhooks::Webhooks,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -189,8 +194,13 @@ async fn main() -> Result<(), Error> {
             Ok(languages(&typed.argument.value))
         });
     let mut http = HttpConfig::new();
+    let mut webhooks = Webhooks::new(server);
     if let Some(token) = std::env::var("DEMO_TOKEN").ok().filter(|token| !token.trim().is_empty()) {
-        http = http.auth(Auth::tokens([(token, Caller::new("demo"))]));
+        // The identity follows from the token, so that replacing the token also ends the webhooks in a store.
+        let caller = Caller::new(format!("demo {}", &Key::new(&token).fingerprint()[..16]));
+        http = http.auth(Auth::tokens([(token, caller.clone())]));
+        webhooks = webhooks
+            .restore_callers(move |id| ready(Ok((id == caller.id()).then(|| caller.clone()))));
     }
-    Serve::new(Tasks::new(server).on_demand("job")).http(http).test_page(true).run().await
+    Serve::new(Tasks::new(webhooks).on_demand("job")).http(http).test_page(true).run().await
 }

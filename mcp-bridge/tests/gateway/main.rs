@@ -12,8 +12,8 @@ mod room;
 mod rules;
 mod secrets;
 mod sessions;
-mod webhooks;
 mod skills;
+mod webhooks;
 
 use std::time::Duration;
 

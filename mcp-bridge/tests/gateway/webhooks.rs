@@ -56,7 +56,11 @@ impl Scene {
         let mut posts = Vec::new();
         for _ in 0..count {
             let post = self.hook.next().await;
-            posts.push(format!("{} {}", post.path, post.body["name"].as_str().unwrap_or(post.kind())));
+            posts.push(format!(
+                "{} {}",
+                post.path,
+                post.body["name"].as_str().unwrap_or(post.kind())
+            ));
         }
         posts.sort();
         posts
@@ -83,7 +87,7 @@ async fn webhooks_end_when_their_person_is_removed_or_their_token_is_replaced() 
 #[tokio::test]
 async fn webhooks_end_when_a_rule_takes_their_server_from_their_person() {
     let scene = Scene::start().await;
-    let for_grace = with(scene.entry.clone(), json!({"allow": ["grace"]}));
+    let for_grace = with(scene.entry.clone(), json!({"tokens": ["grace"]}));
     write(&scene.gateway.folder, &json!({"clock": for_grace}));
     scene.assert_only_grace_is_left().await;
 }

@@ -244,7 +244,7 @@ impl Engine {
         self.tasks.wait().await;
         if let Some(replicas) = &self.services.replicas {
             // If this fails, the lease runs out.
-            let _ = replicas.tend_lease(|| true).await;
+            let _ = replicas.leave().await;
         }
     }
 }

@@ -24,7 +24,7 @@ const MAX_BYTES: usize = 256 << 10;
 const MAX_EVENT_BYTES: usize = (1 << 20) + (16 << 10);
 
 /// The waits between an event's attempts.
-pub(super) const RETRY_WAITS: [Duration; 4] = [
+const RETRY_WAITS: [Duration; 4] = [
     Duration::from_secs(1),
     Duration::from_secs(6),
     Duration::from_secs(40),

@@ -139,9 +139,18 @@ impl Replicas {
             return self.renew_lease().await;
         }
         *has_lease = false;
-        // It stays among the owners until a search has found that no record names it.
-        self.lease.release().await?;
-        self.signal(Signal::Owners).await;
+        if let Some(directory) = &self.directory {
+            directory.remove_owner(self.id).await?;
+        }
+        self.lease.release().await
+    }
+
+    /// Gives the lease up for good. This replica stays among the owners, so the others search for what it has left.
+    pub(super) async fn leave(&self) -> Result<(), Error> {
+        if std::mem::take(&mut *self.has_lease.lock().await) {
+            self.lease.release().await?;
+            self.signal(Signal::Owners).await;
+        }
         Ok(())
     }
 

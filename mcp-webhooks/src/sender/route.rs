@@ -1,11 +1,12 @@
 //! [`Webhooks`] as a [`Handler`]: its start-up, and the three methods that concern it. All others go to the handler
-//! inside, at the cost of a comparison.
+//! inside, with no allocation.
 
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use mcp_core::{
-    Context, EndpointHandle, Error, Handler, Method, Notification, Outline, Reply, Request,
+    Context, EndpointHandle, Error, ErrorCode, Handler, Method, Notification, Outline, Reply,
+    Request,
     protocol::{DeliveryMode, EventType},
     wire::object::Object,
 };
@@ -24,6 +25,13 @@ impl Handler for Webhooks {
     where
         Self: 'f,
     {
+        // An endpoint that was made outside a runtime could not start this.
+        if self.settings.find_caller.is_some()
+            && !self.upkeep.is_completed()
+            && let Some(Ok(engine)) = self.engine.get()
+        {
+            self.start_upkeep(engine);
+        }
         match *request.method() {
             Method::EVENTS_LIST => Box::pin(self.list(request, cx)),
             // Neither is passed on. A server behind a relay would take all the relay's callers for one.
@@ -78,12 +86,29 @@ impl Webhooks {
     async fn subscribe(&self, cx: Context) -> Result<Reply, Error> {
         let engine = self.engine(None)?;
         self.start_upkeep(engine);
+        if cx.caller().is_none() {
+            self.require_extension(&cx).await?;
+        }
         Reply::new(&engine.clone().subscribe(cx).await?)
     }
 
     async fn unsubscribe(&self, cx: Context) -> Result<Reply, Error> {
-        self.engine(None)?.unsubscribe(&cx).await?;
+        if let Err(refusal) = self.engine(None)?.unsubscribe(&cx).await {
+            self.require_extension(&cx).await?;
+            return Err(refusal);
+        }
         Ok(Reply::empty())
+    }
+
+    /// Refuses the method as unknown if the handler inside has no events, as a relay's server may not.
+    async fn require_extension(&self, cx: &Context) -> Result<(), Error> {
+        let list = Request::new(Method::EVENTS_LIST, &())?;
+        match self.next.call(list, cx.clone()).await {
+            Err(error) if error.code() == ErrorCode::METHOD_NOT_FOUND => {
+                Err(Error::method_not_found(cx.received().method()))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The list of the handler inside, in which exactly those event types have `webhook` that this caller can get by it.

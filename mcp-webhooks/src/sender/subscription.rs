@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     intake::Intake,
     poster::{Failure, Message, Poster},
-    queue::{Queue, RETRY_WAITS},
+    queue::Queue,
     record::{Record, Terms},
     replicas::{Replicas, Standing},
     running::{Command, Inbox, Running},
@@ -30,6 +30,8 @@ use crate::delivery::{Control, ControlKind};
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a POST may go on when its subscription moves to another replica, or the server stops.
 const TIME_FOR_LAST_POST: Duration = Duration::from_secs(1);
+/// The seconds before each attempt to post a `terminated` message.
+const TERMINATED_WAITS: [u64; 4] = [0, 1, 6, 40];
 
 /// What all the subscriptions of a handler use.
 pub(super) struct Services {
@@ -322,16 +324,15 @@ async fn tell_of_end(services: &Services, record: &Record, error: &Error) -> Res
     let body = Control { error, ..Control::new(ControlKind::Terminated) };
     let message_id = Message::random_id("terminated")?;
     let destination = record.destination()?;
-    for wait in RETRY_WAITS {
+    for seconds in TERMINATED_WAITS {
+        sleep(Duration::from_secs(seconds)).await;
         // A new subscription with the same key has the same id, and must not be told that it has ended.
         if let Ok(true) = services.has(&record.id).await {
             break;
         }
         let message = Message::new(message_id.clone(), &body)?;
         match services.poster.post(&destination, message).await {
-            Err(failure) if !failure.is_final() && Some(&wait) != RETRY_WAITS.last() => {
-                sleep(wait).await;
-            }
+            Err(failure) if !failure.is_final() => {}
             _ => break,
         }
     }

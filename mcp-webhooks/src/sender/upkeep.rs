@@ -67,7 +67,7 @@ async fn keep_lease(replicas: &Replicas, running: &Running) {
 
 async fn watch_owners(engine: &Engine, replicas: &Replicas, owners_changed: &Notify) {
     let Some(directory) = &replicas.directory else { return };
-    let search = Search { engine, replicas, directory };
+    let mut search = Search { engine, replicas, directory, is_unfinished: false };
     owners_changed.notified().await;
     loop {
         match search.look().await {
@@ -92,13 +92,15 @@ struct Search<'a> {
     engine: &'a Engine,
     replicas: &'a Replicas,
     directory: &'a Directory,
+    /// Whether the last search has failed in part. A write that has failed may still have made this replica an owner.
+    is_unfinished: bool,
 }
 
 impl Search<'_> {
     /// Looks for owners that have no lease, and adopts their subscriptions.
-    async fn look(&self) -> Result<Found, Error> {
+    async fn look(&mut self) -> Result<Found, Error> {
         let owners = self.directory.owners().await?;
-        if owners.is_empty() {
+        if owners.is_empty() && !self.is_unfinished {
             return Ok(Found::NoOwners);
         }
         let mut gone = BTreeSet::new();
@@ -107,8 +109,12 @@ impl Search<'_> {
                 gone.insert(owner);
             }
         }
-        if !gone.is_empty() && !self.adopt_all(&gone).await? {
-            return Ok(Found::Orphans);
+        if !gone.is_empty() || self.is_unfinished {
+            self.is_unfinished = true;
+            if !self.adopt_all(&gone).await? {
+                return Ok(Found::Orphans);
+            }
+            self.is_unfinished = false;
         }
         for owner in gone {
             self.directory.remove_owner(owner).await?;
@@ -135,11 +141,14 @@ impl Search<'_> {
     }
 
     async fn adopt_if_orphan(&self, id: &str, gone: &BTreeSet<u64>) -> Result<(), Error> {
-        match self.replicas.load(id).await? {
-            Some(record) if record.owner.is_none_or(|owner| gone.contains(&owner)) => {
-                self.engine.adopt(&record).await
+        let Some(record) = self.replicas.load(id).await? else { return Ok(()) };
+        let is_orphan = match record.owner {
+            Some(owner) if owner == self.replicas.id => {
+                self.engine.services.running.get(id).is_none()
             }
-            _ => Ok(()),
-        }
+            Some(owner) => gone.contains(&owner),
+            None => true,
+        };
+        if is_orphan { self.engine.adopt(&record).await } else { Ok(()) }
     }
 }

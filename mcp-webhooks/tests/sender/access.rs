@@ -64,8 +64,10 @@ async fn a_subscription_ends_with_its_token_unless_it_was_refreshed_with_another
 async fn after_its_key_expires_a_subscription_waits_for_a_new_one_and_loses_nothing() {
     let hook = hook().await;
     let notes = Notes::new();
-    let expiring = |seconds| Caller::new("ada").expiring_at(SystemTime::now() + Duration::from_secs(seconds));
-    let auth = Auth::tokens([("last", expiring(0)), ("short", expiring(60)), ("long", expiring(9000))]);
+    let expiring =
+        |seconds| Caller::new("ada").expiring_at(SystemTime::now() + Duration::from_secs(seconds));
+    let auth =
+        Auth::tokens([("last", expiring(0)), ("short", expiring(60)), ("long", expiring(9000))]);
     let site = site_with(notes.server(), &hook, auth);
     assert_eq!(granted(&site.result("short", subscribe(&hook)).await), 60);
     site.result("last", subscribe(&hook)).await;
@@ -85,7 +87,11 @@ async fn middleware_inside_or_outside_can_end_a_subscription_even_while_its_queu
         let check = move |request: mcp_transports::Request, cx, next: Arc<dyn Handler>| {
             let is_refused = banned.load(SeqCst) && *request.method() == Method::EVENTS_STREAM;
             async move {
-                if is_refused { Err(Error::forbidden("Banned")) } else { next.call(request, cx).await }
+                if is_refused {
+                    Err(Error::forbidden("Banned"))
+                } else {
+                    next.call(request, cx).await
+                }
             }
         };
         let site = if is_outside {
@@ -94,7 +100,9 @@ async fn middleware_inside_or_outside_can_end_a_subscription_even_while_its_queu
             Site::new(webhooks(notes.server().around(check), &hook))
         };
         site.result("ada", subscribe(&hook)).await;
-        hook.react(|post| if post.kind() == "event" { Reaction::Answer(503, "") } else { Reaction::Accept });
+        hook.react(|post| {
+            if post.kind() == "event" { Reaction::Answer(503, "") } else { Reaction::Accept }
+        });
         for number in 0..100 {
             notes.write(number).await;
         }
@@ -114,7 +122,10 @@ async fn a_refresh_that_is_forbidden_ends_the_subscription() {
     let source = notes.source().allow(|cx: Context, _| async move {
         Ok(cx.caller().is_some_and(|caller| caller.data::<IsReader>().is_some()))
     });
-    let auth = Auth::tokens([("before", Caller::new("ada").with(IsReader)), ("after", Caller::new("ada"))]);
+    let auth = Auth::tokens([
+        ("before", Caller::new("ada").with(IsReader)),
+        ("after", Caller::new("ada")),
+    ]);
     let site = site_with(Server::new("s", "1").event("note", "", source), &hook, auth);
     site.result("before", subscribe(&hook)).await;
     assert_eq!(site.call("after", subscribe(&hook)).await["error"]["code"], -32024);

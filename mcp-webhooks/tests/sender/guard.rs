@@ -37,7 +37,8 @@ async fn by_default_loopback_is_refused_in_every_spelling_as_an_unknown_host_is(
     let unknown = site.call("ada", to_host("unknown.test", &hook)).await;
     assert_error(&unknown, -32027, "MCP_WEBHOOK_NETWORKS");
     assert_eq!(unknown["error"]["data"]["reason"], "connection_refused");
-    let hosts = "127.0.0.1 127.1 2130706433 0x7f.0.0.1 0177.0.0.1 127.0.0.1. %31%32%37.0.0.1 １２７.0.0.1
+    let hosts =
+        "127.0.0.1 127.1 2130706433 0x7f.0.0.1 0177.0.0.1 127.0.0.1. %31%32%37.0.0.1 １２７.0.0.1
         [::1] [::ffff:127.0.0.1] [::FFFF:7f00:1] localhost LOCALHOST mapped.test";
     for host in hosts.split_whitespace() {
         assert_eq!(site.call("ada", to_host(host, &hook)).await, unknown, "{host}");

@@ -71,7 +71,9 @@ async fn hook() -> Hook {
 
 /// Webhooks that may post to `hook`.
 fn webhooks(handler: impl Handler, hook: &Hook) -> Webhooks {
-    Webhooks::new(handler).allow_networks(["127.0.0.1"]).root_certificates(&*hook.certified.authority)
+    Webhooks::new(handler)
+        .allow_networks(["127.0.0.1"])
+        .root_certificates(&*hook.certified.authority)
 }
 
 /// An endpoint over HTTP.

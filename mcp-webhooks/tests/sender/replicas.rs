@@ -39,11 +39,7 @@ impl Fleet {
         Self { hook: hook().await, store, directory, notes, _emitting }
     }
 
-    fn start(&self) -> Replica {
-        self.start_with(Notes::new().server())
-    }
-
-    fn start_with(&self, handler: impl Handler) -> Replica {
+    fn webhooks(&self, handler: impl Handler) -> Webhooks {
         let mut webhooks = webhooks(handler, &self.hook);
         if let Some(directory) = self.directory.clone() {
             webhooks = webhooks.restore_callers(move |id| {
@@ -54,6 +50,11 @@ impl Fleet {
                 })
             });
         }
+        webhooks
+    }
+
+    fn start(&self) -> Replica {
+        let webhooks = self.webhooks(Notes::new().server());
         let store = self.store.another_connection();
         let auth = Auth::tokens([("her-token", Caller::new("ada"))]);
         Replica { site: Site::with(webhooks, store.replica(), auth), store }
@@ -112,7 +113,8 @@ async fn the_others_share_out_the_subscriptions_of_a_killed_replica() {
     let fleet = Fleet::new(Some(Directory::Knows)).await;
     let [first, _second, _third] = [fleet.start(), fleet.start(), fleet.start()];
     for number in 0..20 {
-        let result = first.result(fleet.hook.subscribe("note", &format!("/{number}"), json!({}))).await;
+        let result =
+            first.result(fleet.hook.subscribe("note", &format!("/{number}"), json!({}))).await;
         assert_eq!(granted(&result), 3600);
     }
     assert_eq!(fleet.after_writing("before", 3).await, ["before"; 20]);
@@ -187,7 +189,9 @@ async fn an_event_that_keeps_failing_is_given_up_although_it_keeps_changing_hand
     let fleet = Fleet::new(None).await;
     let replicas = [fleet.start(), fleet.start()];
     replicas[1].result(subscribe(&fleet.hook)).await;
-    fleet.hook.react(|post| if post.kind() == "event" { Reaction::Answer(500, "") } else { Reaction::Accept });
+    fleet.hook.react(|post| {
+        if post.kind() == "event" { Reaction::Answer(500, "") } else { Reaction::Accept }
+    });
     fleet.notes.write("bad").await;
     for replica in replicas.iter().cycle().take(6) {
         pass(20).await;
@@ -210,28 +214,34 @@ async fn a_subscriber_is_told_if_the_store_has_lost_its_record() {
 async fn an_idle_replica_asks_the_store_no_more_for_many_subscriptions_and_nothing_for_none() {
     let fleet = Fleet::new(Some(Directory::Knows)).await;
     let replica = fleet.start();
-    // This one has no event types, so all its traffic is that of its webhooks.
-    let bystander = fleet.start_with(());
-    let traffic = async |replica: &Replica| {
+    // This replica has no event types and no transport, so all its traffic is that of its webhooks.
+    let bystander = fleet.store.another_connection();
+    let _endpoint = Endpoint::with_config(fleet.webhooks(()), bystander.replica()).unwrap();
+    let traffic = async || {
         pass(10).await;
-        let before = replica.store.traffic.load(SeqCst);
+        let so_far = || [&replica.store, &bystander].map(|store| store.traffic.load(SeqCst));
+        let before = so_far();
         pass(10).await;
-        replica.store.traffic.load(SeqCst) - before
+        let after = so_far();
+        [after[0] - before[0], after[1] - before[1]]
     };
-    assert_eq!(traffic(&bystander).await, 0);
+    assert_eq!(traffic().await[1], 0);
     replica.result(subscribe(&fleet.hook)).await;
-    let for_one = [traffic(&replica).await, traffic(&bystander).await];
+    let for_one = traffic().await;
     for number in 0..100 {
         replica.result(fleet.hook.subscribe("note", &format!("/{number}"), json!({}))).await;
     }
-    let for_many = [traffic(&replica).await, traffic(&bystander).await];
-    assert!(for_many[0] < 2 * for_one[0] && for_many[1] < 2 * for_one[1], "{for_one:?} {for_many:?}");
+    let for_many = traffic().await;
+    assert!(
+        for_many[0] < 2 * for_one[0] && for_many[1] < 2 * for_one[1],
+        "{for_one:?} {for_many:?}"
+    );
 
     replica.result(fleet.hook.unsubscribe("note", "/")).await;
     for number in 0..100 {
         replica.result(fleet.hook.unsubscribe("note", &format!("/{number}"))).await;
     }
-    assert_eq!(traffic(&bystander).await, 0);
+    assert_eq!(traffic().await[1], 0);
 }
 
 #[tokio::test(start_paused = true)]

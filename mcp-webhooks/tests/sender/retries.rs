@@ -20,7 +20,9 @@ async fn scene(notes: &Notes) -> (Site, Hook, Value) {
 }
 
 fn failing(text: &'static str, status: u16) -> impl Fn(&Post) -> Reaction {
-    move |post| if shown(post) == text { Reaction::Answer(status, "private") } else { Reaction::Accept }
+    move |post| {
+        if shown(post) == text { Reaction::Answer(status, "private") } else { Reaction::Accept }
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -94,7 +94,9 @@ async fn with_no_replay_each_break_of_the_stream_is_a_gap() {
 #[tokio::test(start_paused = true)]
 async fn with_no_replay_what_a_full_queue_has_no_room_for_is_a_gap() {
     let hook = hook().await;
-    hook.react(|post| if post.kind() == "event" { Reaction::Answer(503, "") } else { Reaction::Accept });
+    hook.react(
+        |post| if post.kind() == "event" { Reaction::Answer(503, "") } else { Reaction::Accept },
+    );
     let site = Site::new(webhooks(Forgetful { streams: 0.into(), events: 100 }, &hook));
     site.result("ada", subscribe(&hook)).await;
     assert!(posted_within(4, &hook).await.contains(&"(gap)".into()));
@@ -140,5 +142,17 @@ async fn a_relayed_part_of_a_merge_is_delivered_under_its_merged_name() {
         notes.write("a").await;
         assert_eq!(posted_within(1, &hook).await, ["a"]);
         assert_eq!(hook.posts()[0].body["name"], "far__note");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_with_no_events_knows_neither_method() {
+    let hook = hook().await;
+    let site = Site::new(webhooks(Server::new("s", "1"), &hook));
+    let open = Http::to(webhooks(Server::new("s", "1"), &hook), HttpConfig::new());
+    for request in [subscribe(&hook), hook.unsubscribe("note", "/")] {
+        let method = request["method"].as_str().unwrap();
+        assert_error(&site.call("ada", request.clone()).await, -32601, method);
+        assert_error(&open.speaking(MODERN).await.call(request.clone()).await, -32601, method);
     }
 }

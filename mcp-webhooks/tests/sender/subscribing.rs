@@ -83,7 +83,10 @@ async fn the_same_key_in_any_spelling_is_one_subscription_and_another_callers_is
         site.result(token, request).await["id"].clone()
     };
     let plain = site.result("ada", subscribe(&hook)).await["id"].clone();
-    assert_eq!([id_of("ada", json!({})).await, id_of("ada", Value::Null).await], [plain.clone(), plain.clone()]);
+    assert_eq!(
+        [id_of("ada", json!({})).await, id_of("ada", Value::Null).await],
+        [plain.clone(), plain.clone()]
+    );
     let filtered = id_of("ada", json!({"begins": "a", "min_length": 1})).await;
     let respelled = modern(hook.subscribe("note", "/", json!({"arguments": "ARGUMENTS"})))
         .to_string()
@@ -128,7 +131,8 @@ async fn a_subscription_lapses_unless_it_is_refreshed_and_then_goes_on_from_its_
         let request = hook.subscribe("note", "/", json!({"ttlMs": suggested}));
         assert_eq!(granted(&site.result("ada", request).await), seconds);
     }
-    let for_30_seconds = |cursor: &Value| hook.subscribe("note", "/", json!({"ttlMs": 30_000, "cursor": cursor}));
+    let for_30_seconds =
+        |cursor: &Value| hook.subscribe("note", "/", json!({"ttlMs": 30_000, "cursor": cursor}));
     let start = site.result("ada", for_30_seconds(&Value::Null)).await["cursor"].clone();
     let mut cursor = start.clone();
     for number in 0..5 {
@@ -181,7 +185,8 @@ async fn a_url_that_fails_its_verification_gets_no_events_and_its_answer_is_not_
     let site = Site::new(webhooks(notes.server(), &hook));
     let mut errors = Vec::new();
     for path in ["/wrong", "/empty", "/refusing", "/slow"] {
-        errors.push(site.call("ada", hook.subscribe("note", path, json!({}))).await["error"].take());
+        errors
+            .push(site.call("ada", hook.subscribe("note", path, json!({}))).await["error"].take());
     }
     assert!(errors[0] == errors[1] && errors[0] == errors[2], "{errors:?}");
     assert_eq!(errors[0]["code"], -32027);
