@@ -87,6 +87,11 @@ impl Failure {
         matches!(self, Self::Status(StatusCode::GONE | StatusCode::PAYLOAD_TOO_LARGE))
     }
 
+    /// Whether the receiver may be saying that it does not know the subscription's id yet.
+    pub(super) fn is_too_early(self) -> bool {
+        matches!(self, Self::Status(StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_EARLY))
+    }
+
     /// The refusal of a subscription whose verification has failed in this way.
     pub(super) fn refusal(self) -> Error {
         #[derive(Serialize)]

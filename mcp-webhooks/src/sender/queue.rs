@@ -41,6 +41,8 @@ pub(super) struct Queue {
     gap: Option<Attempts>,
     /// How often the next event to be read has failed at another replica.
     inherited_failures: usize,
+    /// No message is due before this.
+    held_until: Instant,
 }
 
 struct Entry {
@@ -110,7 +112,13 @@ impl Entry {
 impl Queue {
     /// An empty queue at `watermark`, whose first event has had `failures` already.
     pub(super) fn new(watermark: Option<String>, failures: usize) -> Self {
-        Self { watermark, entries: VecDeque::new(), gap: None, inherited_failures: failures }
+        Self {
+            watermark,
+            entries: VecDeque::new(),
+            gap: None,
+            inherited_failures: failures,
+            held_until: Instant::now(),
+        }
     }
 
     pub(super) fn watermark(&self) -> Option<String> {
@@ -213,6 +221,13 @@ impl Queue {
         }
     }
 
+    /// Lets nothing go ahead of the first event's next attempt.
+    pub(super) fn hold_for_first(&mut self) {
+        if let Some(first) = self.entries.front().and_then(Entry::waiting) {
+            self.held_until = first.attempts.due;
+        }
+    }
+
     /// The message that is to be posted next. Of two that are due together, it is the earlier one.
     fn first_due(&self) -> Option<&Attempts> {
         let attempts = self.entries.iter().filter_map(|entry| match &entry.state {
@@ -220,12 +235,12 @@ impl Queue {
             EntryState::Lost | EntryState::InGap => self.gap.as_ref(),
             EntryState::Finished => None,
         });
-        attempts.min_by_key(|attempts| attempts.due)
+        attempts.min_by_key(|attempts| attempts.due.max(self.held_until))
     }
 
     /// When the next message is to be posted.
     pub(super) fn next_due(&self) -> Option<Instant> {
-        Some(self.first_due()?.due)
+        Some(self.first_due()?.due.max(self.held_until))
     }
 
     /// The next message. It has the watermark that will hold once it is accepted.

@@ -105,6 +105,10 @@ impl Terms {
 }
 
 impl Progress {
+    pub(super) fn has_attempts(&self) -> bool {
+        self.last_delivery.is_some() || self.last_error.is_some()
+    }
+
     /// Notes the outcome of an attempt.
     pub(super) fn note(&mut self, failure: Option<Failure>) {
         self.last_error = failure.map(|failure| failure.category().to_owned());

@@ -265,11 +265,17 @@ impl Subscription {
     fn settle(&mut self, message_id: &str, failure: Option<Failure>) -> Result<(), Error> {
         self.posting = None;
         self.has_unsaved_progress = true;
+        let is_first = !self.record.progress.has_attempts();
         self.record.progress.note(failure);
         if self.queue.is_gap(message_id) && failure.is_some_and(Failure::is_final) {
             self.record.progress.has_untold_gap = true;
         }
-        self.queue.settle(message_id, failure)
+        self.queue.settle(message_id, failure)?;
+        // The first post can overtake the result of `events/subscribe`, which must not put a replay out of order.
+        if is_first && failure.is_some_and(Failure::is_too_early) {
+            self.queue.hold_for_first();
+        }
+        Ok(())
     }
 
     fn note_progress(&mut self) {

@@ -29,7 +29,7 @@ fn failing(text: &'static str, status: u16) -> impl Fn(&Post) -> Reaction {
 async fn a_failed_event_is_tried_again_while_later_ones_go_ahead_and_no_cursor_passes_it() {
     let notes = Notes::new();
     let (site, hook, start) = scene(&notes).await;
-    hook.react(failing("first", 503));
+    hook.react(failing("first", 500));
     notes.write("first").await;
     notes.write("second").await;
     let [failed, ahead, again] = [hook.next().await, hook.next().await, hook.next().await];
@@ -136,4 +136,19 @@ async fn a_receiver_that_falls_behind_the_history_is_told_of_the_gap() {
     let after = posted_within(60, &hook).await;
     assert!(after.contains(&"(gap)".into()) && after.len() < 200, "{after:?}");
     assert!((0..32).all(|number| after.contains(&number.to_string())), "{after:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_receiver_that_is_not_ready_for_the_first_post_still_gets_the_events_in_order() {
+    for status in [503, 425] {
+        let notes = Notes::new();
+        let (_site, hook, _) = scene(&notes).await;
+        hook.react(failing("a", status));
+        notes.write("a").await;
+        notes.write("b").await;
+        hook.next().await;
+        hook.react(|_| Reaction::Accept);
+        notes.write("c").await;
+        assert_eq!(posted_within(2, &hook).await, ["a", "b", "c"]);
+    }
 }
