@@ -133,11 +133,11 @@ async fn posted_within(seconds: u64, hook: &Hook) -> Vec<String> {
     hook.rest().iter().map(shown).collect()
 }
 
-/// How many seconds a result grants, to the nearest ten.
+/// How many seconds a result grants, rounded up to tens.
 fn granted(result: &Value) -> u64 {
     let end = humantime::parse_rfc3339(result["refreshBefore"].as_str().unwrap()).unwrap();
     let left = end.duration_since(std::time::SystemTime::now()).unwrap_or_default();
-    (left.as_secs() + 9) / 10 * 10
+    left.as_secs().div_ceil(10) * 10
 }
 
 const NOTHING: [&str; 0] = [];
