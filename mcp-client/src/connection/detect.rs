@@ -87,7 +87,7 @@ impl Connector {
 }
 
 /// The attempt to connect over one transport. It opens a second session if the probe has ended the first, or if the
-/// first has become a legacy one although the client prefers the modern revision.
+/// first has become a legacy one although the modern revision is preferred or needed.
 struct Attempt<'a> {
     transport: &'a dyn Transport,
     transport_index: usize,
@@ -195,7 +195,8 @@ impl Attempt<'_> {
     }
 
     /// The probe has succeeded, but only after `initialize` was sent too. A server that accepts both treats the
-    /// session as a legacy one from then on, so a client that prefers the modern revision opens another.
+    /// session as a legacy one from then on, so a client that prefers the modern revision opens another. So does any
+    /// client of a server with events, which the legacy era does not have.
     async fn after_late_probe(
         &self,
         modern: Connection,
@@ -204,7 +205,7 @@ impl Attempt<'_> {
         let Ok(Ok(legacy)) = timeout(WAIT_FOR_SECOND_ANSWER, initializing).await else {
             return Ok(modern);
         };
-        if !self.revision.names_modern() {
+        if !self.revision.names_modern() && !modern.has_events() {
             return Ok(legacy);
         }
         let _ = legacy.session.close().await;

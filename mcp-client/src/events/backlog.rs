@@ -103,6 +103,8 @@ pub(super) struct Queue {
     max_bytes: usize,
     /// The cursor after the last entry.
     cursor: Option<String>,
+    /// Whether the server no longer takes that cursor.
+    is_cursor_refused: bool,
     event_ids: RecentIds,
     /// Whether the user has followed these events before now, so that a start from now leaves a gap.
     has_past: bool,
@@ -117,7 +119,7 @@ pub(super) struct Queue {
 impl Queue {
     /// Where the subscription resumes.
     pub(super) fn cursor(&self) -> Option<String> {
-        self.cursor.clone()
+        self.cursor.clone().filter(|_| !self.is_cursor_refused)
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -141,6 +143,7 @@ impl Queue {
             self.add_gap();
         }
         self.has_past = true;
+        self.is_cursor_refused = false;
         self.starts += 1;
     }
 
@@ -160,7 +163,7 @@ impl Queue {
     }
 
     pub(super) fn add(&mut self, news: News) {
-        let entry = Entry { news, cursor: self.cursor() };
+        let entry = Entry { news, cursor: self.cursor.clone() };
         self.bytes += entry.size();
         self.entries.push_back(entry);
     }
@@ -181,9 +184,9 @@ impl Queue {
         }
     }
 
-    /// Gives up a cursor that the server no longer takes. The reader keeps its own until it is told of the gap.
+    /// Has the next start be from now. The reader keeps the old cursor until it is told of the gap.
     pub(super) fn forget_cursor(&mut self) {
-        self.cursor = None;
+        self.is_cursor_refused = true;
     }
 
     fn take(&mut self) -> Option<Entry> {

@@ -30,14 +30,15 @@ struct Page {
 /// Polls until a poll fails.
 pub(super) async fn follow(subscription: &Subscription) -> Result<Infallible, Error> {
     let Subscription { client, backlog, settings, .. } = subscription;
-    let mut last_session = None;
+    let mut last_process = None;
     loop {
         backlog.until(Queue::has_room).await;
         let params = subscription.params_to_resume();
         let page: Page = client.request(Method::EVENTS_POLL, &params).await?;
 
-        // A server that has been started again has forgotten the polls before, which matters if there is no cursor.
-        let is_start = last_session.replace(client.session()) != Some(client.session());
+        // A child that has been started again has forgotten the polls before, which matters if there is no cursor.
+        let process = client.server().process_id;
+        let is_start = last_process.replace(process) != Some(process);
         let answer = Answer {
             asked_from: params.cursor,
             cursor: page.cursor,

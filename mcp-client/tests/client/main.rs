@@ -5,6 +5,7 @@ mod calls;
 mod changes;
 mod control;
 mod detection;
+mod following;
 mod lists;
 mod loose;
 mod states;
