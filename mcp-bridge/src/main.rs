@@ -5,7 +5,7 @@
 //! | `mcp-bridge URL` | `remote`, with `login` for OAuth and `mcp_remote` for the arguments of that program |
 //! | `serve -- COMMAND` | `serve`, with `callers` for who gets in |
 //! | `--config FILE`, with `serve` or without | `gateway` |
-//! | `inspect`, `call` | `look` |
+//! | `inspect`, `call`, `follow` | `look` |
 //! | `check` | `gateway::check` |
 //! | `sessions` | `sessions` |
 //! | `token` | `callers::command` |
@@ -59,6 +59,7 @@ async fn run(flags: Flags) -> Result<ExitCode, BoxError> {
     match flags.command {
         Some(Command::Inspect(flags)) => return look::inspect(&flags).await,
         Some(Command::Call(flags)) => return look::call(&flags).await,
+        Some(Command::Follow(flags)) => return look::follow(&flags).await,
         Some(Command::Check(flags)) => return gateway::check::run(&flags).await,
         Some(Command::Sessions(flags)) => sessions::command::run(&flags).await?,
         Some(Command::Serve(flags)) => serve::run(*flags).await?,

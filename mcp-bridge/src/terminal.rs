@@ -17,10 +17,15 @@ pub fn say(text: &str) {
 
 /// Writes a line to stdout, unchanged unless that is a terminal.
 pub fn print(text: &str) {
+    // A reader such as `head` may have gone.
+    let _ = try_print(text);
+}
+
+/// [`print()`], for a command that must know whether the line was written.
+pub fn try_print(text: &str) -> std::io::Result<()> {
     // What has been said comes first.
     let _ = LogWriter.flush();
     let mut stdout = std::io::stdout();
     let text = if stdout.is_terminal() { harmless(text) } else { text.into() };
-    // A reader such as `head` may have gone.
-    let _ = writeln!(stdout, "{text}");
+    writeln!(stdout, "{text}")
 }

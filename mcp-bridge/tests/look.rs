@@ -160,3 +160,17 @@ async fn a_childs_stderr_is_shown_when_it_fails() {
         );
     }
 }
+
+#[tokio::test]
+async fn inspect_lists_skills() {
+    let skill = "---\nname: refunds\ndescription: Pay a customer back\n---\nAsk for the order.\n";
+    let url = url(sample::server().embedded_skills([("refunds/SKILL.md", skill)])).await;
+    let (_, text, _) = run(&["inspect", &url], "").await;
+    assert!(
+        text.ends_with("Skills: 1\n  skill://refunds/SKILL.md\n      Pay a customer back\n"),
+        "{text}"
+    );
+    let report: Value =
+        serde_json::from_str(&run(&["inspect", "--json", &url], "").await.1).unwrap();
+    assert_eq!(report["skills"][0]["frontmatter"]["name"], "refunds");
+}

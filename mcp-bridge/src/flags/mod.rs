@@ -44,6 +44,8 @@ pub enum Command {
     Inspect(Box<Look>),
     /// Call a tool and print its result; exit with 1 if it has failed
     Call(Box<Call>),
+    /// Follow an event type and print a line for each event, until Ctrl-C
+    Follow(Box<Follow>),
     /// Add a person to the file of `serve --token-file` and print their token, or remove one
     Token(TokenCommand),
     /// Stop the server that --spawn has started
@@ -232,6 +234,21 @@ pub struct Call {
     #[arg(help_heading = None)]
     pub tool: String,
     /// Its arguments: a JSON object, or @FILE
+    #[arg(help_heading = None, value_name = "ARGUMENTS_JSON")]
+    pub arguments: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Follow {
+    /// Go on after the place that an earlier run has ended with; by default start from now
+    #[arg(long, allow_hyphen_values = true)]
+    pub cursor: Option<String>,
+    #[command(flatten)]
+    pub look: Look,
+    /// The event type's name
+    #[arg(help_heading = None)]
+    pub event: String,
+    /// The subscription's arguments: a JSON object, or @FILE
     #[arg(help_heading = None, value_name = "ARGUMENTS_JSON")]
     pub arguments: Option<String>,
 }

@@ -8,27 +8,17 @@ use std::{
 
 use mcp_transports::{
     BoxError, ClientConfig, RawJson,
-    protocol::{CallToolResult, Content, JsonObject, LogLevel, Progress},
+    protocol::{CallToolResult, Content, LogLevel, Progress},
 };
 
-use super::{during, form, with_client};
+use super::{arguments, during, form, with_client};
 use crate::{
-    files, flags,
+    flags,
     terminal::{print, say},
 };
 
 /// The least time between two lines of progress.
 const PAUSE: Duration = Duration::from_millis(100);
-
-/// The arguments as they were typed, once they are known to be a JSON object.
-fn arguments(given: Option<&str>) -> Result<RawJson, BoxError> {
-    let text = files::text_or_file(given.map_or("", str::trim))?;
-    let text = if text.trim().is_empty() { "{}" } else { &text };
-    serde_json::from_str::<JsonObject>(text).map_err(|error| {
-        format!(r#"The arguments must be a JSON object, such as '{{"text": "hello"}}': {error}"#)
-    })?;
-    Ok(serde_json::from_str(text)?)
-}
 
 /// The callback that shows progress: always the last step, and of the others not too many.
 fn show_progress() -> impl Fn(Progress) {

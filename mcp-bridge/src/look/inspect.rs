@@ -7,9 +7,13 @@ use std::{
 
 use mcp_transports::{
     BoxError, Client, ClientConfig, Error, ErrorCode, ErrorKind, ProtocolVersion, RawJson,
-    protocol::{Implementation, Prompt, Resource, ResourceTemplate, ServerCapabilities, Tool},
+    protocol::{
+        DeliveryMode, EventType, Implementation, Prompt, Resource, ResourceTemplate,
+        ServerCapabilities, Skill, Tool,
+    },
 };
 use serde::Serialize;
+use serde_json::Value;
 
 use super::{Failure, during, fields, with_client};
 use crate::{
@@ -29,6 +33,8 @@ struct Report {
     prompts: Vec<Prompt>,
     resources: Vec<Resource>,
     resource_templates: Vec<ResourceTemplate>,
+    events: Vec<EventType>,
+    skills: Vec<Skill>,
 }
 
 /// A list is asked for only if it is declared, since an old server may crash on it.
@@ -54,8 +60,9 @@ async fn report(client: &Client) -> Result<Report, Failure> {
     let server = client.server();
     let has = &server.capabilities;
     let has_resources = has.resources.is_some();
+    let has_events = has.events().is_some();
     // A server that declares nothing at all most likely has tools.
-    let has_tools = has.tools.is_some() || (has.prompts.is_none() && !has_resources);
+    let has_tools = has.tools.is_some() || (has.prompts.is_none() && !has_resources && !has_events);
     Ok(Report {
         tools: listed(has_tools, "listing tools", client.list_tools()).await?,
         prompts: listed(has.prompts.is_some(), "listing prompts", client.list_prompts()).await?,
@@ -66,6 +73,8 @@ async fn report(client: &Client) -> Result<Report, Failure> {
             client.list_resource_templates(),
         )
         .await?,
+        events: listed(has_events, "listing event types", client.list_events()).await?,
+        skills: listed(has.has_skills(), "listing skills", client.list_skills()).await?,
         transport: server.transport,
         protocol_version: server.protocol_version,
         server_info: server.implementation,
@@ -84,12 +93,18 @@ fn argument(name: &str, is_required: bool, kind: Option<&str>) -> String {
 }
 
 /// Such as `echo(text: string, times?: integer)`.
-fn tool_signature(tool: &Tool) -> String {
+fn signature(name: &str, input_schema: &Option<Value>) -> String {
     let mut arguments = Vec::new();
-    for field in fields::of(RawJson::new(&tool.input_schema).ok().as_ref()) {
+    for field in fields::of(RawJson::new(input_schema).ok().as_ref()) {
         arguments.push(argument(&field.name, field.is_required, field.schema.kind()));
     }
-    format!("{}({})", tool.name, arguments.join(", "))
+    format!("{name}({})", arguments.join(", "))
+}
+
+/// Such as `message(topic?: string) by poll, push`.
+fn event_signature(event: &EventType) -> String {
+    let modes: Vec<_> = event.delivery.iter().flatten().map(DeliveryMode::as_str).collect();
+    format!("{} by {}", signature(&event.name, &event.input_schema), modes.join(", "))
 }
 
 fn prompt_signature(prompt: &Prompt) -> String {
@@ -124,7 +139,8 @@ impl Report {
         }
         writeln!(text, "\nTools: {}", self.tools.len())?;
         for tool in &self.tools {
-            write_entry(&mut text, &tool_signature(tool), tool.description.as_deref())?;
+            let signature = signature(&tool.name, &tool.input_schema);
+            write_entry(&mut text, &signature, tool.description.as_deref())?;
         }
         writeln!(text, "\nPrompts: {}", self.prompts.len())?;
         for prompt in &self.prompts {
@@ -137,6 +153,14 @@ impl Report {
         writeln!(text, "\nResource templates: {}", self.resource_templates.len())?;
         for template in &self.resource_templates {
             write_entry(&mut text, &template.uri_template, template.description.as_deref())?;
+        }
+        writeln!(text, "\nEvent types: {}", self.events.len())?;
+        for event in &self.events {
+            write_entry(&mut text, &event_signature(event), event.description.as_deref())?;
+        }
+        writeln!(text, "\nSkills: {}", self.skills.len())?;
+        for skill in &self.skills {
+            write_entry(&mut text, &skill.uri, Some(skill.frontmatter.description()))?;
         }
         Ok(harmless(text.trim_end()))
     }

@@ -1,24 +1,29 @@
-//! `mcp-bridge inspect` and `mcp-bridge call`: one connection to a server, for a person at a terminal.
+//! `mcp-bridge inspect`, `call` and `follow`: one connection to a server, for a person at a terminal.
 //!
-//! Stdout has only the report or the result. A failure names its step on stderr, with the end of a child's stderr.
+//! Stdout has only the report, the result or the events. A failure names its step on stderr, with the end of a child's stderr.
 //!
-//! This module connects, and tells of failures. `inspect` and `call` are the commands. `form` puts a server's questions
-//! to the person, and `fields` reads schemas.
+//! This module connects, and tells of failures. `inspect`, `call` and `follow` are the commands. `form` puts a server's
+//! questions to the person, and `fields` reads schemas.
 
 mod call;
 mod fields;
+mod follow;
 mod form;
 mod inspect;
 
 use std::{collections::VecDeque, process::ExitCode, sync::Arc};
 
 use mcp_host::filter::Filter;
-use mcp_transports::{BoxError, Client, ClientConfig, Connect, Error, ServerEntry, Strategy};
+use mcp_transports::{
+    BoxError, Client, ClientConfig, Connect, Error, RawJson, ServerEntry, Strategy,
+    protocol::JsonObject,
+};
 use parking_lot::Mutex;
 
-pub use self::{call::call, inspect::inspect};
+pub use self::{call::call, follow::follow, inspect::inspect};
 use crate::{
     callers::Person,
+    files,
     flags::Look,
     gateway::{names, personal},
     headers, login,
@@ -76,6 +81,16 @@ impl LastLines {
             say(&format!("  {line}"));
         }
     }
+}
+
+/// The arguments as they were typed, once they are known to be a JSON object.
+fn arguments(given: Option<&str>) -> Result<RawJson, BoxError> {
+    let text = files::text_or_file(given.map_or("", str::trim))?;
+    let text = if text.trim().is_empty() { "{}" } else { &text };
+    serde_json::from_str::<JsonObject>(text).map_err(|error| {
+        format!(r#"The arguments must be a JSON object, such as '{{"text": "hello"}}': {error}"#)
+    })?;
+    Ok(serde_json::from_str(text)?)
 }
 
 /// The server that the command line names: a URL, a command, or with `--config` an entry of that file.
@@ -147,6 +162,8 @@ async fn with_client(
         work(connected.insert(client)).await
     };
     let outcome = tokio::select! {
+        // Work that a signal is meant to end sees it first.
+        biased;
         outcome = working => Some(outcome),
         () = told_to_stop()? => None,
     };
