@@ -32,6 +32,12 @@ async fn everything_works_on_every_transport_and_revision() {
             exercise(&client).await;
 
             assert_eq!(client.list_resources().await.unwrap()[0].uri, "demo://about");
+            let skill = client.list_skills().await.unwrap().remove(0);
+            assert_eq!(
+                client.read_skill(&skill).await.unwrap().uri,
+                "skill://try-the-demo/SKILL.md"
+            );
+            client.read_skill_file(&skill, "references/symptoms.md").await.unwrap();
             assert_eq!(client.list_resource_templates().await.unwrap()[0].name, "squares");
             assert_eq!(
                 client.read_resource("demo://squares/12").await.unwrap().contents[0]

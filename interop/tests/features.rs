@@ -19,6 +19,12 @@ fn crates(features: &str) -> Vec<String> {
 }
 
 #[test]
+fn only_the_feature_for_skills_brings_a_yaml_parser() {
+    let has_parser = |features| crates(features).iter().any(|name| name == "serde-saphyr");
+    assert!(has_parser("skills") && !has_parser("default,client"));
+}
+
+#[test]
 fn a_stdio_server_has_no_http_stack_and_an_http_server_no_client() {
     let parts = ["hyper", "mcp-transport-http", "reqwest", "rustls", "which"];
     for (features, expected) in

@@ -11,7 +11,7 @@ use proc_macro::TokenStream;
 
 /// Embeds the files of a folder, for `Server::embedded_skills`. The path is relative to the crate's `Cargo.toml`.
 ///
-/// ```ignore
+/// ```text
 /// let server = Server::new("shop", "1.0.0").embedded_skills(include_skills!("skills"));
 /// ```
 ///

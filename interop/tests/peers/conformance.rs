@@ -30,7 +30,8 @@ fn scenario_passed_in(line: &str) -> Option<&str> {
 #[test]
 #[should_panic(expected = "skipped has not passed")]
 fn a_scenario_whose_checks_were_all_skipped_has_not_passed() {
-    let report = "SUMMARY ===\n✓ run: 10 passed, 0 failed\n✓ skipped: 0 passed, 0 failed\nNot scored";
+    let report =
+        "SUMMARY ===\n✓ run: 10 passed, 0 failed\n✓ skipped: 0 passed, 0 failed\nNot scored";
     assert_passed(report, 1, &["run", "skipped"]);
 }
 
@@ -39,7 +40,8 @@ async fn assert_every_check_succeeds(suite: &mut Command, scenario: &str) {
     let folder = tempfile::tempdir().unwrap();
     output(suite.args(["--scenario", scenario, "--output-dir"]).arg(folder.path())).await;
     let results = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
-    let checks: Vec<Value> = serde_json::from_slice(&fs::read(results.join("checks.json")).unwrap()).unwrap();
+    let checks: Vec<Value> =
+        serde_json::from_slice(&fs::read(results.join("checks.json")).unwrap()).unwrap();
     assert!(!checks.is_empty(), "{scenario}");
     for check in checks {
         assert_eq!(check["status"], "SUCCESS", "{scenario}: {check:#}");

@@ -17,12 +17,19 @@ const FILES: [&str; 5] = [
 ];
 const TYPESCRIPT: [&str; 2] = ["node", "skills.js"];
 
-/// Checks that `report` has a line with the URI and the size of each file, under each of the `prefixes`.
+/// The prefix of one server's URIs, and the files that it serves.
+type Served = (&'static str, &'static [&'static str]);
+
+const ALL: Served = ("", &FILES);
+/// rmcp's server leaves out the last skill, whose `SKILL.md` begins with a byte order mark.
+const OF_RMCP: Served = ("", FILES.split_at(4).0);
+
+/// Checks that `report` has a line with the URI and the size of each file that is `served`.
 #[track_caller]
-fn assert_has_all_files(report: &str, prefixes: &[&str]) {
+fn assert_has_files(report: &str, served: &[Served]) {
     let mut expected = Vec::new();
-    for prefix in prefixes {
-        for path in FILES {
+    for (prefix, paths) in served {
+        for path in *paths {
             let size = fs::metadata(node_folder().join("../skills").join(path)).unwrap().len();
             expected.push(format!("{prefix}skill://{path} {size}"));
         }
@@ -72,19 +79,19 @@ async fn serving(program: &[&str]) -> (Process, String) {
 }
 
 /// Our client on a peer's server, in both eras: on stdio, over HTTP, and through the bridge to each.
-async fn assert_our_client_verifies(peer: &[&str]) {
+async fn assert_our_client_verifies(peer: &[&str], served: Served) {
     let bridge = built("mcp-bridge");
     let (_server, url) = serving(&[peer, &["--port", "0"]].concat()).await;
     let (_bridge, bridged) =
         serving(&[&[&bridge, "serve", "--port", "0", "--"], peer].concat()).await;
     for revision in [MODERN, LEGACY] {
         for program in [peer, &[&bridge, &url, "--silent"]] {
-            assert_has_all_files(&report_of(our_client_of(program, revision).await).await, &[""]);
+            assert_has_files(&report_of(our_client_of(program, revision).await).await, &[served]);
         }
         for url in [&url, &bridged] {
             let connect =
                 Connect::new().client(pinned(revision)).http(HttpClientConfig::new().proxy(None));
-            assert_has_all_files(&report_of(connect.to(url).await.unwrap()).await, &[""]);
+            assert_has_files(&report_of(connect.to(url).await.unwrap()).await, &[served]);
         }
     }
 }
@@ -92,13 +99,13 @@ async fn assert_our_client_verifies(peer: &[&str]) {
 #[tokio::test]
 #[ignore = "needs Node"]
 async fn our_client_verifies_the_skills_of_the_typescript_sdk() {
-    assert_our_client_verifies(&TYPESCRIPT).await;
+    assert_our_client_verifies(&TYPESCRIPT, ALL).await;
 }
 
 #[tokio::test]
 #[ignore = "needs rmcp"]
 async fn our_client_verifies_the_skills_of_rmcp() {
-    assert_our_client_verifies(&[&built("on-rmcp"), "--skills"]).await;
+    assert_our_client_verifies(&[&built("on-rmcp"), "--skills"], OF_RMCP).await;
 }
 
 #[tokio::test]
@@ -116,10 +123,10 @@ async fn both_clients_verify_our_skills_directly_and_through_the_bridge() {
         &["modern", "http", &bridged],
         &["either", "sse", &url.replace("/mcp", "/sse")],
     ] {
-        assert_has_all_files(&typescript_report(arguments).await, &[""]);
+        assert_has_files(&typescript_report(arguments).await, &[ALL]);
     }
     for program in [&[&*ours][..], &[&bridge, &url, "--silent"], &[&bridge, &bridged, "--silent"]] {
-        assert_has_all_files(&rmcp_report(program).await, &[""]);
+        assert_has_files(&rmcp_report(program).await, &[ALL]);
     }
 }
 
@@ -136,10 +143,10 @@ async fn every_client_verifies_the_skills_of_three_sdks_that_share_their_uris_in
     fs::write(&file, json!({"mcpServers": servers}).to_string()).unwrap();
     let bridge = built("mcp-bridge");
     let gateway = [&bridge, "--config", file.to_str().unwrap()];
-    let prefixes = ["", "merged://rmcp/", "merged://typescript/"];
+    let served = [ALL, ("merged://rmcp/", OF_RMCP.1), ("merged://typescript/", &FILES)];
 
-    assert_has_all_files(&report_of(our_client_of(&gateway, LEGACY).await).await, &prefixes);
-    assert_has_all_files(&rmcp_report(&gateway).await, &prefixes);
+    assert_has_files(&report_of(our_client_of(&gateway, LEGACY).await).await, &served);
+    assert_has_files(&rmcp_report(&gateway).await, &served);
     let on_stdio = [&["modern", "stdio"], &gateway[..]].concat();
-    assert_has_all_files(&typescript_report(&on_stdio).await, &prefixes);
+    assert_has_files(&typescript_report(&on_stdio).await, &served);
 }

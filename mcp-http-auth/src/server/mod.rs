@@ -142,7 +142,8 @@ impl ResourceServer {
     /// [`ResourceServer::tool_scopes`], for the resource with this URI or the template with this text. It covers
     /// reading, following and hearing of every URI that matches, and the completions of every template whose URIs
     /// match. So a rule for `notes://private/{+path}` also holds for completing `notes://private/{year}/{name}`, and
-    /// for completing `notes://{folder}/{name}` where the request gives `private` as the folder.
+    /// for completing `notes://{folder}/{name}` where the request gives `private` as the folder. A rule for a
+    /// `SKILL.md` covers all files and directories of its skill.
     pub fn resource_scopes(
         mut self,
         uri: &str,

@@ -11,6 +11,7 @@ use mcp_core::{
     exchange::Quoted,
     lists::EVENTS,
     protocol::{CompleteParams, ListenParams, ResourceParams},
+    skills,
     uri_template::UriPattern,
 };
 
@@ -41,6 +42,11 @@ impl Scopes {
     pub(super) fn validate(&mut self) -> Result<(), Error> {
         for (text, scopes) in &self.by_resource {
             self.by_pattern.push((UriPattern::new(text)?, scopes.clone()));
+            // A rule for a `SKILL.md` is meant for its whole skill.
+            if let Some(folder) = skills::folder_of(text) {
+                let files = UriPattern::new(&format!("{folder}/{{+file_of_skill}}"))?;
+                self.by_pattern.push((files, scopes.clone()));
+            }
         }
         let rules = [&self.by_tool, &self.by_prompt, &self.by_event, &self.by_resource];
         let named = rules.into_iter().flat_map(BTreeMap::values).flatten();

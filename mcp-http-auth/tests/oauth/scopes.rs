@@ -203,3 +203,28 @@ async fn a_completion_needs_the_scopes_of_every_rule_that_covers_its_template() 
         assert_ne!(insider.post(complete).send().await.status, 403);
     }
 }
+
+#[tokio::test]
+async fn the_scopes_of_a_skill_md_are_needed_for_all_of_its_skill() {
+    let issuer = Issuer::start().await;
+    let server = Server::new("office", "1").embedded_skills([
+        ("pay/SKILL.md", "---\nname: pay\ndescription: d\n---\n"),
+        ("pay/tables/rates.csv", ""),
+        ("payback/SKILL.md", "---\nname: payback\ndescription: d\n---\n"),
+    ]);
+    let settings = settings(&issuer).resource_scopes("skill://pay/SKILL.md", ["secrets"]);
+    let http = Http::to_service(mount(server, settings).unwrap());
+    let insider = http.with("authorization", &bearer(&issuer, "secrets"));
+    let outsider = http.with("authorization", &bearer(&issuer, "other"));
+    for (method, uri, status) in [
+        ("skills/get", "skill://%70ay/SKILL.md", 403),
+        ("resources/read", "skill://pay/tables/rates.csv", 403),
+        ("resources/directory/read", "skill://pay", 403),
+        ("resources/directory/read", "skill://pay/tables/", 403),
+        ("skills/get", "skill://payback/SKILL.md", 200),
+    ] {
+        let request = modern(request(1, method, json!({"uri": uri})));
+        assert_eq!(outsider.post(request.clone()).send().await.status, status, "{request}");
+        assert!(insider.call(request).await["result"].is_object(), "{uri}");
+    }
+}

@@ -132,6 +132,8 @@ impl Resources {
 
     /// Removes the resource with this URI or the template with this text, and says whether it was there.
     pub(crate) fn remove(&self, uri: &str) -> bool {
+        #[cfg(feature = "skills")]
+        crate::skills::remove_supporting_files(uri, &self.fixed);
         self.fixed.remove(uri) || self.templates.remove(uri)
     }
 

@@ -366,7 +366,7 @@ impl Server {
     }
 
     /// Removes the resource with this URI or the template with this text, tells listeners, and says
-    /// whether it was there.
+    /// whether it was there. A `SKILL.md` takes the other files of its skill with it.
     pub fn remove_resource(&self, uri: &str) -> bool {
         self.settings.resources.remove(uri)
     }

@@ -16,9 +16,11 @@ use bytes::Bytes;
 use mcp_core::{
     Error, ErrorKind,
     protocol::{Frontmatter, Resource, SkillResource},
+    skills,
 };
 
 pub(crate) use self::{answers::CallersSkills, folder::read_folder, publish::publish};
+use crate::{catalog::Item, registry::Registry, resources::ResourceItem};
 
 /// The most files and bytes that the skills of one folder may have together.
 const MAX_TOTAL_FILES: usize = 20_000;
@@ -35,6 +37,16 @@ pub(crate) struct SkillFile {
     frontmatter: Option<Frontmatter>,
     /// The `SKILL.md` of each other skill that the file lies in. A filter that hides one of them hides the file.
     pub(crate) enclosing_skills: Vec<Arc<Resource>>,
+}
+
+/// If `uri` is that of a `SKILL.md`, removes the other files of its skill.
+pub(crate) fn remove_supporting_files(uri: &str, resources: &Registry<ResourceItem>) {
+    let Some(folder) = skills::folder_of(uri) else { return };
+    for entry in resources.catalog().starting_with(&format!("{folder}/")) {
+        if entry.item.shown_only_with().iter().any(|skill_md| skill_md.uri == uri) {
+            resources.remove(&entry.listing.name);
+        }
+    }
 }
 
 /// Whether a file or a folder with this name is never published, as `.env` and `.git` are not.

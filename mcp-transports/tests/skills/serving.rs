@@ -219,3 +219,12 @@ async fn merged_servers_offer_all_their_skills_unless_two_have_one_uri() {
     let clashing = whole().merge(with_files("part", &["a/SKILL.md"]));
     assert_fails(Endpoint::new(clashing), ErrorKind::Config, &["skill://a/SKILL.md", "twice"]);
 }
+
+#[tokio::test]
+async fn removing_a_skill_md_removes_its_skill_also_from_a_whole() {
+    let part = with_files("part", &["a/SKILL.md", "a/b/SKILL.md", "a/c", "ab/SKILL.md"]);
+    let client = connect(Server::new("whole", "1").merge(part.clone()), pinned(MODERN)).await;
+    assert!(part.remove_resource("skill://a/SKILL.md"));
+    assert_eq!(skill_uris(&client).await, ["skill://ab/SKILL.md"]);
+    assert_eq!(resource_uris(&client).await, ["skill://ab/SKILL.md"]);
+}
