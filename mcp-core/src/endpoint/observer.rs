@@ -144,7 +144,11 @@ impl ErrorCode {
             Self::HEADER_MISMATCH => "header_mismatch",
             Self::MISSING_CLIENT_CAPABILITY => "missing_capability",
             Self::UNSUPPORTED_PROTOCOL_VERSION => "unsupported_version",
-            Self::OVERLOADED => "overloaded",
+            Self::NOT_FOUND => "not_found",
+            Self::FORBIDDEN => "forbidden",
+            Self::UNSUPPORTED => "unsupported",
+            Self::CALLBACK_ENDPOINT_ERROR => "callback_endpoint",
+            Self::OVERLOADED | Self::RESOURCE_EXHAUSTED => "overloaded",
             _ => "other",
         }
     }

@@ -5,8 +5,9 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use mcp_core::{Error, RawJson};
+use mcp_core::Error;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
 /// The most bytes that an event's payload may have as JSON.
 const MAX_PAYLOAD: usize = 1 << 20;
@@ -76,7 +77,7 @@ pub(super) struct Record {
     /// The identity of the only caller that may get it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) recipient: Option<String>,
-    pub(super) data: RawJson,
+    pub(super) data: Box<RawValue>,
 }
 
 impl Record {
@@ -85,9 +86,9 @@ impl Record {
         event: NewEvent<P>,
         new_id: impl FnOnce() -> Result<String, Error>,
     ) -> Result<Self, Error> {
-        let data = RawJson::new(&event.payload)?;
-        let size = data.as_str().len();
-        if !data.as_str().starts_with('{') {
+        let data = to_raw_value(&event.payload)?;
+        let size = data.get().len();
+        if !data.get().starts_with('{') {
             return Err(Error::other("An event's payload must be a JSON object"));
         }
         if size > MAX_PAYLOAD {
@@ -136,11 +137,11 @@ pub(super) struct Sent<'a> {
     event_id: &'a str,
     name: &'a str,
     timestamp: &'a str,
-    data: &'a RawJson,
+    data: &'a RawValue,
     #[serde(skip_serializing_if = "Option::is_none")]
     cursor: Option<&'a str>,
     #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
-    meta: Option<&'a RawJson>,
+    meta: Option<&'a RawValue>,
 }
 
 impl Occurrence {
@@ -151,7 +152,7 @@ impl Occurrence {
 
     /// About how many bytes it has when it is sent.
     pub(super) fn size(&self) -> usize {
-        self.record.id.len() + self.record.data.as_str().len() + self.cursor.len() + 128
+        self.record.id.len() + self.record.data.get().len() + self.cursor.len() + 128
     }
 
     /// As an entry of a poll's result, for the event type `name`.
@@ -167,7 +168,7 @@ impl Occurrence {
     }
 
     /// As a notification on the stream that `meta` names.
-    pub(super) fn pushed<'a>(&'a self, name: &'a str, meta: &'a RawJson) -> Sent<'a> {
+    pub(super) fn pushed<'a>(&'a self, name: &'a str, meta: &'a RawValue) -> Sent<'a> {
         Sent { cursor: Some(&self.cursor), meta: Some(meta), ..self.polled(name) }
     }
 }

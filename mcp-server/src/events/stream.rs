@@ -7,12 +7,13 @@
 use std::{convert::Infallible, pin::Pin, sync::Arc, time::Duration};
 
 use mcp_core::{
-    BoxError, Context, Error, ErrorKind, Method, Notification, RawJson,
+    BoxError, Context, Error, ErrorKind, Method, Notification,
     exchange::Quoted,
     listeners::tag,
     protocol::{EventStreamFailure, EventStreamStatus},
     retry::Backoff,
 };
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{
@@ -76,7 +77,7 @@ async fn next_batch(
 struct Output {
     cx: Context,
     /// The `_meta` of every event.
-    meta: RawJson,
+    meta: Box<RawValue>,
     /// The place up to which everything has been sent.
     cursor: Arc<str>,
     heartbeat: Duration,
@@ -92,7 +93,7 @@ impl Output {
             .clamp(SHORTEST_HEARTBEAT, LONGEST_HEARTBEAT);
         let heartbeat = Duration::from_millis(heartbeat.unsigned_abs());
         Ok(Self {
-            meta: RawJson::new(&tag(&cx)?)?,
+            meta: to_raw_value(&tag(&cx)?)?,
             cx,
             cursor,
             heartbeat,

@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, fmt, str::FromStr, sync::Arc};
 
-use mcp_core::{Error, random};
+use mcp_core::{Error, random, wire::json};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
@@ -61,7 +61,7 @@ pub(super) struct Parsed<P> {
 impl<P: DeserializeOwned> Parsed<P> {
     /// The payload is always read back from its JSON, so that a filter sees the same on every replica.
     pub(super) fn new(record: Record) -> Result<Self, Error> {
-        match record.data.parse() {
+        match json::parse(record.data.get()) {
             Ok(payload) => Ok(Self { record, payload }),
             Err(error) => {
                 Err(Error::other(format!("An event's payload cannot be read back: {error}")))
