@@ -44,8 +44,11 @@ pub(crate) trait OutboxOwner: fmt::Debug + Send + Sync {
 #[derive(Default)]
 pub(crate) struct Outbox {
     queue: Mutex<Queue>,
-    /// Wakes the tasks that wait for room or for the end.
-    changed: Notify,
+    /// Wakes one task that waits for room, which then wakes the next. A session may have thousands of senders, of
+    /// which only a few fit each time.
+    has_room: Notify,
+    /// Wakes the tasks that wait for the end.
+    has_ended: Notify,
     /// Whether the queue may have changed since it was made. A quick call sends nothing, and so its reader takes no
     /// lock.
     is_used: AtomicBool,
@@ -75,13 +78,17 @@ struct QueuedFrame {
 
 impl Queue {
     fn push(&mut self, queued: QueuedFrame) {
+        self.push_unnoticed(queued);
+        self.wake_reader();
+    }
+
+    fn push_unnoticed(&mut self, queued: QueuedFrame) {
         // A listener's queue lives long, and most never hold more than the acknowledgement.
         if self.frames.capacity() == 0 {
             self.frames.reserve_exact(1);
         }
         self.bytes += queued.frame.len();
         self.frames.push_back(queued);
-        self.wake_reader();
     }
 
     fn wake_reader(&mut self) {
@@ -110,9 +117,39 @@ impl Outbox {
         frame: Bytes,
         is_wanted: impl FnOnce() -> bool,
     ) -> Result<(), Error> {
+        let mut queue = self.lock_with_room().await?;
+        if is_wanted() {
+            queue.push(QueuedFrame { frame, is_response: false });
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::send`], but lets other tasks run before the reader is woken. If they send too, as all subscribers of
+    /// one event do, their frames leave in one write.
+    pub(crate) async fn send_with_others(&self, frame: Bytes) -> Result<(), Error> {
+        let is_first = {
+            let mut queue = self.lock_with_room().await?;
+            queue.push_unnoticed(QueuedFrame { frame, is_response: false });
+            queue.frames.len() == 1
+        };
+        if is_first {
+            tokio::task::yield_now().await;
+            self.wake_reader();
+        }
+        Ok(())
+    }
+
+    /// Waits until a frame could be queued at once, or the outbox has ended. Another sender may then still be first.
+    pub(crate) async fn room(&self) {
+        let _ = self.lock_with_room().await;
+    }
+
+    /// Locks the queue once it has room. It fails once the outbox has ended.
+    async fn lock_with_room(&self) -> Result<MutexGuard<'_, Queue>, Error> {
+        let mut has_waited = false;
         loop {
-            // Made before looking at the queue, so that no change is missed.
-            let changed = self.changed.notified();
+            // Made before looking at the queue, so that its end is not missed.
+            let has_room = self.has_room.notified();
             {
                 let mut queue = self.lock_for_change();
                 if queue.end.is_some() {
@@ -120,30 +157,15 @@ impl Outbox {
                     return Err(Error::new(ErrorKind::Closed, message));
                 }
                 if queue.bytes < CAPACITY {
-                    if is_wanted() {
-                        queue.push(QueuedFrame { frame, is_response: false });
+                    if has_waited {
+                        self.has_room.notify_one();
                     }
-                    return Ok(());
+                    return Ok(queue);
                 }
                 queue.is_awaited = true;
             }
-            changed.await;
-        }
-    }
-
-    /// Waits until a frame could be queued at once, or the outbox has ended. Another sender may then still be first.
-    pub(crate) async fn room(&self) {
-        loop {
-            // Made before looking at the queue, so that no change is missed.
-            let changed = self.changed.notified();
-            {
-                let mut queue = self.queue.lock();
-                if queue.end.is_some() || queue.bytes < CAPACITY {
-                    return;
-                }
-                queue.is_awaited = true;
-            }
-            changed.await;
+            has_room.await;
+            has_waited = true;
         }
     }
 
@@ -191,7 +213,7 @@ impl Outbox {
             self.response_bytes.store(self.response_bytes() - frame.len(), Relaxed);
         }
         if was_full && queue.bytes < CAPACITY {
-            self.changed.notify_waiters();
+            self.has_room.notify_one();
         }
         Poll::Ready(Ok(frame))
     }
@@ -227,7 +249,8 @@ impl Outbox {
         }
         queue.wake_reader();
         if queue.is_awaited {
-            self.changed.notify_waiters();
+            self.has_room.notify_waiters();
+            self.has_ended.notify_waiters();
         }
         queue.frames.is_empty()
     }
@@ -245,7 +268,7 @@ impl Outbox {
     pub(crate) async fn ended(&self) -> End {
         loop {
             // Made before looking at the queue, so that no change is missed.
-            let changed = self.changed.notified();
+            let has_ended = self.has_ended.notified();
             {
                 let mut queue = self.queue.lock();
                 if let Some(end) = queue.end {
@@ -253,7 +276,7 @@ impl Outbox {
                 }
                 queue.is_awaited = true;
             }
-            changed.await;
+            has_ended.await;
         }
     }
 }

@@ -8,7 +8,7 @@ use mcp_transports::{
 use crate::*;
 
 #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-struct Tick {
+pub struct Tick {
     number: u32,
 }
 
@@ -23,7 +23,7 @@ async fn clock() -> (Value, Emitter<Tick>) {
 }
 
 /// The first message in answer to an `events/stream` for `name`, and the rest of that answer.
-async fn stream(gateway: &Gateway, path: &str, name: &str) -> (Value, Answer) {
+pub async fn stream(gateway: &Gateway, path: &str, name: &str) -> (Value, Answer) {
     let http =
         Http::at(gateway.process.address().await).path(path).with("authorization", "Bearer first");
     let asked = request(1, "events/stream", json!({"name": name}));

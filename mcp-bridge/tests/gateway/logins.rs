@@ -12,6 +12,8 @@ use mcp_transports::{
     protocol::{ElicitAction, ElicitResult},
 };
 
+use mcp_transports::events::{Emitter, EventSource};
+
 use crate::*;
 
 const LOG_IN: &str = "notes__gateway_log_in";
@@ -31,6 +33,8 @@ impl Notes {
             cx.caller().unwrap().data::<Token>().unwrap().subject().to_owned()
         };
         let server = Server::new("notes", "1").tool("read", "", account).tool("write", "", account);
+        let ticks = EventSource::emitted(&Emitter::<events::Tick>::new(), |_, (), _| true);
+        let server = server.event("tick", "", ticks);
         let auth =
             ResourceServer::new(&url, &issuer.url).scopes(["read"]).tool_scopes("write", ["write"]);
         let auth = auth
@@ -195,6 +199,18 @@ async fn one_who_has_used_a_wrong_account_logs_out_and_in_again() {
             assert_eq!(says(&client, "notes__read").await, account);
         }
     }
+}
+
+#[tokio::test]
+async fn logging_out_ends_that_accounts_streams_of_events() {
+    let notes = Notes::start(MODERN).await;
+    let gateway = Gateway::protected(notes.servers());
+    let client = gateway.connect("/mcp", MODERN, "first").await.unwrap();
+    log_in(&client, LOG_IN, &notes.issuer, "private").await;
+    let (first, mut rest) = events::stream(&gateway, "/mcp", "notes__tick").await;
+    assert_eq!(first["method"], "notifications/events/active");
+    client.call_tool(LOG_IN, json!({"log_out": true})).await.unwrap();
+    assert_error(&rest.next().await, -31000, "login has changed");
 }
 
 #[tokio::test]

@@ -71,6 +71,7 @@ impl StartedCall {
     /// Sends all that the exchange yields.
     pub(super) async fn forward(self, peer: Peer) {
         let mut exchange = self.exchange;
+        let stays_open = exchange.context().is_some_and(|cx| cx.received().method().stays_open());
         let mut next = match self.first {
             Poll::Ready(item) => item,
             Poll::Pending => exchange.next().await,
@@ -80,7 +81,12 @@ impl StartedCall {
                 peer.respond(item.into_frame());
                 return;
             }
-            if peer.outbox().send(item.into_frame()).await.is_err() {
+            let sent = if stays_open {
+                peer.outbox().send_with_others(item.into_frame()).await
+            } else {
+                peer.outbox().send(item.into_frame()).await
+            };
+            if sent.is_err() {
                 return;
             }
             next = exchange.next().await;

@@ -49,7 +49,7 @@ pub(super) enum Quota {
 /// What has been counted for one call.
 #[derive(Clone, Copy)]
 pub(super) struct Admitted {
-    quota: Quota,
+    pub(super) quota: Quota,
     bytes: usize,
     holder: Option<Holder>,
 }

@@ -132,6 +132,11 @@ impl Refusal {
         &self.error
     }
 
+    /// Whether the refused message had a method and no id.
+    pub fn is_of_notification(&self) -> bool {
+        self.id.is_none() && matches!(self.looks_like, Likeness::Request | Likeness::Notification)
+    }
+
     /// The id of the refused request. A refused response gives `None`, since its id is that of one of our own requests.
     pub(crate) fn request_id(&self) -> Option<&Id> {
         self.id.as_ref().filter(|_| self.looks_like != Likeness::Response)

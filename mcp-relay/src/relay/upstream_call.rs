@@ -166,7 +166,7 @@ impl UpstreamCall {
                     Message::Notification(notification) => {
                         self.receive_outcome_on_own_task();
                         let is_progress = *notification.method() == Method::PROGRESS;
-                        self.notify(notification, params, cx).await;
+                        self.notify(notification, params, cx).await?;
                         if is_progress {
                             last_sign = Instant::now();
                         }
@@ -251,7 +251,9 @@ impl UpstreamCall {
         let mut next = Some(first);
         while let Some(message) = next {
             match message {
-                Message::Notification(notification) => self.notify(notification, params, cx).await,
+                Message::Notification(notification) => {
+                    self.notify(notification, params, cx).await?
+                }
                 Message::Missed => self.check_loss()?,
                 Message::Question(_) | Message::Flush(_) => {}
             }
@@ -269,14 +271,27 @@ impl UpstreamCall {
         Ok(())
     }
 
-    /// Passes one notification to the caller.
-    async fn notify(&mut self, notification: Notification, params: &Params, cx: &Context) {
-        if let Some(notification) = self.for_caller(notification, params, cx)
-            && cx.may_forward(&notification).await
-        {
-            // A malformed notification must not cost the caller its result.
-            let _ = cx.notify(notification).await;
+    /// Passes one notification to the caller. A malformed one must not cost the caller its result. It does end a
+    /// listener, which would otherwise miss something untold.
+    async fn notify(
+        &mut self,
+        notification: Notification,
+        params: &Params,
+        cx: &Context,
+    ) -> Result<(), Error> {
+        let is_lost = match self.for_caller(notification, params, cx) {
+            Some(notification) if cx.may_forward(&notification).await => {
+                cx.notify(notification).await.is_err()
+            }
+            Some(_) => false,
+            None => true,
+        };
+        if is_lost && self.is_listener() {
+            return Err(Error::other(
+                "The server has sent a notification that cannot be passed on",
+            ));
         }
+        Ok(())
     }
 
     /// `notification` under the caller's own id or token, or `None` if it cannot be given those.

@@ -5,14 +5,16 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use mcp_core::Error;
+use mcp_core::{Error, exchange::Message};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 /// The most bytes that an event's payload may have as JSON.
 const MAX_PAYLOAD: usize = 1 << 20;
+/// How deep a payload may be nested. The message around it adds a few levels, and clients take 128.
+const MAX_DEPTH: usize = 100;
 /// The most bytes that an event's id may have.
-const MAX_ID: usize = 1024;
+pub(super) const MAX_ID: usize = 1024;
 /// The last millisecond that ISO 8601 can write, in the year 9999.
 const LAST_MILLISECOND: u64 = 253_402_300_799_999;
 
@@ -81,27 +83,19 @@ pub(super) struct Record {
 }
 
 impl Record {
-    /// Checks `event`, and writes its payload. `new_id` is called if it has no id.
+    /// Checks `event`, and writes its payload. `new_id` is given that payload if it has no id.
     pub(super) fn new<P: Serialize>(
         event: NewEvent<P>,
-        new_id: impl FnOnce() -> Result<String, Error>,
+        new_id: impl FnOnce(&RawValue) -> Result<String, Error>,
     ) -> Result<Self, Error> {
         let data = to_raw_value(&event.payload)?;
-        let size = data.get().len();
-        if !data.get().starts_with('{') {
-            return Err(Error::other("An event's payload must be a JSON object"));
-        }
-        if size > MAX_PAYLOAD {
-            return Err(Error::other(format!(
-                "An event's payload can have {MAX_PAYLOAD} bytes, and this one has {size}"
-            )));
-        }
+        check_payload(data.get())?;
         let id = match event.id {
             Some(id) if (1..=MAX_ID).contains(&id.len()) => id,
             Some(_) => {
                 return Err(Error::other(format!("An event's id must have 1 to {MAX_ID} bytes")));
             }
-            None => new_id()?,
+            None => new_id(&data)?,
         };
         let time = milliseconds(event.time.unwrap_or_else(SystemTime::now));
         Ok(Self { id, time, recipient: event.recipient, data })
@@ -110,6 +104,26 @@ impl Record {
     /// Whether the caller with this identity may get it.
     pub(super) fn is_for(&self, caller: Option<&str>) -> bool {
         self.recipient.is_none() || self.recipient.as_deref() == caller
+    }
+}
+
+/// Fails unless a client can read a message with this payload. One that could not would never get past it.
+fn check_payload(json: &str) -> Result<(), Error> {
+    let size = json.len();
+    if !json.starts_with('{') {
+        return Err(Error::other("An event's payload must be a JSON object"));
+    }
+    if size > MAX_PAYLOAD {
+        return Err(Error::other(format!(
+            "An event's payload can have {MAX_PAYLOAD} bytes, and this one has {size}"
+        )));
+    }
+    let message = format!(r#"{{"jsonrpc":"2.0","method":"","params":{{"data":{json}}}}}"#);
+    match Message::decode(message.into(), MAX_DEPTH + 2) {
+        Ok(_) => Ok(()),
+        Err(_) => {
+            Err(Error::other(format!("An event's payload is nested more than {MAX_DEPTH} deep")))
+        }
     }
 }
 

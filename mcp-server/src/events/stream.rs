@@ -36,6 +36,7 @@ pub(super) async fn stream(
 ) -> Result<Infallible, BoxError> {
     // A subscription that cannot even begin is refused, and no stream is opened.
     let mut batch = subscription.feed.read(BATCH).await?;
+    subscription.check_if_any_events(&batch).await?;
     let mut output = Output::new(cx, suggested_heartbeat, batch.start.clone())?;
     if !batch.follows_gap {
         Box::pin(output.send_active(false)).await?;
@@ -67,9 +68,7 @@ async fn next_batch(
             }
         }
     };
-    if !batch.events.is_empty() {
-        output.with_heartbeats(subscription.check()).await??;
-    }
+    output.with_heartbeats(subscription.check_if_any_events(&batch)).await??;
     Ok(batch)
 }
 

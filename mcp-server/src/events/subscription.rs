@@ -1,6 +1,7 @@
 //! One caller's subscription to one event type, for as long as one request lasts.
 //!
-//! The caller is [checked](Subscription::check) before anything is read. A stream checks again before it sends events.
+//! The caller is [checked](Subscription::check) before anything is read. Reading takes time, so it is
+//! checked again before any event is sent.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,7 +9,7 @@ use mcp_core::{BoxError, Reply, protocol::EventParams};
 use serde::Serialize;
 
 use super::{
-    feed::{Feed, Limit},
+    feed::{Batch, Feed, Limit},
     occurrence::Sent,
 };
 use crate::work::Work;
@@ -52,10 +53,16 @@ impl Subscription {
         Ok(())
     }
 
+    /// The check that must come between reading `batch` and sending it.
+    pub(super) async fn check_if_any_events(&mut self, batch: &Batch) -> Result<(), BoxError> {
+        if batch.events.is_empty() { Ok(()) } else { self.check().await }
+    }
+
     /// Answers `events/poll`.
     pub(super) async fn poll(mut self, params: &EventParams) -> Result<Reply, BoxError> {
         let events = params.max_events.unwrap_or(USUAL_POLL_EVENTS).clamp(1, MAX_POLL_EVENTS);
         let batch = self.feed.read(Limit { events: events as usize, bytes: POLL_BYTES }).await?;
+        self.check_if_any_events(&batch).await?;
         let result = Polled {
             events: batch.events.iter().map(|event| event.polled(&self.name)).collect(),
             cursor: &batch.end,

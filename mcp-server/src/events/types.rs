@@ -49,6 +49,9 @@ pub(crate) struct EventItem {
     definition: Arc<EventType>,
     subscribe: Arc<Subscribe>,
     emitter: Option<Arc<dyn AnyEmitter>>,
+    /// Where a store has the emitter's log. It is named for the server that has declared the type, and so is the same
+    /// in every whole.
+    log_key: Arc<str>,
     /// Is cancelled when the type is removed from this server, or from the part that it comes from.
     removed: CancellationToken,
 }
@@ -69,25 +72,51 @@ impl Item for EventItem {
             definition: Arc::new(definition),
             subscribe: self.subscribe.clone(),
             emitter: self.emitter.clone(),
+            log_key: self.log_key.clone(),
             removed: self.removed.child_token(),
         }
     }
 }
 
+impl EventItem {
+    /// Attaches its emitter, if it has one. With a store, an emitter has one log, and a log one emitter.
+    fn attach(&self, endpoint: &EndpointHandle) -> Result<(), Error> {
+        let Some(emitter) = &self.emitter else { return Ok(()) };
+        if endpoint.store().is_some() {
+            endpoint.shared(LogOwners::default).claim(emitter, self)?;
+        }
+        if emitter.attach(endpoint, &self.log_key) {
+            return Ok(());
+        }
+        let reason =
+            "has the emitter of another type; with a store, give each type an emitter of its own";
+        Err(Self::mistake(&self.definition.name, reason))
+    }
+}
+
 /// The event types of one server.
 #[derive(Clone)]
-pub(crate) struct EventTypes(Arc<Registry<EventItem>>);
+pub(crate) struct EventTypes {
+    registry: Arc<Registry<EventItem>>,
+    /// The endpoint that emitters are attached to: the first that has a store, or else the first.
+    endpoint: Arc<Mutex<Option<EndpointHandle>>>,
+}
 
 impl EventTypes {
     pub(crate) fn new(filters: &Filters, changes: &Arc<Changes>) -> Self {
-        Self(Registry::new(filters, changes))
+        Self { registry: Registry::new(filters, changes), endpoint: Arc::default() }
     }
 
     pub(crate) fn registry(&self) -> &Arc<Registry<EventItem>> {
-        &self.0
+        &self.registry
     }
 
-    pub(crate) fn add<A>(&self, definition: EventType, source: EventSource<A>) -> Result<(), Error>
+    pub(crate) fn add<A>(
+        &self,
+        server_name: &str,
+        definition: EventType,
+        source: EventSource<A>,
+    ) -> Result<(), Error>
     where
         A: DeserializeOwned + JsonSchema + Send + Sync + 'static,
     {
@@ -104,33 +133,46 @@ impl EventTypes {
             let arguments = Arc::new(reader.read::<A>(given, &cx)?);
             Ok(subscription_to(&source, name, arguments, params, cx))
         });
+        let log_key = format!("events:{server_name}:{name}").into();
         let listing = Listing::new(&name, &*definition)?;
-        self.0.add(
+        self.registry.add(
             listing,
-            EventItem { definition, subscribe, emitter, removed: CancellationToken::new() },
+            EventItem {
+                definition,
+                subscribe,
+                emitter,
+                log_key,
+                removed: CancellationToken::new(),
+            },
         )
     }
 
     /// Removes an event type, ends its streams, and says whether it was there.
     pub(crate) fn remove(&self, name: &str) -> bool {
-        let Some(entry) = self.0.catalog().get(name) else { return false };
-        let was_there = self.0.remove(name);
+        let Some(entry) = self.registry.catalog().get(name) else { return false };
+        let was_there = self.registry.remove(name);
         entry.item.removed.cancel();
         was_there
     }
 
     /// Attaches each emitter to `endpoint`, now and as they are added.
-    pub(crate) fn attach(&self, server_name: &str, endpoint: &EndpointHandle) -> Result<(), Error> {
-        let server_name = server_name.to_owned();
-        let endpoint = endpoint.clone();
-        self.0.check_from_now_on(move |item| {
-            let Some(emitter) = &item.emitter else { return Ok(()) };
-            let key = format!("events:{server_name}:{}", item.definition.name);
-            if endpoint.store().is_some() {
-                endpoint.shared(LogOwners::default).claim(&key, emitter, item)?;
+    pub(crate) fn attach(&self, endpoint: &EndpointHandle) -> Result<(), Error> {
+        {
+            let mut current = self.endpoint.lock();
+            if current
+                .as_ref()
+                .is_none_or(|current| current.store().is_none() && endpoint.store().is_some())
+            {
+                *current = Some(endpoint.clone());
             }
-            emitter.attach(&endpoint, &key);
-            Ok(())
+        }
+        for entry in self.registry.catalog().entries() {
+            entry.item.attach(endpoint)?;
+        }
+        let current = self.endpoint.clone();
+        self.registry.check_from_now_on(move |item| {
+            let endpoint = current.lock().clone();
+            endpoint.map_or(Ok(()), |endpoint| item.attach(&endpoint))
         })
     }
 
@@ -142,8 +184,11 @@ impl EventTypes {
             Method::EVENTS_STREAM => DeliveryMode::PUSH,
             _ => DeliveryMode::WEBHOOK,
         };
-        let entry =
-            self.0.catalog().get(&params.name).ok_or_else(|| EventItem::unknown(&params.name))?;
+        let entry = self
+            .registry
+            .catalog()
+            .get(&params.name)
+            .ok_or_else(|| EventItem::unknown(&params.name))?;
         let is_shown = self.check_shown(entry.clone(), cx.clone());
         Ok(Box::pin(async move {
             // Nothing else may be said of an event type to a caller from whom it is hidden.
@@ -166,7 +211,7 @@ impl EventTypes {
 
     /// The check that the filters show `entry` to the caller of `cx`.
     fn check_shown(&self, entry: Arc<Entry<EventItem>>, cx: Context) -> Check {
-        let registry = self.0.clone();
+        let registry = self.registry.clone();
         Box::new(move || {
             let mut pending = PendingAnswers::default();
             let is_shown_so_far = registry.shows_so_far(&entry, &cx, &mut pending);
@@ -260,7 +305,7 @@ async fn forbidden_unless(is_allowed: Work<bool>) -> Result<(), BoxError> {
 
 /// Which emitter has each log of one endpoint's store. Two that shared a log would get each other's events.
 #[derive(Default)]
-struct LogOwners(Mutex<BTreeMap<String, LogOwner>>);
+struct LogOwners(Mutex<BTreeMap<Arc<str>, LogOwner>>);
 
 struct LogOwner {
     emitter: Weak<dyn AnyEmitter>,
@@ -268,23 +313,17 @@ struct LogOwner {
 }
 
 impl LogOwners {
-    fn claim(
-        &self,
-        key: &str,
-        emitter: &Arc<dyn AnyEmitter>,
-        item: &EventItem,
-    ) -> Result<(), Error> {
+    fn claim(&self, emitter: &Arc<dyn AnyEmitter>, item: &EventItem) -> Result<(), Error> {
         let mut owners = self.0.lock();
         owners.retain(|_, owner| owner.emitter.strong_count() > 0 && !owner.removed.is_cancelled());
         let emitter = Arc::downgrade(emitter);
         let owner = owners
-            .entry(key.to_owned())
+            .entry(item.log_key.clone())
             .or_insert(LogOwner { emitter: emitter.clone(), removed: item.removed.clone() });
         if owner.emitter.ptr_eq(&emitter) {
             return Ok(());
         }
-        let reason =
-            "has two emitters in servers of one name, whose events the store could not tell apart";
+        let reason = "has two emitters in servers of one name, which a store cannot tell apart; rename one server";
         Err(EventItem::mistake(&item.definition.name, reason))
     }
 }

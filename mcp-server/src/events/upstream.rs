@@ -4,18 +4,23 @@
 //! cursor is a [`Place`]: the upstream's cursor, and the last event after it that has been sent.
 
 use std::{
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use futures::future::BoxFuture;
 use mcp_core::{BoxError, Caller, Context, Error, async_trait};
+use orion::hazardous::hash::sha2::sha256::Sha256;
 use serde::{Deserialize, Serialize};
 
 use super::{
     feed::{Batch, Feed, Limit, Start},
-    occurrence::{NewEvent, Occurrence, Record},
+    occurrence::{MAX_ID, NewEvent, Occurrence, Record},
 };
+
+/// The most bytes that an upstream's cursor may have. Each event's cursor repeats it.
+const MAX_CURSOR: usize = 4096;
 
 /// Where a function that was given to [`EventSource::upstream`](super::EventSource::upstream) is to read.
 #[derive(Clone, Debug)]
@@ -49,7 +54,7 @@ pub struct EventBatch<P> {
 }
 
 impl<P> EventBatch<P> {
-    /// A batch with no events, after which the next read goes on from `cursor`.
+    /// A batch with no events, after which the next read goes on from `cursor`. That can have 4,096 bytes.
     pub fn new(cursor: impl Into<String>) -> Self {
         Self { cursor: cursor.into(), events: Vec::new(), follows_gap: false, has_more: false }
     }
@@ -86,9 +91,25 @@ struct Place {
     /// The id of the last event after `at` that the subscriber has had.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     after: Option<String>,
+    /// Whether the subscriber has been told of a gap after `at`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    knows_gap: bool,
 }
 
 impl Place {
+    /// The upstream's `cursor` itself.
+    fn at(cursor: String) -> Self {
+        Self { at: cursor, after: None, knows_gap: false }
+    }
+
+    /// Reads a subscriber's cursor, unless we cannot have made it.
+    fn of_cursor(cursor: &str) -> Option<Self> {
+        let place: Self = serde_json::from_str(cursor).ok()?;
+        let is_short = place.at.len() <= MAX_CURSOR
+            && place.after.as_ref().is_none_or(|id| id.len() <= MAX_ID);
+        is_short.then_some(place)
+    }
+
     fn to_cursor(&self) -> Result<Arc<str>, Error> {
         Ok(serde_json::to_string(self)?.into())
     }
@@ -108,7 +129,7 @@ pub(super) struct UpstreamFeed<A, P> {
 
 impl<A, P> UpstreamFeed<A, P> {
     pub(super) fn new(read: Arc<Read<A, P>>, start: Start<A>) -> Self {
-        let place = start.cursor.as_ref().and_then(|cursor| serde_json::from_str(cursor).ok());
+        let place = start.cursor.as_deref().and_then(Place::of_cursor);
         Self {
             read,
             cx: start.cx,
@@ -128,10 +149,13 @@ impl<A: Send + Sync, P: Serialize + Send> Feed for UpstreamFeed<A, P> {
             not_before: self.not_before.map(|time| UNIX_EPOCH + Duration::from_millis(time)),
         };
         let given = (self.read)(self.cx.clone(), self.arguments.clone(), from).await?;
-        let end = Place { at: given.cursor.clone(), after: None };
+        if given.cursor.len() > MAX_CURSOR {
+            return Err(format!("An upstream's cursor can have {MAX_CURSOR} bytes").into());
+        }
         let (batch, place) = match &self.place {
             Some(place) => self.take(given, place, limit)?,
             None => {
+                let end = Place::at(given.cursor);
                 let mut batch = Batch::at(end.to_cursor()?);
                 batch.follows_gap = self.has_lost_place;
                 (batch, end)
@@ -164,9 +188,8 @@ impl<A, P: Serialize> UpstreamFeed<A, P> {
             record.as_ref().is_ok_and(|record| Some(&record.id) == from.after.as_ref())
         });
         match last_sent {
-            Some(index) => drop(records.drain(..=index)),
-            // A subscriber in the middle of the batch has been told of its gap already.
-            None => batch.follows_gap = given.follows_gap,
+            Some(index) if from.knows_gap || !given.follows_gap => drop(records.drain(..=index)),
+            _ => batch.follows_gap = given.follows_gap,
         }
 
         let caller = self.cx.caller().map(Caller::id);
@@ -183,7 +206,11 @@ impl<A, P: Serialize> UpstreamFeed<A, P> {
                     continue;
                 }
             };
-            let next = Place { at: from.at.clone(), after: Some(record.id.clone()) };
+            let next = Place {
+                at: from.at.clone(),
+                after: Some(record.id.clone()),
+                knows_gap: given.follows_gap,
+            };
             let event = Arc::new(Occurrence::new(record, next.to_cursor()?));
             if !batch.add(&event, limit) {
                 batch.end = place.to_cursor()?;
@@ -192,7 +219,7 @@ impl<A, P: Serialize> UpstreamFeed<A, P> {
             place = next;
         }
 
-        let end = Place { at: given.cursor, after: None };
+        let end = Place::at(given.cursor);
         // An upstream that promises more and does not move would be read in a tight loop.
         batch.has_more = given.has_more && end.at != from.at;
         batch.end = end.to_cursor()?;
@@ -200,12 +227,27 @@ impl<A, P: Serialize> UpstreamFeed<A, P> {
     }
 }
 
-/// The `events` that follow the upstream's `cursor`. One with no id is named for its place, so that it has the same
-/// id when it is read again.
+/// The `events` that follow the upstream's `cursor`, without any that repeats an id.
+///
+/// One with no id is named for that cursor and its payload. So it has the same id when it is read again, and no other
+/// event gets its id if the upstream has dropped it meanwhile.
 fn records_of<P: Serialize>(events: Vec<NewEvent<P>>, cursor: &str) -> Vec<Result<Record, Error>> {
+    let mut lookalikes = HashMap::new();
+    let mut ids = HashSet::new();
     let mut records = Vec::new();
-    for (index, event) in events.into_iter().enumerate() {
-        records.push(Record::new(event, || Ok(format!("{cursor}+{index}"))));
+    for event in events {
+        let record = Record::new(event, |payload| {
+            let digest = Sha256::digest([cursor, payload.get()].concat().as_bytes())
+                .map_err(Error::other)?;
+            let name = hex::encode(&digest.as_ref()[..12]);
+            let count: &mut usize = lookalikes.entry(name.clone()).or_default();
+            *count += 1;
+            Ok(format!("{name}-{count}"))
+        });
+        let is_repeat = record.as_ref().is_ok_and(|record| !ids.insert(record.id.clone()));
+        if !is_repeat {
+            records.push(record);
+        }
     }
     records
 }

@@ -49,7 +49,7 @@ impl Server {
     where
         A: DeserializeOwned + JsonSchema + Send + Sync + 'static, // #[derive(serde::Deserialize, schemars::JsonSchema)]
     {
-        self.settings.events.add(event_type, source)
+        self.settings.events.add(&self.settings.info.name, event_type, source)
     }
 
     /// Removes an event type, terminates its subscriptions, tells listeners, and says whether it was there.

@@ -60,7 +60,7 @@ impl Handler for Server {
         settings.guard_count.check_knows_all(&settings.info.name)?;
         settings.parts.check_guards()?;
         settings.tools.check_all(&settings.resources)?;
-        settings.events.attach(&settings.info.name, endpoint)?;
+        settings.events.attach(endpoint)?;
 
         settings.guard_count.mark_served();
         settings.parts.mark_served();

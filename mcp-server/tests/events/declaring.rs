@@ -88,6 +88,12 @@ async fn an_event_that_cannot_be_sent_is_refused_where_it_is_emitted() {
     );
     assert_fails(messages.emit(NewEvent::new(message("")).id("")).await, ErrorKind::Other, &["id"]);
 
+    let too_deep = (0..101).fold(json!(0), |inner, _| json!({"in": inner}));
+    let reserved = json!({"in": {"$serde_json::private::RawValue": "1"}});
+    for (unreadable, cause) in [(too_deep, "100 deep"), (reserved, "RawValue")] {
+        assert_fails(Emitter::<Value>::new().emit(unreadable).await, ErrorKind::Other, &[cause]);
+    }
+
     #[derive(Serialize, Deserialize)]
     struct Reading {
         celsius: f64,

@@ -6,7 +6,7 @@ use mcp_transports::{Client, ProtocolVersion, Relay, memory::InMemory, protocol:
 use crate::*;
 
 /// A relay on which all callers share one connection to `server`.
-pub async fn relay_to(server: Server, via: Via) -> Relay {
+pub async fn relay_to(server: impl Handler, via: Via) -> Relay {
     let endpoint = Endpoint::new(server).unwrap();
     if via == Via::Memory {
         return Relay::shared(move |config| {
@@ -121,4 +121,35 @@ async fn the_extension_is_not_offered_where_either_side_is_legacy() {
     let discovered = follower.wire.call(request(1, "server/discover", json!({}))).await;
     assert_eq!(discovered["result"]["capabilities"].get("extensions"), None, "{discovered}");
     assert_error(&follower.ask("s", "events/stream", json!({})).await, -32601, "not found");
+}
+
+#[tokio::test]
+async fn an_event_that_the_relay_cannot_read_ends_its_stream_and_is_not_skipped() {
+    for via in [Via::Memory, Via::Http] {
+        let (ends, mut has_ended) = tokio::sync::mpsc::unbounded_channel();
+        let server = chat().0.around(move |request, cx, next| {
+            let ends = ends.clone();
+            async move {
+                if request.method().as_str() != "events/stream" {
+                    return next.call(request, cx).await;
+                }
+                let watched = cx.clone();
+                tokio::spawn(async move {
+                    watched.ended().await;
+                    ends.send(())
+                });
+                let too_deep = (0..130).fold(json!(0), |inner, _| json!([inner]));
+                for data in [too_deep, json!("later")] {
+                    cx.send_event(
+                        &json!({"data": data, "_meta": {SUBSCRIPTION_ID: cx.request_id()}}),
+                    )
+                    .await?;
+                }
+                std::future::pending().await
+            }
+        });
+        let mut follower = Follower::of(relay_to(server, via).await).await;
+        assert_eq!(follower.ask("s", "events/stream", json!({})).await["error"]["code"], -32603);
+        assert_eq!(within(has_ended.recv()).await, Some(()));
+    }
 }

@@ -1,7 +1,7 @@
 //! Emitted events in a store that several replicas share.
 
 use futures::future::join_all;
-use mcp_transports::{ErrorKind, Merged, store::Store};
+use mcp_transports::{ErrorKind, Merged, protocol::EventType, store::Store};
 
 use crate::*;
 
@@ -153,6 +153,25 @@ async fn two_emitters_never_share_a_log() {
     merged.insert("first", chat().0).unwrap();
     let _endpoint = Endpoint::with_config(merged.clone(), Arc::<Spy>::default().replica()).unwrap();
     assert_fails(merged.insert("second", chat().0), ErrorKind::Config, &["two emitters"]);
+}
+
+#[tokio::test]
+async fn an_emitter_has_one_log_however_its_server_is_served() {
+    let store = Arc::<Spy>::default();
+    let mut follower = Replica::on(&store).follower().await;
+    follower.stream(json!({})).await;
+
+    let (server, messages) = chat();
+    let _alone = Endpoint::new(server.clone()).unwrap();
+    let _shared = Endpoint::with_config(server.clone(), store.replica()).unwrap();
+    let _nested =
+        Endpoint::with_config(Server::new("view", "1").nest("p", server.clone()), store.replica())
+            .unwrap();
+    emit_all(&messages, ["one"]).await;
+    assert_eq!(follower.next_text().await, "one");
+
+    let second_type = server.add_event(EventType::new("other"), source(&messages));
+    assert_fails(second_type, ErrorKind::Config, &["an emitter of its own"]);
 }
 
 #[tokio::test]

@@ -96,11 +96,68 @@ async fn a_stream_reads_at_its_interval_and_can_be_resumed_in_the_middle_of_a_ba
         cursors.push(event["cursor"].clone());
     }
     assert_eq!(texts(&follower.poll(json!({"cursor": cursors[1]})).await), ["2", "3"]);
-    // Clients store cursors, so this one of the first release must always be read.
-    assert_eq!(
-        texts(&follower.poll(json!({"cursor": r#"{"at":"4","after":"4+0"}"#})).await),
-        ["5"]
-    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cursor_of_the_first_release_is_read_and_a_repeated_id_holds_nothing_up() {
+    let (mut follower, table) = table().await;
+    let rows = ["a", "b", "b", "c"].map(|id| NewEvent::new(message(id)).id(id));
+    table.lock().unwrap().rows.extend(rows);
+    let mut cursor = json!(r#"{"at":"0","after":"a"}"#);
+    for expected in ["b", "c"] {
+        let polled = follower.poll(json!({"cursor": cursor, "maxEvents": 1})).await;
+        assert_eq!(texts(&polled), [expected]);
+        cursor = polled["cursor"].clone();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rows_with_no_ids_are_not_taken_for_others_that_the_upstream_has_dropped() {
+    for later in [["c", "d"], ["a", "b"]] {
+        let (mut follower, table) = table().await;
+        let start = follower.now().await;
+        insert(&table, ["a", "b"]);
+        let within_batch =
+            follower.poll(json!({"cursor": start, "maxEvents": 1})).await["cursor"].clone();
+        insert(&table, later);
+        table.lock().unwrap().first_kept = 2;
+        let polled = follower.poll(json!({"cursor": within_batch})).await;
+        assert_eq!((texts(&polled), &polled["truncated"]), (later.to_vec(), &json!(true)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cursor_that_is_too_long_never_reaches_the_function() {
+    let (mut follower, table) = table().await;
+    insert(&table, ["old"]);
+    let cursor = json!({"at": "0".repeat(5000)}).to_string();
+    let polled = follower.poll(json!({"cursor": cursor})).await;
+    assert_eq!((texts(&polled).len(), &polled["truncated"]), (0, &json!(true)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn access_that_is_lost_during_a_slow_read_gives_no_event() {
+    for method in ["events/poll", "events/stream"] {
+        let table = Shared::default();
+        let switch = Switch::new();
+        let allows = switch.clone();
+        let source =
+            EventSource::upstream(read).allow(move |_, _| std::future::ready(Ok(allows.is_on())));
+        let mut follower = Follower::of(
+            Server::new("table", "1").state(table.clone()).event("message", "", source),
+        )
+        .await;
+        let cursor = follower.now().await;
+        table.lock().unwrap().delay = Duration::from_secs(2);
+        let revoking = async {
+            sleep(Duration::from_secs(1)).await;
+            switch.set(false);
+            insert(&table, ["secret"]);
+        };
+        let (answer, ()) =
+            tokio::join!(follower.ask("s", method, json!({"cursor": cursor})), revoking);
+        assert_error(&answer, FORBIDDEN, "may not");
+    }
 }
 
 #[tokio::test(start_paused = true)]

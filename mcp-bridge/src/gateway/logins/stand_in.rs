@@ -12,7 +12,7 @@ use mcp_core::{
 };
 use mcp_host::filter::{self, Page};
 use mcp_transports::{
-    Context, Error, Method, Notification, RawJson, Reply, Request,
+    Context, Error, ErrorCode, Method, Notification, RawJson, Reply, Request,
     ask::{Form, Link},
     protocol::{CallToolResult, Content, EventType, ListenParams, SubscriptionFilter, Tool},
 };
@@ -85,7 +85,7 @@ impl StandIn<'_> {
         if *request.method() == Method::LISTEN {
             return self.listen(&request).await;
         }
-        let outcome = self.pass(&request).await;
+        let outcome = self.pass_within_login(&request).await;
         if let Some(list) = List::of(request.method()) {
             // A server may list its tools freely, and want a login only for a call.
             let offers_login = is_shut_out(&outcome) || self.login.is_needed();
@@ -111,6 +111,18 @@ impl StandIn<'_> {
                 "Log in to {} first, with its tool {TOOL}",
                 self.login.server
             ))),
+        }
+    }
+
+    /// Passes on a request. One that stays open is ended when the person logs out or in, since it is the old account's.
+    async fn pass_within_login(&self, request: &Request) -> Result<Reply, Error> {
+        let mut changes = self.login.changes.subscribe();
+        tokio::select! {
+            biased;
+            Ok(()) = changes.changed(), if request.method().stays_open() => {
+                Err(Error::protocol(ErrorCode::OVERLOADED, "Your login has changed; subscribe again"))
+            }
+            outcome = self.pass(request) => outcome,
         }
     }
 

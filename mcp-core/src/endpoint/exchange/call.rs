@@ -164,7 +164,8 @@ impl RunningCall {
     fn outgoing_for(&mut self, queued: Result<Bytes, End>) -> Option<Outgoing> {
         match queued {
             Ok(frame) => {
-                self.has_unflushed_frames = true;
+                // A handler that stays open goes back to waiting. To poll it at once costs less than another turn.
+                self.has_unflushed_frames = self.admitted.quota != Quota::Listen;
                 Some(Outgoing::message(frame).sent_by(&self.cx))
             }
             Err(end) => self.last_frame(end),

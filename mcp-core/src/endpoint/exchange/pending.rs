@@ -38,6 +38,7 @@ struct PendingTable {
 struct Waiting<'a> {
     pending: &'a Pending,
     id: Id,
+    stays_open: bool,
     /// Where a cancellation would be sent. It is absent until the request is queued.
     cancel_on: Option<&'a Outbox>,
 }
@@ -95,10 +96,11 @@ impl Pending {
         let id = Id::from(table.last_id);
         options.note_id(&id);
         table.waiters.insert(id.clone(), waiter);
-        if request.method().stays_open() {
+        let stays_open = request.method().stays_open();
+        if stays_open {
             table.subscriptions.insert(id.clone(), options.extensions().clone());
         }
-        Ok(Waiting { pending: self, id, cancel_on: None })
+        Ok(Waiting { pending: self, id, stays_open, cancel_on: None })
     }
 
     /// The extensions of the subscription that an incoming message names, if it names one of ours.
@@ -115,6 +117,15 @@ impl Pending {
     pub(super) fn end_subscription(&self, id: &Id) {
         if self.table.lock().subscriptions.contains_key(id) {
             self.resolve(id, Ok(Reply::empty()));
+        }
+    }
+
+    /// Fails every request of ours that stays open, because a notification was refused for this `reason`. No later
+    /// notification reaches them, since their owners would take it that they have missed nothing.
+    pub(super) fn fail_subscriptions(&self, reason: &Error) {
+        let failed = std::mem::take(&mut self.table.lock().subscriptions);
+        for id in failed.keys() {
+            self.resolve(id, Err(Error::other(format!("A notification was refused: {reason}"))));
         }
     }
 
@@ -162,9 +173,10 @@ impl Drop for Waiting<'_> {
         let mut table = self.pending.table.lock();
         let is_unanswered = table.waiters.remove(&self.id).is_some();
         // The extensions are a user's values, and so are dropped only after the lock.
-        let _extensions = table.subscriptions.remove(&self.id);
+        let extensions = table.subscriptions.remove(&self.id);
         drop(table);
-        if is_unanswered
+        let has_failed_here = self.stays_open && extensions.is_none();
+        if (is_unanswered || has_failed_here)
             && let Some(outbox) = self.cancel_on
             && let Ok(cancel) =
                 Notification::new(Method::CANCELLED, &Cancelled::new(self.id.clone()))

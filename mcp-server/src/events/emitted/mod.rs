@@ -96,7 +96,7 @@ impl<P: Serialize + DeserializeOwned + Send + Sync + 'static> Emitter<P> {
     /// store, it returns once the event is stored, and fails if the store is away. The event may then be there or not,
     /// so give it an [id](NewEvent::id) if you try again.
     pub async fn emit(&self, event: impl Into<NewEvent<P>>) -> Result<(), Error> {
-        let event = Parsed::new(Record::new(event.into(), random::hex::<12>)?)?;
+        let event = Parsed::new(Record::new(event.into(), |_| random::hex::<12>())?)?;
         match self.add_unless_shared(event) {
             Ok(()) => {
                 // A loop that only emits must let the subscribers read.
@@ -139,17 +139,21 @@ impl<P: DeserializeOwned + Send + Sync + 'static> Emitter<P> {
 /// An emitter of any payload, as a server's start-up sees it.
 pub(super) trait AnyEmitter: Send + Sync {
     /// Takes its limit from `endpoint`, and shares its events under `key` if that has a store. Only the first store counts.
-    fn attach(&self, endpoint: &EndpointHandle, key: &str);
+    /// It returns false if the emitter has another key already.
+    fn attach(&self, endpoint: &EndpointHandle, key: &str) -> bool;
 }
 
 impl<P: DeserializeOwned + Send + Sync + 'static> AnyEmitter for EmitterInner<P> {
-    fn attach(&self, endpoint: &EndpointHandle, key: &str) {
+    fn attach(&self, endpoint: &EndpointHandle, key: &str) -> bool {
         let budget = endpoint.budget();
         self.history
             .share(budget.shared(|| SharedBytes(budget.limit(Limited::EventBytes, None).amount())));
 
         let mut replicas = self.replicas.lock();
-        let Some(store) = endpoint.store().filter(|_| replicas.is_none()) else { return };
+        if let Some(replicas) = &*replicas {
+            return replicas.log.key() == key;
+        }
+        let Some(store) = endpoint.store() else { return true };
         // Subscribers at other replicas are waiting for what was emitted here before start-up.
         let entries = self.history.clear();
         let events = entries.iter().filter_map(|entry| entry.event.as_ref());
@@ -159,7 +163,9 @@ impl<P: DeserializeOwned + Send + Sync + 'static> AnyEmitter for EmitterInner<P>
         let following = log.clone();
         let task = tokio::spawn(async move { following.follow(earlier).await });
         *replicas = Some(Replicas { log, _task: AbortOnDropHandle::new(task) });
+        // Dropping a payload may run the author's code.
         drop(replicas);
+        true
     }
 }
 

@@ -73,6 +73,10 @@ impl<P: DeserializeOwned> SharedLog<P> {
         Self { store, key, topic, history, turn: Mutex::default(), reads_begun: AtomicU64::new(0) }
     }
 
+    pub(super) fn key(&self) -> &str {
+        &self.key
+    }
+
     /// Adds the `earlier` events, and then keeps the history current, until the future is dropped.
     pub(super) async fn follow(&self, earlier: Vec<Record>) {
         let mut news = self.topic.subscribe();

@@ -113,8 +113,14 @@ impl Incoming {
         }
     }
 
-    /// A response that cannot be read fails its request. Any other such message is skipped.
+    /// A response that cannot be read fails its request, and so does a notification on one that stays open. Any other such message is skipped.
     fn sort_unreadable(&self, refusal: &Refusal, asked: Option<&Asked>) -> Option<Outcome> {
+        if refusal.is_of_notification() && asked.is_some_and(|asked| asked.stays_open) {
+            return Some(Err(Error::other(format!(
+                "A notification was refused: {}",
+                refusal.error()
+            ))));
+        }
         // The id of a request is the server's own, and may equal one of ours.
         let is_request = !self.responder.settle(refusal);
         if is_request {

@@ -35,7 +35,8 @@ impl Peer {
         }
     }
 
-    /// If the refused message was a response, fails the request that awaits it. Returns true for a
+    /// If the refused message was a response, fails the request that awaits it. If it was a notification, fails each
+    /// request of ours that stays open, since any of them may have missed it. Returns true for a
     /// response or a notification, which JSON-RPC never answers.
     pub fn settle(&self, refusal: &Refusal) -> bool {
         // A bare message has only `jsonrpc` and an id. A server in JavaScript sends one for an undefined result.
@@ -44,6 +45,9 @@ impl Peer {
         if was_response && let Some(id) = &refusal.id {
             let error = Error::other(format!("The response was refused: {}", refusal.error));
             self.pending().resolve(&id.as_ours(), Err(error));
+        }
+        if refusal.is_of_notification() {
+            self.pending().fail_subscriptions(&refusal.error);
         }
         was_response || refusal.looks_like == Likeness::Notification
     }

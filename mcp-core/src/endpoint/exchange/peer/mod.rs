@@ -222,7 +222,12 @@ impl Peer {
         F: Future<Output = Result<Reply, Error>> + Send + 'static,
     {
         let session = if cx.request_id().is_some() { Some(self.as_registry()) } else { None };
-        Exchange::start(self.endpoint(), session, cx, Quota::Call, make_work)
+        // An event belongs to a stream of ours, and must not be dropped because the peer has many calls open.
+        let is_event = self.endpoint().is_client()
+            && session.is_none()
+            && cx.received().method().is_about_events();
+        let quota = if is_event { Quota::Listen } else { Quota::Call };
+        Exchange::start(self.endpoint(), session, cx, quota, make_work)
     }
 
     fn as_registry(&self) -> Arc<dyn CallRegistry> {
