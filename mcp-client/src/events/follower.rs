@@ -144,7 +144,7 @@ impl Follower {
                 self.mode = None;
                 backlog.edit(Queue::forget_cursor);
             }
-            Ending::Failed(error)
+            Ending::Failed(error) | Ending::Terminated(error)
                 if backlog.read(|queue| queue.starts > 0) && self.may_pass(&error) =>
             {
                 backlog.edit(|queue| queue.add(News::Error(error)));

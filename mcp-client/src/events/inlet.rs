@@ -35,7 +35,9 @@ impl Ending {
     /// The least time until the next attempt.
     pub(super) fn pause(&self) -> Duration {
         match self {
-            Self::Failed(error) => error.retry_after().unwrap_or_default().min(LONGEST_PAUSE),
+            Self::Failed(error) | Self::Terminated(error) => {
+                error.retry_after().unwrap_or_default().min(LONGEST_PAUSE)
+            }
             _ => Duration::ZERO,
         }
     }

@@ -2,6 +2,9 @@
 //!
 //! A server gives up on a delivery after a few attempts, and its cursor then passes that event. So a subscription
 //! whose deliveries have failed is given up, and a new one at another URL has the events replayed.
+//!
+//! A refresh makes a new subscription if the server has lost the old one, and its result does not say so. With no
+//! replay that is a gap, so the client looks for the signs of it.
 
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +16,7 @@ use mcp_core::{
 use tokio::time::{Instant, timeout};
 
 use super::{
-    backlog::{Answer, News},
+    backlog::{Answer, News, Queue},
     inlet::{Ending, Inlet},
     receiving::Registration,
     subscription::{Subscription, milliseconds},
@@ -34,6 +37,29 @@ pub(super) struct Webhook {
     inlet: Inlet,
     /// Whether the server may have the subscription.
     may_exist: bool,
+    /// When the latest grant runs out, if it does.
+    expiry: Option<Expiry>,
+    /// Whether a result has had `deliveryStatus`, which a server sends only for a subscription that it had already.
+    has_had_status: bool,
+}
+
+/// The end of a grant by both clocks. The steady one may stand still while the machine sleeps, and the other may be set back.
+#[derive(Clone, Copy)]
+struct Expiry {
+    steady: Instant,
+    wall: SystemTime,
+}
+
+impl Expiry {
+    fn after(lifetime: Duration) -> Option<Self> {
+        let steady = Instant::now().checked_add(lifetime)?;
+        let wall = SystemTime::now().checked_add(lifetime)?;
+        Some(Self { steady, wall })
+    }
+
+    fn has_passed(self) -> bool {
+        Instant::now() >= self.steady || SystemTime::now() >= self.wall
+    }
 }
 
 impl Webhook {
@@ -46,7 +72,7 @@ impl Webhook {
         let inlet = Inlet::new(subscription.backlog.clone());
         let registration =
             receiver.register(&subscription.name, &subscription.arguments, inlet.clone())?;
-        Ok(Self { registration, inlet, may_exist: false })
+        Ok(Self { registration, inlet, may_exist: false, expiry: None, has_had_status: false })
     }
 
     /// Whether the webhook takes no more deliveries, so that the next attempt needs another.
@@ -66,6 +92,13 @@ impl Webhook {
             match self.subscribe(subscription, is_start).await {
                 Ok(lifetime) => wait = (lifetime.min(LIFETIME) / 2).max(SHORTEST_WAIT),
                 Err(error) => return Ending::Failed(error),
+            }
+            // Until a refresh has shown whether this server sends `deliveryStatus`, its restart would go unnoticed.
+            if is_start
+                && !self.has_had_status
+                && subscription.backlog.read(Queue::cursor).is_none()
+            {
+                wait = SHORTEST_WAIT;
             }
             is_start = false;
         }
@@ -93,11 +126,18 @@ impl Webhook {
             cursor: result.cursor,
             is_truncated: result.truncated == Some(true),
         };
+        let has_status = result.delivery_status.is_some();
+        let may_be_new =
+            self.expiry.is_some_and(Expiry::has_passed) || (self.has_had_status && !has_status);
+        let lifetime = result.refresh_before.as_deref().map(time_until);
+        self.expiry = lifetime.and_then(Expiry::after);
+        self.has_had_status |= has_status;
+
         let failure = result.delivery_status.as_ref().and_then(failure_in);
         subscription.backlog.edit(|queue| {
             if is_start {
                 queue.start(&answer);
-            } else if answer.has_skipped() {
+            } else if answer.has_skipped() || (may_be_new && !answer.is_replay()) {
                 queue.add_gap();
             }
             match failure {
@@ -112,7 +152,7 @@ impl Webhook {
             }
             self.inlet.set_cursor(queue, answer.cursor);
         });
-        Ok(result.refresh_before.as_deref().map_or(LIFETIME, time_until))
+        Ok(lifetime.unwrap_or(LIFETIME))
     }
 
     /// Takes no more deliveries, and tells the server so.

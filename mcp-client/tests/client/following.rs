@@ -487,7 +487,7 @@ async fn only_the_latest_ten_thousand_ids_are_remembered() {
 
 #[tokio::test(start_paused = true)]
 async fn a_termination_ends_the_stream_with_its_error_after_the_events_before_it() {
-    for code in [-32024, -32603] {
+    for code in [-32024, -32602] {
         let mut scene = Scene::new().await;
         let mut events = scene.pushing().await;
         scene.push_tick(1).await;
@@ -500,6 +500,30 @@ async fn a_termination_ends_the_stream_with_its_error_after_the_events_before_it
         scene.expect_cancellation().await;
         scene.assert_silent(80).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_termination_that_refuses_nothing_is_followed_by_a_new_subscription() {
+    let mut scene = Scene::new().await;
+    let mut events = scene.pushing().await;
+    scene.push_tick(1).await;
+    scene.push("terminated", json!({"error": {"code": -32603, "message": "Lost"}})).await;
+    scene.expect_cancellation().await;
+    assert_eq!(scene.take_stream().await, "1");
+    scene.push("active", json!({"cursor": "1"})).await;
+    scene.push_tick(2).await;
+    assert_next(&mut events, &[("1", "1"), ("error: Lost", "1"), ("2", "2")]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_replay_a_poll_whose_result_is_lost_is_a_gap() {
+    let mut scene = Scene::new().await;
+    let mut events = scene.start_polls(scene.follow(), json!({})).await;
+    expect(&mut scene.wire, "events/poll").await;
+    scene.wire.finish().await;
+    scene.wire = Scene::accept(&mut scene.script).await;
+    scene.answer_poll(json!({"events": [tick(2)]})).await;
+    assert_next(&mut events, &[("error", "-"), ("gap", "-"), ("2", "-")]).await;
 }
 
 #[tokio::test(start_paused = true)]

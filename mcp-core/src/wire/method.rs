@@ -192,7 +192,12 @@ impl Method {
             Self::COMPLETE => LOOKUP,
             Self::LISTEN => Traits { stays_open: true, is_modern_only: true, ..PLAIN },
             Self::EVENTS_LIST => Traits { is_modern_only: true, ..LOOKUP },
-            Self::EVENTS_POLL | Self::EVENTS_SUBSCRIBE | Self::EVENTS_UNSUBSCRIBE => SUBSCRIPTION,
+            Self::EVENTS_UNSUBSCRIBE => SUBSCRIPTION,
+            // With no replay, a lost result may have had events, or have shown that the subscription began anew. Only
+            // the owner of the subscription can tell of that gap.
+            Self::EVENTS_POLL | Self::EVENTS_SUBSCRIBE => {
+                Traits { is_safe_to_repeat: false, ..SUBSCRIPTION }
+            }
             // A stream that is sent again would start at its old cursor, so only its owner may open it again.
             Self::EVENTS_STREAM => Traits {
                 stays_open: true,
