@@ -59,6 +59,16 @@ async fn a_post_gets_202_and_its_reply_comes_on_the_stream() {
 }
 
 #[tokio::test]
+async fn a_subscription_to_a_webhook_is_refused_since_its_key_could_not_be_checked_again() {
+    let server = serve(sample::server(), HttpConfig::new());
+    let (mut stream, poster) = server.sse("/sse").await;
+    let subscribe = modern(request(7, "events/subscribe", json!({"name": "note"})));
+    let refusal = exchange(&mut stream, &poster, subscribe).await;
+    let message = refusal["error"]["message"].as_str().unwrap();
+    assert!(refusal["id"] == 7 && message.contains("over Streamable HTTP"), "{refusal}");
+}
+
+#[tokio::test]
 async fn the_first_event_leads_to_the_right_place() {
     let rooted = || HttpConfig::new().base_path("/");
     let moved =

@@ -13,7 +13,7 @@ use std::{
 };
 
 use http::{Response, request::Parts};
-use mcp_core::Caller;
+use mcp_core::{Caller, Method, exchange::Message};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -33,6 +33,8 @@ pub struct Access(Option<Box<Granted>>);
 #[derive(Debug)]
 struct Granted {
     caller: Caller,
+    /// Absent if the application's own login has put the caller in the request, so that we have no key to check.
+    checked: Option<CheckedKey>,
     /// Whether the request is a call, which is owed its answer even if its key expires meanwhile.
     is_call: AtomicBool,
 }
@@ -46,9 +48,19 @@ pub(crate) struct CheckedKey {
 
 impl Access {
     /// The access of the caller among the request's extensions. With no caller, it never ends.
-    pub(crate) fn of(request: &Parts) -> Self {
+    pub(crate) fn of(request: &Parts, checked: Option<CheckedKey>) -> Self {
         let Some(caller) = request.extensions.get::<Caller>().cloned() else { return Self(None) };
-        Self(Some(Box::new(Granted { caller, is_call: false.into() })))
+        Self(Some(Box::new(Granted { caller, checked, is_call: false.into() })))
+    }
+
+    /// If `message` subscribes to a webhook, which outlasts its request, lets the caller among the extensions of `request`
+    /// [find out](Caller::key_is_refused) when its key is no longer accepted. No other caller holds its key.
+    pub fn extend_to_webhooks(&self, request: &mut Parts, message: &Message) {
+        let Some(granted) = &self.0 else { return };
+        let Some(checked) = &granted.checked else { return };
+        if message.members().any(subscribes_to_webhook) {
+            request.extensions.insert(checked.clone().attach_to(granted.caller.clone()));
+        }
     }
 
     /// Notes that the request is a call, which goes on when its key expires.
@@ -82,13 +94,24 @@ impl Access {
     }
 }
 
+fn subscribes_to_webhook(message: &Message) -> bool {
+    matches!(message, Message::Request(_, request) if *request.method() == Method::EVENTS_SUBSCRIBE)
+}
+
 impl Granted {
     /// Returns when the access ends.
     async fn ended(&self) {
         tokio::select! {
             () = self.caller.revoked() => {}
-            () = self.caller.key_is_refused() => {}
+            () = self.key_is_refused() => {}
             () = self.key_expires() => {}
+        }
+    }
+
+    async fn key_is_refused(&self) {
+        match &self.checked {
+            Some(checked) => checked.until_refused(&self.caller).await,
+            None => self.caller.key_is_refused().await,
         }
     }
 
@@ -109,23 +132,26 @@ fn time_left(caller: &Caller) -> Option<Duration> {
 
 impl CheckedKey {
     /// Lets whoever has `caller` find out when this key is no longer accepted.
-    pub(crate) fn attach_to(self, caller: Caller) -> Caller {
-        caller.rechecked(move |caller| Box::pin(self.clone().until_refused(caller)))
+    fn attach_to(self, caller: Caller) -> Caller {
+        caller.rechecked(move |caller| {
+            let checked = self.clone();
+            Box::pin(async move { checked.until_refused(&caller).await })
+        })
     }
 
     /// Checks the key again and again, and returns when it is refused. The checks stop once the key has expired,
     /// since a refusal would then say nothing new.
-    async fn until_refused(self, caller: Caller) {
-        let Self { auth, key } = &self;
+    async fn until_refused(&self, caller: &Caller) {
+        let Self { auth, key } = self;
         let mut last_good = Instant::now();
         loop {
             sleep(auth.recheck_interval).await;
             let verdict = timeout(MAX_DOUBT, (auth.check)(key.clone())).await;
-            if time_left(&caller) == Some(Duration::ZERO) {
+            if time_left(caller) == Some(Duration::ZERO) {
                 return pending().await;
             }
             match verdict {
-                Ok(Ok(Some(found))) if self.is_unchanged(&found, &caller) => {
+                Ok(Ok(Some(found))) if self.is_unchanged(&found, caller) => {
                     last_good = Instant::now()
                 }
                 // A DPoP proof is good only once, so a later check refuses it. It is looked at after its token, so the

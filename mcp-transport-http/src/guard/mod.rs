@@ -3,7 +3,7 @@
 //!
 //! A transport answers each request within [`Guard::run`], which checks `Host` and `Origin` (`sites`) and sees to CORS
 //! (`cors`). There it calls [`Guard::authenticate`], then [`Guard::read`] if there is a body (`read`), and then
-//! [`Guard::admit`].
+//! [`Guard::admit`]. It shows a message to [`Access::extend_to_webhooks`] before it passes it on.
 
 mod cors;
 mod read;
@@ -132,13 +132,13 @@ impl Guard {
             if request.extensions.get().is_some_and(Caller::is_revoked) {
                 return Err(Rejection::revoked());
             }
-            return Ok(Access::of(request));
+            return Ok(Access::of(request, None));
         };
         // Boxed, so that it adds nothing to the future of a server with no keys.
         match Box::pin(auth.identify(request)).await? {
             Some((caller, key)) => {
-                request.extensions.insert(CheckedKey { auth: auth.clone(), key }.attach_to(caller));
-                Ok(Access::of(request))
+                request.extensions.insert(caller);
+                Ok(Access::of(request, Some(CheckedKey { auth: auth.clone(), key })))
             }
             None if optional => Ok(Access::default()),
             None => Err(auth.missing_key()),

@@ -52,6 +52,7 @@ impl StreamableHttpInner {
         if !stays_open(&message) {
             access.outlast_expiry();
         }
+        access.extend_to_webhooks(parts, &message);
         let answering = async {
             self.guard.admit(parts, Some(&message))?;
             let mode = self.response_mode(&message, &parts.headers)?;

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use mcp_core::{Caller, Change, Revocation};
+use mcp_core::{Caller, Change, Handler, Revocation};
 use mcp_test_support::*;
 use mcp_transport_http::{HttpConfig, auth::Auth};
 
@@ -89,4 +89,30 @@ async fn an_expiry_ends_listening_but_neither_a_running_call_nor_the_session() {
         assert_eq!(stream.rest().await, [] as [Value; 0]);
     }
     assert_eq!(text(&session.call(echo(3, "again")).await), "again");
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_caller_of_a_subscription_to_a_webhook_holds_on_to_its_key() {
+    let is_good = Arc::new(AtomicBool::new(true));
+    let seen = is_good.clone();
+    let auth =
+        Auth::new(move |_| std::future::ready(Ok(seen.load(SeqCst).then(|| Caller::new("ada")))));
+    let (keep, mut callers) = tokio::sync::mpsc::unbounded_channel();
+    let server =
+        sample::server().around(move |request, cx: mcp_core::Context, next: Arc<dyn Handler>| {
+            keep.send(cx.caller().cloned().unwrap()).unwrap();
+            async move { next.call(request, cx).await }
+        });
+    let endpoint = mcp_core::Endpoint::new(server).unwrap();
+    let service = mcp_transport_http::StreamableHttp::new(endpoint, HttpConfig::new().auth(auth));
+    let http = Http::to_service(service.unwrap()).with("authorization", "Bearer a");
+    let http = http.speaking(MODERN).await;
+    http.call(echo(1, "")).await;
+    http.call(request(2, "events/subscribe", json!({"name": "note"}))).await;
+    is_good.store(false, SeqCst);
+    for is_told in [false, true] {
+        let caller = callers.recv().await.unwrap();
+        let refusal = tokio::time::timeout(Duration::from_secs(600), caller.key_is_refused());
+        assert_eq!(refusal.await.is_ok(), is_told);
+    }
 }

@@ -9,7 +9,7 @@ use std::sync::{
 use futures::{Stream, StreamExt, stream};
 use http::{Extensions, HeaderMap, StatusCode};
 use mcp_core::{
-    Caller, Endpoint,
+    Caller, Endpoint, Method,
     budget::{Gauge, Holder, Portion},
     duplex::Frame,
     exchange::{Envelope, Message, Refusal, size_of_headers},
@@ -107,6 +107,11 @@ pub(super) fn is_too_late(message: &Message, endpoint: &Endpoint) -> bool {
     endpoint.is_stopping() && message.members().any(|member| member.request_id().is_some())
 }
 
+fn subscribes_to_webhook(message: &Message) -> bool {
+    let Message::Request(_, request) = message else { return false };
+    *request.method() == Method::EVENTS_SUBSCRIBE && request.is_modern()
+}
+
 impl Inlet {
     /// An inlet, and the messages that are posted to it. Those end when every clone of the inlet has been dropped.
     pub(super) fn new(
@@ -130,6 +135,12 @@ impl Inlet {
         extensions: Extensions,
         span: Span,
     ) -> Verdict {
+        // A webhook must end with its key, and a session's messages may come with no key, or through another replica.
+        if message.members().any(subscribes_to_webhook) {
+            let reason = "Legacy SSE has no webhooks; send events/subscribe over Streamable HTTP";
+            let rejection = Rejection::new(StatusCode::BAD_REQUEST, reason);
+            return self.refuse(rejection.with_id(message.request_id()).refusal());
+        }
         let size = message.size() + size_of_headers(&headers);
         let envelope = Envelope::new().headers(headers).extensions(extensions).span(span);
         self.push(Frame::message(message, envelope), size)
