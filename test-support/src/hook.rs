@@ -11,6 +11,7 @@ use std::{
 use aws_lc_rs::hmac;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
+use futures::FutureExt;
 use http::{HeaderMap, Request, Response};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -74,13 +75,13 @@ type React = dyn Fn(&Post) -> Reaction + Send;
 struct Log {
     posts: Mutex<Vec<Post>>,
     react: Mutex<Box<React>>,
-    connections: AtomicUsize,
 }
 
 pub struct Hook {
     pub port: u16,
     pub certified: Certified,
     log: Arc<Log>,
+    connections: Arc<AtomicUsize>,
     /// How many posts `next` has given.
     taken: AtomicUsize,
     _folder: TempDir,
@@ -90,24 +91,16 @@ impl Hook {
     pub async fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let certified = certify(folder.path());
-        let [_, certificate, key] = &certified.files;
-        let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![CertificateDer::from_pem_file(certificate).unwrap()],
-                PrivateKeyDer::from_pem_file(key).unwrap(),
-            );
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
         let log = Arc::new(Log {
             posts: Mutex::default(),
             react: Mutex::new(Box::new(|_| Reaction::Accept)),
-            connections: AtomicUsize::new(0),
         });
-        tokio::spawn(serve(listener, Arc::new(config.unwrap()).into(), log.clone()));
-        Self { port, certified, log, taken: AtomicUsize::new(0), _folder: folder }
+        let answering = log.clone();
+        let connections =
+            serve_https(listener, &certified, move |request| answer(answering.clone(), request));
+        Self { port, certified, log, connections, taken: AtomicUsize::new(0), _folder: folder }
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -136,7 +129,7 @@ impl Hook {
     }
 
     pub fn connections(&self) -> usize {
-        self.log.connections.load(SeqCst)
+        self.connections.load(SeqCst)
     }
 
     pub fn verifications(&self) -> Vec<Post> {
@@ -167,24 +160,51 @@ impl Hook {
     }
 }
 
-async fn serve(listener: TcpListener, acceptor: TlsAcceptor, log: Arc<Log>) {
-    while let Ok((socket, _)) = listener.accept().await {
-        log.connections.fetch_add(1, SeqCst);
-        // A small write that waits for an acknowledgement waits for ages of paused time.
-        socket.set_nodelay(true).unwrap();
-        let handshake = acceptor.accept(socket);
-        let log = log.clone();
-        tokio::spawn(async move {
-            let Ok(stream) = handshake.await else { return };
-            let service = service_fn(|request| answer(&log, request));
-            let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
-        });
-    }
+/// Has `answer` answer each request that comes to `listener` over TLS, and returns the count of connections.
+pub fn serve_https<F>(
+    listener: TcpListener,
+    certified: &Certified,
+    answer: impl Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+) -> Arc<AtomicUsize>
+where
+    F: Future<Output = Response<String>> + Send + 'static,
+{
+    let acceptor = acceptor(certified);
+    let connections = Arc::new(AtomicUsize::new(0));
+    let count = connections.clone();
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            count.fetch_add(1, SeqCst);
+            // A small write that waits for an acknowledgement waits for ages of paused time.
+            socket.set_nodelay(true).unwrap();
+            let handshake = acceptor.accept(socket);
+            let answer = answer.clone();
+            tokio::spawn(async move {
+                let Ok(stream) = handshake.await else { return };
+                let service = service_fn(|request| answer(request).map(Ok::<_, Infallible>));
+                let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
+            });
+        }
+    });
+    connections
 }
 
-async fn answer(log: &Log, request: Request<Incoming>) -> Result<Response<String>, Infallible> {
+fn acceptor(certified: &Certified) -> TlsAcceptor {
+    let [_, certificate, key] = &certified.files;
+    let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![CertificateDer::from_pem_file(certificate).unwrap()],
+            PrivateKeyDer::from_pem_file(key).unwrap(),
+        );
+    Arc::new(config.unwrap()).into()
+}
+
+async fn answer(log: Arc<Log>, request: Request<Incoming>) -> Response<String> {
     let (head, body) = request.into_parts();
-    let Ok(body) = body.collect().await else { return Ok(Response::default()) };
+    let Ok(body) = body.collect().await else { return Response::default() };
     let bytes = body.to_bytes();
     let body = serde_json::from_slice(&bytes).unwrap_or_default();
     let post = Post { path: head.uri.path().into(), headers: head.headers, body, bytes };
@@ -199,5 +219,5 @@ async fn answer(log: &Log, request: Request<Incoming>) -> Result<Response<String
         }
         Reaction::Hang => std::future::pending().await,
     };
-    Ok(response.unwrap())
+    response.unwrap()
 }

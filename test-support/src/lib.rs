@@ -26,7 +26,7 @@ pub use self::{
     authority::{Certified, certify},
     connect::{Via, WAYS, client_of, http_transport, serve_http, serve_in_turns},
     exercise::{confirming, exercise},
-    hook::{Hook, Post, Reaction, SECRET},
+    hook::{Hook, Post, Reaction, SECRET, serve_https},
     http::{Answer, Event, Http, Outbound},
     issuer::{Form, Issuer, browse, now},
     messages::*,

@@ -1,6 +1,6 @@
 //! Our client following the events of the TypeScript SDK's server: in each mode, directly and through the bridge both ways.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures::StreamExt;
 use mcp_test_support::*;
@@ -12,16 +12,7 @@ use mcp_transports::{
     stdio::ChildProcess,
     webhooks::WebhookReceiver,
 };
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{
-        ServerConfig,
-        crypto::aws_lc_rs,
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    },
-    server::TlsStream,
-};
+use tokio::net::TcpListener;
 
 use crate::{built, command, node_folder};
 
@@ -32,26 +23,6 @@ const TYPES: [&str; 2] = ["message", "row"];
 #[derive(Debug, serde::Deserialize)]
 struct Message {
     text: String,
-}
-
-struct TlsListener(TcpListener, TlsAcceptor);
-
-impl axum::serve::Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (stream, address) = self.0.accept().await.unwrap();
-            if let Ok(secured) = self.1.accept(stream).await {
-                return (secured, address);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
-    }
 }
 
 /// A receiver of webhooks, served over HTTPS on loopback.
@@ -66,19 +37,16 @@ struct Hooks {
 impl Hooks {
     async fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let [authority, certificate, key] = certify(folder.path()).files;
-        let chain = vec![CertificateDer::from_pem_file(certificate).unwrap()];
-        let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, PrivateKeyDer::from_pem_file(key).unwrap());
+        let certified = certify(folder.path());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let origin = format!("https://{}", listener.local_addr().unwrap());
         let receiver = WebhookReceiver::new(&format!("{origin}/hooks")).unwrap();
-        let app = axum::Router::new().route_service("/hooks", receiver.clone());
-        let listener = TlsListener(listener, Arc::new(config.unwrap()).into());
-        tokio::spawn(axum::serve(listener, app).into_future());
+        let served = receiver.clone();
+        serve_https(listener, &certified, move |request| {
+            let receiver = served.clone();
+            async move { receiver.handle(request).await }
+        });
+        let [authority, ..] = certified.files;
         Self { receiver, origin, authority, _folder: folder }
     }
 
