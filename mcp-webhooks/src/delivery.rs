@@ -91,32 +91,47 @@ impl Secret {
 
     /// One entry of the header [`SIGNATURE`].
     pub fn sign(&self, message_id: &str, timestamp: &str, body: &[u8]) -> String {
-        let tag = hmac::sign(&self.key(), &signed_bytes(message_id, timestamp, body));
-        format!("{SIGNATURE_PREFIX}{}", BASE64.encode(tag))
+        let mut signature = self.begin_signature(message_id, timestamp);
+        signature.add(body);
+        format!("{SIGNATURE_PREFIX}{}", BASE64.encode(signature.0.sign()))
     }
 
-    /// Whether any of the `signatures` of the header [`SIGNATURE`] was made with this secret.
-    pub fn verifies(
-        &self,
-        signatures: &str,
-        message_id: &str,
-        timestamp: &str,
-        body: &[u8],
-    ) -> bool {
-        let right = hmac::sign(&self.key(), &signed_bytes(message_id, timestamp, body));
+    /// The signature of a message whose body is still to be added.
+    pub fn begin_signature(&self, message_id: &str, timestamp: &str) -> Signature {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.0);
+        let mut signature = Signature(hmac::Context::with_key(&key));
+        signature.add(format!("{message_id}.{timestamp}.").as_bytes());
+        signature
+    }
+}
+
+/// A signature that is worked out while its body comes, so that the body need not be kept.
+///
+/// ```
+/// let secret = mcp_webhooks::delivery::Secret::random()?;
+/// let mut signature = secret.begin_signature("msg_1", "1800000000");
+/// signature.add(b"{");
+/// signature.add(b"}");
+/// assert!(signature.is_among(&secret.sign("msg_1", "1800000000", b"{}")));
+/// # Ok::<_, mcp_core::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Signature(hmac::Context);
+
+impl Signature {
+    /// Adds the next part of the body.
+    pub fn add(&mut self, part: &[u8]) {
+        self.0.update(part);
+    }
+
+    /// Whether it is one of the `signatures` of the header [`SIGNATURE`].
+    pub fn is_among(self, signatures: &str) -> bool {
+        let right = self.0.sign();
         signatures
             .split_ascii_whitespace()
             .filter_map(|signature| BASE64.decode(signature.strip_prefix(SIGNATURE_PREFIX)?).ok())
             .any(|given| verify_slices_are_equal(&given, right.as_ref()).is_ok())
     }
-
-    fn key(&self) -> hmac::Key {
-        hmac::Key::new(hmac::HMAC_SHA256, &self.0)
-    }
-}
-
-fn signed_bytes(message_id: &str, timestamp: &str, body: &[u8]) -> Vec<u8> {
-    [message_id.as_bytes(), timestamp.as_bytes(), body].join(&b'.')
 }
 
 impl FromStr for Secret {

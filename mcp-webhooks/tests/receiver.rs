@@ -447,3 +447,77 @@ async fn a_failed_verification_is_an_error_and_a_server_with_no_webhooks_is_poll
     answer(&mut scene.wire, "events/poll", json!({})).await;
     assert_eq!(following.await.unwrap().unwrap().mode(), DeliveryMode::POLL);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_body_is_a_gap_only_if_its_signature_is_checked_and_right() {
+    let mut scene = Scene::new().await;
+    let (mut events, hook) = scene.resume(scene.follow(json!({}))).await;
+    let stranger = Hook { secret: Secret::random().unwrap(), ..hook.clone() };
+    assert_eq!(stranger.post("m1", "a".repeat(2 << 20)).await, 401);
+    for sender in [&stranger, &hook] {
+        assert_eq!(sender.post("m2", "a".repeat((16 << 20) + 1)).await, 413);
+    }
+    assert!(events.next().now_or_never().is_none());
+
+    let in_parts = hook.signed_at(now(), "m3", &"a".repeat(16 << 20)).map(|_| {
+        let parts = (0..16).map(|_| Ok::<_, std::io::Error>("a".repeat(1 << 20)));
+        axum::body::Body::from_stream(futures::stream::iter(parts))
+    });
+    assert_eq!(scene.receiver.handle(in_parts).await.status(), 413);
+    assert_next(&mut events, &[("Gap", "0")]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_replay_a_refresh_that_no_longer_has_a_status_is_a_gap() {
+    for cursor in [Value::Null, json!("0")] {
+        let mut scene = Scene::new().await;
+        let follow = scene.follow(json!({})).cursor(cursor.as_str().map(str::to_owned));
+        let (mut events, _) = scene.start(follow, json!({"cursor": cursor})).await;
+        let healthy = json!({"active": true});
+        for (status, is_new) in [(&Value::Null, false), (&healthy, false), (&Value::Null, true)] {
+            let hook = scene.take_subscribe().await;
+            scene.grant(&hook, json!({"cursor": cursor, "deliveryStatus": status})).await;
+            scene.assert_silent(1).await;
+            if is_new && cursor.is_null() {
+                assert_next(&mut events, &[("Gap", "-")]).await;
+            }
+            assert!(events.next().now_or_never().is_none());
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_replay_a_restart_before_the_first_regular_refresh_is_a_gap() {
+    let mut scene = Scene::new().await;
+    let (mut events, _) = scene.start(scene.follow(json!({})), json!({})).await;
+    let early = timeout(Duration::from_secs(1), scene.take_subscribe()).await.unwrap();
+    scene.grant(&early, json!({"deliveryStatus": {"active": true}})).await;
+    scene.assert_silent(50).await;
+    let regular = scene.take_subscribe().await;
+    scene.grant(&regular, json!({})).await;
+    assert_next(&mut events, &[("Gap", "-")]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_replay_a_refresh_after_the_grant_has_run_out_is_a_gap() {
+    let mut scene = Scene::new().await;
+    let short = json!({"refreshBefore": in_seconds(20)});
+    let (mut events, _) = scene.start(scene.follow(json!({})), short).await;
+    let hook = scene.take_subscribe().await;
+    tokio::time::sleep(Duration::from_secs(21)).await;
+    scene.grant(&hook, json!({})).await;
+    assert_next(&mut events, &[("Gap", "-")]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_termination_that_invites_a_new_subscription_gets_one() {
+    let mut scene = Scene::new().await;
+    let (mut events, hook) = scene.resume(scene.follow(json!({}))).await;
+    let terminated = json!({"type": "terminated", "error": {"code": -32603, "message": "Lost"}});
+    assert_eq!([hook.post("m1", tick(1)).await, hook.post("t1", terminated).await], [200; 2]);
+    let again = scene.take_subscribe().await;
+    assert_eq!(again.cursor(), "1");
+    scene.grant(&again, json!({"cursor": "1"})).await;
+    assert_eq!(again.post("m2", tick(2)).await, 200);
+    assert_next(&mut events, &[("1", "1"), ("Error(Lost", "1"), ("2", "2")]).await;
+}

@@ -26,7 +26,7 @@ use tower_service::Service;
 use self::{
     routes::{Route, Routes},
     urls::Urls,
-    verify::{Refusal, Signed, read_body},
+    verify::{Refusal, Signed},
 };
 use crate::delivery::{Control, ControlKind, Echo, Secret};
 
@@ -84,24 +84,15 @@ impl WebhookReceiver {
         let signed = Signed::read(&head.headers)?;
         let key = urls::key_in(&head.uri).ok_or(Refusal::UNKNOWN_SUBSCRIPTION)?;
         let candidates = self.routes.find(key, signed.subscription_id);
-        // A stranger is turned away before the body is read.
-        let likeliest = candidates.all().next().ok_or(Refusal::UNKNOWN_SUBSCRIPTION)?;
-
-        let body = match read_body(body, &likeliest.reading).await {
-            Ok(body) => body,
-            // It is refused for good only once it is known whom to tell of the gap.
+        let (route, body) = match signed.verify(body, &candidates).await {
+            Ok(verified) => verified,
+            // It may be for a subscription that another process has, or that this one has yet to hear of.
             Err(_) if candidates.bound.is_empty() => return Err(Refusal::UNKNOWN_SUBSCRIPTION),
-            Err(Refusal::TOO_LARGE) => {
-                for route in &candidates.bound {
-                    tell_of_loss(route, signed.message_id);
-                }
-                return Err(Refusal::TOO_LARGE);
-            }
             Err(refusal) => return Err(refusal),
         };
-        let Some(route) = candidates.all().find(|route| signed.is_by(&route.secret, &body)) else {
-            let is_known = !candidates.bound.is_empty();
-            return Err(if is_known { Refusal::FORGED } else { Refusal::UNKNOWN_SUBSCRIPTION });
+        let Some(body) = body else {
+            tell_of_loss(route, signed.message_id);
+            return Err(Refusal::TOO_LARGE);
         };
         take(route, signed.message_id, &body).inspect_err(|refusal| {
             if *refusal == Refusal::MALFORMED {

@@ -1,18 +1,23 @@
 //! Checking that a delivery is fresh, not too large and signed with its subscription's secret, and refusing one.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    pin::pin,
+    time::{Duration, SystemTime},
+};
 
-use bytes::Bytes;
+use bytes::Buf;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 use http_body::Body;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use mcp_core::BoxError;
-use tokio::{sync::Semaphore, time::timeout};
+use http_body_util::BodyExt;
+use tokio::time::timeout;
 
-use crate::delivery::{MESSAGE_ID, SIGNATURE, SUBSCRIPTION_ID, Secret, TIMESTAMP};
+use super::routes::{Candidates, Route};
+use crate::delivery::{MESSAGE_ID, SIGNATURE, SUBSCRIPTION_ID, Signature, TIMESTAMP};
 
 /// The largest body: a payload of 1 MiB, and room for what an event has around it.
 const MAX_BODY: usize = (1 << 20) + (64 << 10);
+/// A larger body is not kept, but up to this size its signature is checked, so that its loss can be told.
+const MAX_CHECKED: usize = 16 << 20;
 /// How long a body may take to come.
 const MAX_READ_TIME: Duration = Duration::from_secs(30);
 /// How far the time of a delivery may be from ours, in either direction.
@@ -41,7 +46,7 @@ impl Refusal {
     );
     const STALE: Self =
         Self::new(StatusCode::BAD_REQUEST, "webhook-timestamp is not within five minutes of now");
-    pub(super) const FORGED: Self = Self::new(StatusCode::UNAUTHORIZED, "The signature is wrong");
+    const FORGED: Self = Self::new(StatusCode::UNAUTHORIZED, "The signature is wrong");
     const INCOMPLETE: Self =
         Self::new(StatusCode::REQUEST_TIMEOUT, "The body did not come whole and in time");
 
@@ -86,26 +91,56 @@ impl<'a> Signed<'a> {
         Ok(signed)
     }
 
-    /// Whether these very bytes are signed with `secret`.
-    pub(super) fn is_by(&self, secret: &Secret, body: &[u8]) -> bool {
-        secret.verifies(self.signatures, self.message_id, self.timestamp, body)
+    /// Reads the body, and finds the candidate whose secret has signed these very bytes. A body that is too large to
+    /// keep is `None`.
+    pub(super) async fn verify<'c>(
+        &self,
+        body: impl Body,
+        candidates: &'c Candidates,
+    ) -> Result<(&'c Route, Option<Vec<u8>>), Refusal> {
+        // A stranger is turned away before the body is read.
+        let likeliest = candidates.all().next().ok_or(Refusal::UNKNOWN_SUBSCRIPTION)?;
+        let mut signatures = Vec::new();
+        let reading = async {
+            let _turn = likeliest.reading.acquire().await;
+            for route in candidates.all() {
+                signatures.push(route.secret.begin_signature(self.message_id, self.timestamp));
+            }
+            read_body(body, &mut signatures).await
+        };
+        let body = timeout(MAX_READ_TIME, reading).await.map_err(|_| Refusal::INCOMPLETE)??;
+        for (route, signature) in candidates.all().zip(signatures) {
+            if signature.is_among(self.signatures) {
+                return Ok((route, body));
+            }
+        }
+        Err(Refusal::FORGED)
     }
 }
 
-/// Reads a whole body, once it has one of the `turns`.
-pub(super) async fn read_body<B>(body: B, turns: &Semaphore) -> Result<Bytes, Refusal>
-where
-    B: Body<Error: Into<BoxError>>,
-{
-    let reading = async {
-        let _turn = turns.acquire().await;
-        Limited::new(body, MAX_BODY).collect().await
-    };
-    match timeout(MAX_READ_TIME, reading).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refusal::TOO_LARGE),
-        _ => Err(Refusal::INCOMPLETE),
+/// Adds a whole body to each of the `signatures`, and returns it unless it is too large to keep.
+async fn read_body(
+    body: impl Body,
+    signatures: &mut [Signature],
+) -> Result<Option<Vec<u8>>, Refusal> {
+    let mut body = pin!(body);
+    let mut kept = Vec::new();
+    let mut length = 0;
+    while let Some(frame) = body.frame().await {
+        let Ok(mut data) = frame.map_err(|_| Refusal::INCOMPLETE)?.into_data() else { continue };
+        length += data.remaining();
+        if length > MAX_CHECKED {
+            return Err(Refusal::TOO_LARGE);
+        }
+        let part = data.copy_to_bytes(data.remaining());
+        for signature in &mut *signatures {
+            signature.add(&part);
+        }
+        if length <= MAX_BODY {
+            kept.extend_from_slice(&part);
+        }
     }
+    Ok((length <= MAX_BODY).then_some(kept))
 }
 
 fn required<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<&'a str, Refusal> {

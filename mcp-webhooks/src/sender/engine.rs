@@ -3,7 +3,7 @@
 //! A subscription runs where its latest refresh was taken, since only that replica has the subscriber's key and data.
 //! All that starts or ends one subscription in this process takes turns.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use mcp_core::{
     Caller, Context, EndpointHandle, Error, ErrorCode, ErrorKind,
@@ -16,14 +16,14 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     grant::grant,
-    intake::Intake,
     key::Key,
+    limits::Slots,
     poster::Poster,
     record::{Progress, Record, Terms},
     replicas::Replicas,
     running::{Command, Running},
     settings::Settings,
-    source::{self, Batch, Source},
+    source::Opened,
     subscriber::Restorer,
     subscription::{Services, Subscription},
     turns::Turns,
@@ -43,14 +43,10 @@ pub(super) struct Engine {
 
 /// An `events/subscribe` whose caller may have the events, and whose URL wants them.
 struct Accepted {
-    cx: Context,
+    opened: Opened,
     /// The record that it makes if the subscription is new.
     record: Record,
     grant: Duration,
-    source: Source,
-    /// What the source has brought first.
-    first: Batch,
-    is_truncated: bool,
     portion: Option<Portion>,
 }
 
@@ -68,6 +64,7 @@ impl Engine {
         };
         let services = Services {
             poster: Poster::new(settings)?,
+            slots: Slots::new(),
             running: Running::default(),
             replicas: store.map(|store| Replicas::new(store.clone(), restorer.is_some())),
             stopping: CancellationToken::new(),
@@ -103,30 +100,25 @@ impl Engine {
         let is_here = self.services.running.get(&id).is_some();
         let portion = if is_here { None } else { Some(self.take_portion(&key)?) };
 
-        let mut source = source::open(cx.clone(), params.cursor.clone(), params.max_age_ms);
-        let mut first = match source::next(&mut source).await {
-            Ok(first) => first,
+        let opened = match open_as_asked(cx).await {
+            Ok(opened) => opened,
             Err(error) if error.code() == ErrorCode::FORBIDDEN => {
                 self.end(&id, Some(error.clone())).await?;
                 return Err(error);
             }
             Err(error) => return Err(error),
         };
-        let is_truncated = mem::take(&mut first.follows_gap);
-        let mut progress = Progress::default();
-        progress.watermark = match first.cursor {
-            Some(_) if !first.events.is_empty() => params.cursor,
-            _ => first.cursor.clone(),
-        };
 
         let grant = grant(params.ttl_ms, self.restorer.is_some(), key_expiry);
         let owner = self.services.replicas.as_ref().map(|replicas| replicas.id);
+        let progress = Progress::default();
         let record = Record { id, key, terms: Terms::new(secret.reveal(), grant), progress, owner };
         if !is_here && !self.services.has(&record.id).await? {
             let destination = record.destination()?;
-            self.verifier.verify(&self.services.poster, &record.key.caller, &destination).await?;
+            let Services { poster, slots, .. } = &*self.services;
+            self.verifier.verify(poster, slots, &record.key.caller, &destination).await?;
         }
-        Ok(Accepted { cx, record, grant, source, first, is_truncated, portion })
+        Ok(Accepted { opened, record, grant, portion })
     }
 
     fn take_portion(&self, key: &Key) -> Result<Portion, Error> {
@@ -134,13 +126,17 @@ impl Engine {
         portion.map_err(|error| EventType::too_many_subscriptions(error.to_string()))
     }
 
-    async fn refresh_or_start(&self, accepted: Accepted) -> Result<SubscribeEventsResult, Error> {
+    async fn refresh_or_start(
+        &self,
+        mut accepted: Accepted,
+    ) -> Result<SubscribeEventsResult, Error> {
         let id = accepted.record.id.clone();
         let _turn = self.turns.wait_for(&id).await;
         if let Some(commands) = self.services.running.get(&id) {
+            let cx = accepted.opened.cx.clone();
             let (reply, replied) = oneshot::channel();
             let refresh = Command::Refresh {
-                cx: accepted.cx.clone(),
+                opened: Box::new(accepted.opened.after_overlap().await),
                 terms: accepted.record.terms.clone(),
                 grant: accepted.grant,
                 reply,
@@ -150,13 +146,15 @@ impl Engine {
                 Ok(outcome) => return outcome,
                 Err(_) => commands.closed().await,
             }
+            // The subscription has ended meanwhile, and has taken the source with it.
+            accepted.opened = open_as_asked(cx).await?;
         }
         self.start(accepted).await
     }
 
     /// Starts a subscription that does not run here. It goes on from its stored watermark, if it has a record.
     async fn start(&self, accepted: Accepted) -> Result<SubscribeEventsResult, Error> {
-        let Accepted { cx, mut record, grant, source, first, is_truncated, portion } = accepted;
+        let Accepted { opened, mut record, grant, portion } = accepted;
         if self.services.stopping.is_cancelled() {
             return Err(Error::new(ErrorKind::Closed, "The server is stopping; try again"));
         }
@@ -164,6 +162,7 @@ impl Engine {
             Some(portion) => portion,
             None => self.take_portion(&record.key)?,
         };
+        record.progress.watermark = place_before(&opened)?;
         let inbox = self.services.running.add(&record.id);
         let earlier = match &self.services.replicas {
             Some(replicas) => replicas.claim(&record, grant).await?,
@@ -175,11 +174,9 @@ impl Engine {
         }
         let mut subscription = Subscription::new(self.services.clone(), record, grant);
         let result = if earlier.is_some() {
-            subscription.go_on_as(cx)?;
-            subscription.report()
+            subscription.refresh(opened)?
         } else {
-            subscription.begin(&cx, Intake::of_open(cx.clone(), source), first)?;
-            subscription.result(is_truncated)
+            subscription.begin(opened)?
         };
         self.tasks.spawn(subscription.run(inbox, portion));
         Ok(result)
@@ -247,6 +244,23 @@ impl Engine {
             let _ = replicas.leave().await;
         }
     }
+}
+
+/// Opens the source that the `events/subscribe` of `cx` asks for.
+async fn open_as_asked(cx: Context) -> Result<Opened, Error> {
+    let params: EventParams = cx.received().params()?;
+    Opened::new(cx, params.cursor, params.max_age_ms).await
+}
+
+/// The watermark of a new subscription. It lies before the events and the gap that its source has brought first.
+fn place_before(opened: &Opened) -> Result<Option<String>, Error> {
+    let EventParams { cursor: asked_from, .. } = opened.cx.received().params()?;
+    let first = &opened.first;
+    Ok(match &first.cursor {
+        Some(_) if !first.events.is_empty() => asked_from,
+        Some(_) if first.follows_gap && asked_from.is_some() => asked_from,
+        cursor => cursor.clone(),
+    })
 }
 
 fn secret_in(params: &EventParams) -> Result<Secret, Error> {

@@ -7,7 +7,7 @@
 // One subscription, which is a task in the table `running`:
 // - `subscription` is that task, and `subscriber` watches the access of its caller.
 // - `source` reads events from the endpoint, and `intake` moves them to the `queue`.
-// - `poster` sends each message, to one of the `addresses` that the `settings` allow.
+// - `poster` sends each message, to one of the `addresses` that the `settings` allow, within the `limits`.
 //
 // With a store:
 // - `replicas` keeps each subscription's `record`, and the `directory` lists them.
@@ -18,6 +18,7 @@ mod engine;
 mod grant;
 mod intake;
 mod key;
+mod limits;
 mod poster;
 mod queue;
 mod record;

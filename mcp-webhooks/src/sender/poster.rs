@@ -19,19 +19,27 @@ use reqwest::{
     redirect::Policy,
 };
 use serde::Serialize;
+use tokio::time::timeout;
 use url::{Host, Url};
 
 use super::{
     addresses::AllowedAddresses,
+    limits::{IDLE_CONNECTION_TIMEOUT, KeptOrigins, MAX_IDLE_FOR_AN_ORIGIN, Slot},
     settings::{NETWORKS_VARIABLE, Resolver, Settings},
 };
 use crate::delivery::{MESSAGE_ID, SIGNATURE, SUBSCRIPTION_ID, Secret, TIMESTAMP};
 
 /// How long one attempt may take, from looking up the host to the end of the response.
 const TIMEOUT: Duration = Duration::from_secs(5);
-const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the author's resolver may keep a slot. The system's has timeouts of its own.
+const RESOLVER_TIMEOUT: Duration = Duration::from_secs(30);
 /// No more is read of a response. Only the answer to a verification has anything to say.
 const MAX_RESPONSE: usize = 16 << 10;
+
+tokio::task_local! {
+    /// The slot of the post that is being made, for its lookup. The HTTP client tells a resolver only the host.
+    static SLOT: Arc<Slot>;
+}
 
 /// A body, with the `webhook-id` that all its attempts have.
 pub(super) struct Message {
@@ -161,7 +169,7 @@ impl Guard {
 
     async fn look_up(self, host: String) -> Result<Addrs, BoxError> {
         let addresses: Vec<IpAddr> = match &self.resolver {
-            Some(resolver) => resolver(host).await?,
+            Some(resolver) => timeout(RESOLVER_TIMEOUT, resolver(host)).await??,
             None => tokio::net::lookup_host((host, 0)).await?.map(|found| found.ip()).collect(),
         };
         if !addresses.iter().all(|address| self.allows(*address)) {
@@ -174,16 +182,30 @@ impl Guard {
 
 impl Resolve for Guard {
     fn resolve(&self, name: Name) -> Resolving {
-        Box::pin(self.clone().look_up(name.as_str().to_owned()))
+        // A lookup by the system cannot be stopped when its post times out, so it keeps the slot until it ends.
+        let slot = SLOT.try_with(Arc::clone).ok();
+        let lookup = self.clone().look_up(name.as_str().to_owned());
+        let task = tokio::spawn(async move {
+            let _slot = slot;
+            lookup.await
+        });
+        Box::pin(async { task.await? })
     }
 }
 
-/// The HTTP client of one handler.
+/// Two HTTP clients, which differ in what they do with a connection after its post.
+struct Clients {
+    keeping: Client,
+    closing: Client,
+}
+
+/// What makes the posts of one handler.
 pub(super) struct Poster {
     guard: Guard,
     roots: TrustedRoots,
-    /// Made for the first post, since it reads the system's certificates.
-    client: OnceLock<Result<Client, BoxError>>,
+    /// Made for the first post, since they read the system's certificates.
+    clients: OnceLock<Result<Clients, BoxError>>,
+    kept_origins: KeptOrigins,
 }
 
 impl Poster {
@@ -192,7 +214,12 @@ impl Poster {
             allowed: Arc::new(settings.allowed_addresses()?),
             resolver: settings.resolver.clone(),
         };
-        Ok(Self { guard, roots: settings.trusted_roots()?, client: OnceLock::new() })
+        Ok(Self {
+            guard,
+            roots: settings.trusted_roots()?,
+            clients: OnceLock::new(),
+            kept_origins: KeptOrigins::default(),
+        })
     }
 
     /// Makes one attempt, and returns the start of the body of a 2xx response.
@@ -200,14 +227,21 @@ impl Poster {
         &self,
         to: &Destination,
         message: Message,
+        slot: Slot,
     ) -> Result<Vec<u8>, Failure> {
+        SLOT.scope(Arc::new(slot), self.send(to, message)).await
+    }
+
+    async fn send(&self, to: &Destination, message: Message) -> Result<Vec<u8>, Failure> {
         if !self.guard.allows_host_of(&to.url) {
             return Err(Failure::Connection);
         }
-        let Ok(client) = self.client.get_or_init(|| self.new_client().inspect_err(log_unusable))
+        let Ok(clients) = self.clients.get_or_init(|| self.new_clients().inspect_err(log_unusable))
         else {
             return Err(Failure::Tls);
         };
+        let client =
+            if self.kept_origins.admit(&to.url) { &clients.keeping } else { &clients.closing };
         let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string();
         let signatures: Vec<_> = to
             .secrets
@@ -229,7 +263,14 @@ impl Poster {
         Ok(start_of_body(response).await)
     }
 
-    fn new_client(&self) -> Result<Client, BoxError> {
+    fn new_clients(&self) -> Result<Clients, BoxError> {
+        Ok(Clients {
+            keeping: self.new_client(MAX_IDLE_FOR_AN_ORIGIN)?,
+            closing: self.new_client(0)?,
+        })
+    }
+
+    fn new_client(&self, max_idle: usize) -> Result<Client, BoxError> {
         let builder = Client::builder()
             .tls_backend_preconfigured(self.roots.tls_settings()?)
             .dns_resolver(self.guard.clone())
@@ -244,6 +285,7 @@ impl Poster {
             .no_zstd()
             .timeout(TIMEOUT)
             .pool_idle_timeout(IDLE_CONNECTION_TIMEOUT)
+            .pool_max_idle_per_host(max_idle)
             .user_agent(concat!("mcp-transports/", env!("CARGO_PKG_VERSION")));
         Ok(builder.build()?)
     }

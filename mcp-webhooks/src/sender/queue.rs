@@ -130,6 +130,11 @@ impl Queue {
         self.watermark_after(|_| true)
     }
 
+    /// The place that is safe to store for whoever is told of a gap now.
+    pub(super) fn after_losses(&self) -> Option<String> {
+        self.watermark_after(Entry::is_loss)
+    }
+
     /// How often the first event has failed.
     pub(super) fn failures_of_first(&self) -> usize {
         match self.entries.front().and_then(Entry::waiting) {
@@ -221,20 +226,25 @@ impl Queue {
         }
     }
 
-    /// Lets nothing go ahead of the first event's next attempt.
+    /// Lets nothing go ahead of the first message's next attempt.
     pub(super) fn hold_for_first(&mut self) {
-        if let Some(first) = self.entries.front().and_then(Entry::waiting) {
-            self.held_until = first.attempts.due;
+        if let Some(first) = self.entries.front().and_then(|entry| self.attempts_for(entry)) {
+            self.held_until = first.due;
+        }
+    }
+
+    /// The attempts of the message that would finish `entry`.
+    fn attempts_for<'a>(&'a self, entry: &'a Entry) -> Option<&'a Attempts> {
+        match &entry.state {
+            EntryState::Waiting(waiting) => Some(&waiting.attempts),
+            EntryState::Lost | EntryState::InGap => self.gap.as_ref(),
+            EntryState::Finished => None,
         }
     }
 
     /// The message that is to be posted next. Of two that are due together, it is the earlier one.
     fn first_due(&self) -> Option<&Attempts> {
-        let attempts = self.entries.iter().filter_map(|entry| match &entry.state {
-            EntryState::Waiting(waiting) => Some(&waiting.attempts),
-            EntryState::Lost | EntryState::InGap => self.gap.as_ref(),
-            EntryState::Finished => None,
-        });
+        let attempts = self.entries.iter().filter_map(|entry| self.attempts_for(entry));
         attempts.min_by_key(|attempts| attempts.due.max(self.held_until))
     }
 
@@ -243,14 +253,15 @@ impl Queue {
         Some(self.first_due()?.due.max(self.held_until))
     }
 
-    /// The next message. It has the watermark that will hold once it is accepted.
-    pub(super) fn next_message(&mut self) -> Result<Message, Error> {
+    /// The next message. It has the watermark that will hold once it is accepted, but an event has `held_cursor` if
+    /// there is one.
+    pub(super) fn next_message(&mut self, held_cursor: Option<String>) -> Result<Message, Error> {
         let id = self.first_due().map(|first| first.message_id.clone()).unwrap_or_default();
         let Some(waiting) = self.events().find(|waiting| waiting.attempts.message_id == id) else {
             return self.gap_message();
         };
         let mut event = waiting.event.clone();
-        event.cursor = self.watermark_after(|entry| entry.has_message(&id));
+        event.cursor = held_cursor.or_else(|| self.watermark_after(|entry| entry.has_message(&id)));
         Message::new(id, &event)
     }
 
@@ -262,7 +273,7 @@ impl Queue {
                 has_new_loss = true;
             }
         }
-        let cursor = self.watermark_after(Entry::is_loss);
+        let cursor = self.after_losses();
         let gap = self.gap.as_mut().ok_or_else(|| Error::other("No message is waiting"))?;
         // The receiver may have got an earlier attempt, and would drop this one as a repeat.
         if has_new_loss {

@@ -47,6 +47,8 @@ pub(super) struct Progress {
     pub(super) failures: usize,
     /// Whether the receiver has refused a gap, which the next refresh must then tell of.
     pub(super) has_untold_gap: bool,
+    /// The watermark before the latest gap that was refused. Events are posted with it until that gap is told.
+    pub(super) cursor_before_gap: Option<String>,
     last_delivery: Option<Time>,
     last_error: Option<String>,
     failing_since: Option<Time>,
@@ -107,6 +109,26 @@ impl Terms {
 impl Progress {
     pub(super) fn has_attempts(&self) -> bool {
         self.last_delivery.is_some() || self.last_error.is_some()
+    }
+
+    /// The cursor that no event's post may pass, if there is one.
+    pub(super) fn held_cursor(&self) -> Option<String> {
+        self.cursor_before_gap.clone().filter(|_| self.has_untold_gap)
+    }
+
+    /// Notes the outcome of an attempt to post a gap, which lies after `watermark`.
+    pub(super) fn note_gap(&mut self, failure: Option<Failure>, watermark: Option<String>) {
+        match failure {
+            None => {
+                self.has_untold_gap = false;
+                self.cursor_before_gap = None;
+            }
+            Some(failure) if failure.is_final() && !self.has_untold_gap => {
+                self.has_untold_gap = true;
+                self.cursor_before_gap = watermark;
+            }
+            Some(_) => {}
+        }
     }
 
     /// Notes the outcome of an attempt.

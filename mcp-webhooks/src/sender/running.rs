@@ -2,19 +2,19 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use mcp_core::{Context, Error, protocol::SubscribeEventsResult};
+use mcp_core::{Error, protocol::SubscribeEventsResult};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::record::Terms;
+use super::{record::Terms, source::Opened};
 
 /// Requests take turns, so only signals from other replicas can be waiting besides one request's command.
 const MAX_COMMANDS: usize = 4;
 
 pub(super) enum Command {
-    /// Go on in the name of this context's caller. If `reply` is dropped, the subscription is no longer here.
+    /// Go on in the name of the caller that has opened this source. If `reply` is dropped, the subscription is no longer here.
     Refresh {
-        cx: Context,
+        opened: Box<Opened>,
         terms: Terms,
         grant: Duration,
         reply: oneshot::Sender<Result<SubscribeEventsResult, Error>>,

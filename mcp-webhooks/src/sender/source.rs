@@ -17,11 +17,13 @@ use mcp_core::{
         EventType, PollEventsResult,
     },
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 /// How long a poll, or the opening of a stream, may take.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-const HEARTBEAT_MS: i64 = 30_000;
+pub(super) const USUAL_HEARTBEAT: Duration = Duration::from_secs(30);
+/// With no replay, a source is read for this long after its successor has opened, for the events that are on their way.
+const OVERLAP: Duration = Duration::from_millis(250);
 const EVENTS_IN_A_POLL: i64 = 16;
 const DEFAULT_POLL_MS: i64 = 5000;
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
@@ -40,9 +42,44 @@ pub(super) struct Batch {
 /// Batches, and then the error that has ended them. The first batch comes at once, and says that the source is open.
 pub(super) type Source = BoxStream<'static, Result<Batch, Error>>;
 
+/// A source that has brought its first batch, and so has shown that the caller of `cx` may have its events.
+pub(super) struct Opened {
+    pub(super) cx: Context,
+    pub(super) source: Source,
+    pub(super) first: Batch,
+    time: Instant,
+}
+
+impl Opened {
+    pub(super) async fn new(
+        cx: Context,
+        cursor: Option<String>,
+        max_age_ms: Option<i64>,
+    ) -> Result<Self, Error> {
+        let mut source = open(cx.clone(), cursor, max_age_ms, USUAL_HEARTBEAT);
+        let mut first = next(&mut source).await?;
+        // An event type with no replay has no place that could have been passed.
+        first.follows_gap &= first.cursor.is_some();
+        Ok(Self { cx, source, first, time: Instant::now() })
+    }
+
+    /// Waits until this source can take the place of an older one with no loss.
+    pub(super) async fn after_overlap(self) -> Self {
+        if self.first.cursor.is_none() {
+            sleep_until(self.time + OVERLAP).await;
+        }
+        self
+    }
+}
+
 /// The events after `cursor` of the subscription that `cx` has asked for. Nothing is sent until the source is polled.
-pub(super) fn open(cx: Context, cursor: Option<String>, max_age_ms: Option<i64>) -> Source {
-    let reader = Reader { cx, cursor, max_age_ms, way: Way::Unknown };
+pub(super) fn open(
+    cx: Context,
+    cursor: Option<String>,
+    max_age_ms: Option<i64>,
+    heartbeat: Duration,
+) -> Source {
+    let reader = Reader { cx, cursor, max_age_ms, heartbeat, way: Way::Unknown };
     let batches = stream::try_unfold(reader, |mut reader| async move {
         let batch = reader.next().await?;
         Ok(Some((batch, reader)))
@@ -66,6 +103,7 @@ struct Reader {
     cx: Context,
     cursor: Option<String>,
     max_age_ms: Option<i64>,
+    heartbeat: Duration,
     way: Way,
 }
 
@@ -110,14 +148,14 @@ impl Reader {
     }
 
     async fn open_stream(&mut self) -> Result<Batch, Error> {
-        let params = self.params()?.heartbeat_ms(HEARTBEAT_MS);
+        let params = self.params()?.heartbeat_ms(self.heartbeat.as_millis() as i64);
         let mut call = self.cx.call_endpoint(Request::new(Method::EVENTS_STREAM, &params)?);
         let (mut batch, heartbeat_ms) = within(REQUEST_TIMEOUT, read(&mut call)).await?;
         // A server may name its newest place here, and only then replay what lies before it.
         if self.cursor.is_some() && batch.cursor.is_some() && !batch.follows_gap {
             batch.cursor = self.cursor.take();
         }
-        let patience = 3 * wait_of(heartbeat_ms.unwrap_or_default().max(HEARTBEAT_MS));
+        let patience = 3 * wait_of(heartbeat_ms.unwrap_or_default()).max(USUAL_HEARTBEAT);
         self.way = Way::Stream { call, patience };
         Ok(batch)
     }

@@ -1,27 +1,28 @@
 //! The task that delivers one subscription.
 //!
-//! It has one POST under way at a time, so a slow receiver holds one connection and one queue, and delays nobody else.
+//! It has one POST under way at a time, so a slow receiver holds one slot and one queue.
 //! It posts only while its source is open and, with a store, only just after it has seen that it owns the record.
 
 use std::{future::pending, mem, sync::Arc, time::Duration};
 
 use futures::future::{BoxFuture, OptionFuture};
 use mcp_core::{
-    Context, Error,
+    Error,
     budget::Portion,
-    protocol::{EventError, SubscribeEventsResult},
+    protocol::{EventError, EventParams, SubscribeEventsResult},
 };
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     intake::Intake,
+    limits::{Slot, Slots},
     poster::{Failure, Message, Poster},
     queue::Queue,
     record::{Record, Terms},
     replicas::{Replicas, Standing},
     running::{Command, Inbox, Running},
-    source::Batch,
+    source::Opened,
     subscriber::{self, Access, AccessWatch, Restorer},
 };
 use crate::delivery::{Control, ControlKind};
@@ -36,6 +37,7 @@ const TERMINATED_WAITS: [u64; 4] = [0, 1, 6, 40];
 /// What all the subscriptions of a handler use.
 pub(super) struct Services {
     pub(super) poster: Poster,
+    pub(super) slots: Slots,
     pub(super) running: Running,
     pub(super) replicas: Option<Replicas>,
     pub(super) stopping: CancellationToken,
@@ -79,6 +81,9 @@ pub(super) struct Subscription {
     access: AccessWatch,
     /// Present while the subscriber is one that has been restored.
     restorer: Option<Restorer>,
+    /// A post that is due first waits for a slot, then has it, and then is under way.
+    waiting_for_slot: Option<BoxFuture<'static, Slot>>,
+    slot: Option<Slot>,
     posting: Option<Posting>,
     /// When the record was last asked for, and whether the store has answered.
     last_save: Instant,
@@ -97,6 +102,8 @@ impl Subscription {
             intake: Intake::default(),
             access: Box::pin(pending()),
             restorer: None,
+            waiting_for_slot: None,
+            slot: None,
             posting: None,
             last_save: Instant::now(),
             is_store_away: false,
@@ -104,24 +111,43 @@ impl Subscription {
         }
     }
 
-    /// Delivers what `intake` reads in the name of `cx`, after `first`.
-    pub(super) fn begin(
-        &mut self,
-        cx: &Context,
-        intake: Intake,
-        first: Batch,
-    ) -> Result<(), Error> {
-        self.access = subscriber::watch(cx);
-        self.intake = intake;
-        self.queue.push(first)
+    /// Delivers what `opened` brings, and returns the result for a new subscription.
+    pub(super) fn begin(&mut self, opened: Opened) -> Result<SubscribeEventsResult, Error> {
+        self.access = subscriber::watch(&opened.cx);
+        // The result may be lost, so a gap at the start is also posted, as any other is.
+        let follows_gap = opened.first.follows_gap;
+        self.intake.begin(opened, &mut self.queue)?;
+        let cursor = if follows_gap { self.queue.after_losses() } else { self.queue.watermark() };
+        Ok(self.result(cursor, follows_gap))
     }
 
-    /// Delivers in the name of the caller of `cx`, who has just sent `events/subscribe`.
-    pub(super) fn go_on_as(&mut self, cx: Context) -> Result<(), Error> {
+    /// Delivers in the name of the caller that has just sent `events/subscribe`, and returns the result for a
+    /// subscription that was there already.
+    pub(super) fn refresh(&mut self, opened: Opened) -> Result<SubscribeEventsResult, Error> {
+        let params: EventParams = opened.cx.received().params()?;
         self.restorer = None;
-        self.access = subscriber::watch(&cx);
+        self.access = subscriber::watch(&opened.cx);
         self.queue.hurry_gap();
-        self.intake.read_as(cx, &mut self.queue)
+        self.intake.switch_to(opened, &mut self.queue)?;
+
+        let has_gap = self.take_refused_gap(params.cursor)? || self.queue.has_loss();
+        let status = self.record.progress.status(!self.queue.is_suspended());
+        Ok(self.result(self.queue.watermark(), has_gap).delivery_status(status))
+    }
+
+    /// Whether a refresh with the cursor `asked_from` must tell of a gap that the receiver has refused.
+    fn take_refused_gap(&mut self, asked_from: Option<String>) -> Result<bool, Error> {
+        let progress = &mut self.record.progress;
+        let is_untold = mem::take(&mut progress.has_untold_gap);
+        self.has_unsaved_progress = true;
+        let watermark = self.queue.watermark();
+        // With no replay a result cannot tell of a gap, so the receiver is offered another.
+        if is_untold && watermark.is_none() {
+            self.queue.push_loss()?;
+        }
+        // A subscriber that is still before the gap has not got the result that told of it.
+        let is_before_gap = asked_from.is_some() && asked_from == progress.cursor_before_gap;
+        Ok(is_untold || (is_before_gap && asked_from != watermark))
     }
 
     /// Delivers in the name of the caller that `restorer` finds.
@@ -130,19 +156,10 @@ impl Subscription {
         self.restorer = Some(restorer);
     }
 
-    /// The result for a subscription that was there already.
-    pub(super) fn report(&mut self) -> SubscribeEventsResult {
-        let progress = &mut self.record.progress;
-        let has_gap = mem::take(&mut progress.has_untold_gap) || self.queue.has_loss();
-        self.has_unsaved_progress = true;
-        let status = progress.status(!self.queue.is_suspended());
-        self.result(has_gap).delivery_status(status)
-    }
-
-    pub(super) fn result(&self, is_truncated: bool) -> SubscribeEventsResult {
+    fn result(&self, cursor: Option<String>, is_truncated: bool) -> SubscribeEventsResult {
         let mut result = SubscribeEventsResult::new(&self.record.id)
             .refresh_before(self.record.terms.expires.iso_8601());
-        result.cursor = self.queue.watermark();
+        result.cursor = cursor;
         // An event type with no replay has no place that could have been passed.
         result.truncated = Some(is_truncated && result.cursor.is_some());
         result
@@ -156,6 +173,8 @@ impl Subscription {
             }
         };
         self.intake.pause();
+        self.waiting_for_slot = None;
+        self.slot = None;
         match end {
             End::Over => {}
             End::HandedOver => self.hand_over().await,
@@ -167,6 +186,10 @@ impl Subscription {
     async fn step(&mut self, inbox: &mut Inbox) -> Result<(), End> {
         self.intake.catch_up(&mut self.queue)?;
         let next_post = self.next_post();
+        // What was due when the slot was asked for may no longer be.
+        if next_post.is_none_or(|due| due > Instant::now()) {
+            self.slot = None;
+        }
         let next_save = self.next_save();
         // Whatever ends the subscription comes first. Reading comes last, so that a busy source cannot hold up posts.
         tokio::select! {
@@ -177,6 +200,10 @@ impl Subscription {
             () = sleep_until(self.expires) => return Err(End::Over),
             Some((message_id, failure)) = OptionFuture::from(self.posting.as_mut()) => {
                 self.settle(&message_id, failure)?;
+            }
+            Some(slot) = OptionFuture::from(self.waiting_for_slot.as_mut()) => {
+                self.waiting_for_slot = None;
+                self.slot = Some(slot);
             }
             () = until(next_save) => self.save().await?,
             () = until(next_post) => self.post().await?,
@@ -189,7 +216,8 @@ impl Subscription {
     }
 
     fn next_post(&self) -> Option<Instant> {
-        let may_post = self.posting.is_none() && self.intake.is_open() && !self.is_store_away;
+        let is_idle = self.posting.is_none() && self.waiting_for_slot.is_none();
+        let may_post = is_idle && self.intake.is_open() && !self.is_store_away;
         self.queue.next_due().filter(|_| may_post)
     }
 
@@ -209,7 +237,7 @@ impl Subscription {
             None => Box::pin(pending()),
         };
         match confirmed {
-            Some(cx) => self.intake.read_as(cx, &mut self.queue)?,
+            Some(cx) => self.intake.renew(cx, &mut self.queue)?,
             None => self.intake.pause(),
         }
         Ok(())
@@ -217,9 +245,9 @@ impl Subscription {
 
     async fn obey(&mut self, command: Command) -> Result<(), End> {
         match command {
-            Command::Refresh { cx, terms, grant, reply } => {
+            Command::Refresh { opened, terms, grant, reply } => {
                 let outcome = match self.store_terms(terms, grant).await {
-                    Ok(Standing::Ours) => self.go_on_as(cx).map(|()| self.report()),
+                    Ok(Standing::Ours) => self.refresh(*opened),
                     Ok(_) => return Err(End::Over),
                     Err(error) => Err(error),
                 };
@@ -248,16 +276,23 @@ impl Subscription {
     }
 
     async fn post(&mut self) -> Result<(), End> {
+        let services = self.services.clone();
+        let Some(slot) = self.slot.take() else {
+            let caller_id = self.record.key.caller.clone();
+            self.waiting_for_slot =
+                Some(Box::pin(async move { services.slots.wait_for(&caller_id).await }));
+            return Ok(());
+        };
         // Time passes while the store is asked, so the next step looks again whether a post is wanted.
         if self.services.replicas.is_some() && self.last_save.elapsed() >= SAVE_INTERVAL {
+            self.slot = Some(slot);
             return self.save().await;
         }
-        let message = self.queue.next_message()?;
+        let message = self.queue.next_message(self.record.progress.held_cursor())?;
         let destination = self.record.destination()?;
-        let services = self.services.clone();
         self.posting = Some(Box::pin(async move {
             let message_id = message.id.clone();
-            (message_id, services.poster.post(&destination, message).await.err())
+            (message_id, services.poster.post(&destination, message, slot).await.err())
         }));
         Ok(())
     }
@@ -267,8 +302,8 @@ impl Subscription {
         self.has_unsaved_progress = true;
         let is_first = !self.record.progress.has_attempts();
         self.record.progress.note(failure);
-        if self.queue.is_gap(message_id) && failure.is_some_and(Failure::is_final) {
-            self.record.progress.has_untold_gap = true;
+        if self.queue.is_gap(message_id) {
+            self.record.progress.note_gap(failure, self.queue.watermark());
         }
         self.queue.settle(message_id, failure)?;
         // The first post can overtake the result of `events/subscribe`, which must not put a replay out of order.
@@ -332,12 +367,13 @@ async fn tell_of_end(services: &Services, record: &Record, error: &Error) -> Res
     let destination = record.destination()?;
     for seconds in TERMINATED_WAITS {
         sleep(Duration::from_secs(seconds)).await;
+        let slot = services.slots.wait_for(&record.key.caller).await;
         // A new subscription with the same key has the same id, and must not be told that it has ended.
         if let Ok(true) = services.has(&record.id).await {
             break;
         }
         let message = Message::new(message_id.clone(), &body)?;
-        match services.poster.post(&destination, message).await {
+        match services.poster.post(&destination, message, slot).await {
             Err(failure) if !failure.is_final() => {}
             _ => break,
         }

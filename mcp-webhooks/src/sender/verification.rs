@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     key::digest,
+    limits::{Slot, Slots},
     poster::{Destination, Failure, Message, Poster},
     turns::Turns,
 };
@@ -42,6 +43,7 @@ impl Verifier {
     pub(super) async fn verify(
         &self,
         poster: &Poster,
+        slots: &Slots,
         caller_id: &str,
         to: &Destination,
     ) -> Result<(), Error> {
@@ -53,7 +55,7 @@ impl Verifier {
         let host = to.url.host_str().unwrap_or_default().trim_end_matches('.');
         self.callers.add(caller_id, MAX_FOR_A_CALLER)?;
         self.hosts.add(host, MAX_FOR_A_HOST)?;
-        challenge(poster, to).await?;
+        challenge(poster, to, slots.wait_for(caller_id).await).await?;
         self.callers.subtract(caller_id);
         self.hosts.subtract(host);
         self.remember(pair.clone());
@@ -71,12 +73,12 @@ impl Verifier {
 }
 
 /// Posts a random text, which the URL must send back.
-async fn challenge(poster: &Poster, to: &Destination) -> Result<(), Error> {
+async fn challenge(poster: &Poster, to: &Destination, slot: Slot) -> Result<(), Error> {
     let nonce = random::hex::<16>()?;
     let body =
         Control { challenge: Some(nonce.clone()), ..Control::new(ControlKind::Verification) };
     let message = Message::new(Message::random_id("verification")?, &body)?;
-    let answer = match poster.post(to, message).await {
+    let answer = match poster.post(to, message, slot).await {
         Ok(answer) => answer,
         Err(Failure::Status(_)) => return Err(Failure::Challenge.refusal()),
         Err(failure) => return Err(failure.refusal()),

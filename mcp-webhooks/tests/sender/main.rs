@@ -3,8 +3,10 @@
 
 mod access;
 mod guard;
+mod limits;
 mod replicas;
 mod retries;
+mod rights;
 mod sources;
 mod subscribing;
 

@@ -152,3 +152,51 @@ async fn a_receiver_that_is_not_ready_for_the_first_post_still_gets_the_events_i
         assert_eq!(posted_within(2, &hook).await, ["a", "b", "c"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_cursor_passes_a_refused_gap_until_a_refresh_has_told_of_it() {
+    for status in [410, 413] {
+        let notes = Notes::new();
+        let (site, hook, start) = scene(&notes).await;
+        hook.react(move |post| {
+            if shown(post) == "later" { Reaction::Accept } else { Reaction::Answer(status, "") }
+        });
+        notes.write("lost").await;
+        assert_eq!(posted_within(1, &hook).await, ["lost", "(gap)"]);
+        notes.write("later").await;
+        assert_eq!(hook.next().await.body["cursor"], start);
+        pass(1).await;
+
+        // The first result is lost, so the subscriber asks again with the same cursor.
+        let from = |cursor: &Value| hook.subscribe("note", "/", json!({"cursor": cursor}));
+        assert_eq!(site.result("ada", from(&start)).await["truncated"], true);
+        let told = site.result("ada", from(&start)).await;
+        assert!(told["truncated"] == true && told["cursor"] != start, "{told}");
+        assert_eq!(site.result("ada", from(&told["cursor"])).await["truncated"], false);
+        notes.write("later").await;
+        assert_ne!(hook.next().await.body["cursor"], start);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gap_at_the_start_is_kept_until_the_receiver_has_accepted_it() {
+    let hook = hook().await;
+    let notes = Notes::new();
+    let site = Site::new(webhooks(notes.server(), &hook));
+    hook.react(failing("(gap)", 500));
+    let stale = || hook.subscribe("note", "/", json!({"cursor": "long ago"}));
+    let first = site.result("ada", stale()).await;
+    assert!(first["truncated"] == true && first["cursor"] != "long ago", "{first}");
+    notes.write("a").await;
+    let posts = [hook.next().await, hook.next().await];
+    assert_eq!(posts.each_ref().map(shown), ["(gap)", "a"]);
+    assert_eq!(posts[1].body["cursor"], "long ago");
+    pass(2).await;
+    assert_eq!(site.result("ada", stale()).await["truncated"], true);
+
+    pass(1).await;
+    hook.rest();
+    hook.react(|_| Reaction::Accept);
+    assert_eq!(posted_within(60, &hook).await, ["(gap)"]);
+    assert_eq!(site.result("ada", stale()).await["truncated"], false);
+}

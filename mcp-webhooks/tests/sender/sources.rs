@@ -85,9 +85,9 @@ async fn with_no_replay_each_break_of_the_stream_is_a_gap() {
     let result = site.result("ada", subscribe(&hook)).await;
     assert!(result["cursor"].is_null() && result["truncated"] == false, "{result}");
     assert_eq!(posted_within(48, &hook).await, ["0.0", "0.1"]);
-    // A refresh opens a stream only to check its caller, and breaks none.
+    // A refresh's stream takes over with no break.
     site.result("ada", subscribe(&hook)).await;
-    assert_eq!(posted_within(1, &hook).await, NOTHING);
+    assert_eq!(posted_within(48, &hook).await, ["1.0", "1.1"]);
     assert_eq!(posted_within(5, &hook).await, ["(gap)", "2.0", "2.1"]);
 }
 
@@ -155,4 +155,30 @@ async fn a_server_with_no_events_knows_neither_method() {
         assert_error(&site.call("ada", request.clone()).await, -32601, method);
         assert_error(&open.speaking(MODERN).await.call(request.clone()).await, -32601, method);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_replay_a_refused_gap_is_posted_again_after_a_refresh() {
+    let hook = hook().await;
+    let site = Site::new(webhooks(Forgetful { streams: 0.into(), events: 0 }, &hook));
+    site.result("ada", subscribe(&hook)).await;
+    hook.react(|_| Reaction::Answer(410, ""));
+    assert_eq!(posted_within(60, &hook).await, ["(gap)"]);
+    hook.react(|_| Reaction::Accept);
+    site.result("ada", subscribe(&hook)).await;
+    assert_eq!(posted_within(5, &hook).await, ["(gap)"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn frequent_refreshes_do_not_keep_the_cursor_of_a_quiet_subscription_from_moving() {
+    let hook = hook().await;
+    let notes = Notes::new();
+    let site = Site::new(webhooks(notes.server(), &hook));
+    let quiet = || hook.subscribe("note", "/", json!({"arguments": {"begins": "a"}}));
+    let start = site.result("ada", quiet()).await["cursor"].take();
+    notes.write("b").await;
+    pass(10).await;
+    site.result("ada", quiet()).await;
+    pass(10).await;
+    assert_ne!(site.result("ada", quiet()).await["cursor"], start);
 }
