@@ -54,6 +54,7 @@ pub(super) struct Intake {
     is_ahead: bool,
     /// When the source last brought something that the queue took.
     last_taken: Option<Instant>,
+    next_poll: Option<Instant>,
     failures: u32,
     /// With no replay: the source that is being opened with the newest context, and the digests of the latest event ids.
     successor: Option<BoxFuture<'static, Result<Opened, Error>>>,
@@ -92,7 +93,7 @@ impl Intake {
         self.open(newer.cx, Duration::ZERO, heartbeat, queue)
     }
 
-    /// Takes what the source has ready, before it is dropped.
+    /// Takes what the source has ready, before it is dropped. If it may have had more, that is a loss.
     fn finish_source(&mut self, queue: &mut Queue) -> Result<(), Error> {
         let Some((_, mut source)) = self.reading.take() else { return Ok(()) };
         for _ in 0..MAX_OVERLAPPING {
@@ -100,6 +101,8 @@ impl Intake {
             match unconstrained(source::next(&mut source)).now_or_never() {
                 Some(Ok(batch)) => self.take_batch(batch, queue)?,
                 Some(Err(_)) => break,
+                // A poll is under way, and may have taken events that no other will bring.
+                None if self.next_poll.is_some_and(|due| due <= Instant::now()) => break,
                 None => return Ok(()),
             }
         }
@@ -206,6 +209,7 @@ impl Intake {
             batch.events.retain(|event| self.is_new(&event.event_id));
         }
         self.opened.get_or_insert_with(Instant::now);
+        self.next_poll = batch.next_poll;
         if !batch.events.is_empty() {
             self.failures = 0;
         }

@@ -37,6 +37,8 @@ pub(super) struct Batch {
     pub(super) events: Vec<EventOccurrence>,
     /// The place after all these events.
     pub(super) cursor: Option<String>,
+    /// From when the next poll may be under way, if the source polls.
+    pub(super) next_poll: Option<Instant>,
 }
 
 /// Batches, and then the error that has ended them. The first batch comes at once, and says that the source is open.
@@ -177,7 +179,12 @@ impl Reader {
         self.cursor = result.cursor.clone();
         self.max_age_ms = None;
         let follows_gap = result.truncated == Some(true);
-        Ok(Batch { follows_gap, events: result.events, cursor: result.cursor })
+        Ok(Batch {
+            follows_gap,
+            events: result.events,
+            cursor: result.cursor,
+            next_poll: Some(Instant::now() + wait),
+        })
     }
 
     /// The subscriber's params, without its URL and its secret.
@@ -207,13 +214,13 @@ fn understand(notification: &Notification) -> Result<Option<(Batch, Option<i64>)
         Method::EVENTS_ACTIVE | Method::EVENTS_HEARTBEAT => {
             let status: EventStreamStatus = notification.params()?;
             let follows_gap = status.truncated == Some(true);
-            let batch = Batch { follows_gap, events: Vec::new(), cursor: status.cursor };
+            let batch = Batch { follows_gap, cursor: status.cursor, ..Batch::default() };
             Ok(Some((batch, status.heartbeat_ms)))
         }
         Method::EVENT => {
             let batch = match notification.params::<EventOccurrence>() {
                 Ok(mut event) => {
-                    Batch { follows_gap: false, cursor: event.cursor.take(), events: vec![event] }
+                    Batch { cursor: event.cursor.take(), events: vec![event], ..Batch::default() }
                 }
                 // Reading it again would not help, so it is lost.
                 Err(_) => Batch { follows_gap: true, ..Batch::default() },

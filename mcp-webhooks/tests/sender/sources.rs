@@ -182,3 +182,34 @@ async fn frequent_refreshes_do_not_keep_the_cursor_of_a_quiet_subscription_from_
     pass(10).await;
     assert_ne!(site.result("ada", quiet()).await["cursor"], start);
 }
+
+/// Has a type with only poll and no replay. Each poll takes one event away, and the second is never answered.
+struct Draining(AtomicUsize);
+
+#[async_trait]
+impl Handler for Draining {
+    async fn call(&self, request: Request, _: Context) -> Result<Reply, Error> {
+        if *request.method() != Method::EVENTS_POLL {
+            return Err(EventType::unsupported("note", &DeliveryMode::PUSH));
+        }
+        let text = self.0.fetch_add(1, SeqCst).to_string();
+        if text == "1" {
+            std::future::pending::<()>().await;
+        }
+        let event = json!({"eventId": text, "name": "note", "timestamp": "2027-01-01T00:00:00Z", "data": {"text": text}});
+        Reply::new(&json!({"events": [event], "nextPollMs": 10_000}))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_replay_a_refresh_keeps_what_its_own_poll_brings_and_tells_of_a_poll_that_it_cuts_off()
+ {
+    let hook = hook().await;
+    let site = Site::new(webhooks(Draining(0.into()), &hook));
+    site.result("ada", subscribe(&hook)).await;
+    assert_eq!(posted_within(15, &hook).await, ["0"]);
+    site.result("ada", subscribe(&hook)).await;
+    assert_eq!(posted_within(1, &hook).await, ["(gap)", "2"]);
+    site.result("ada", subscribe(&hook)).await;
+    assert_eq!(posted_within(1, &hook).await, ["3"]);
+}
