@@ -27,11 +27,14 @@ async fn assert_follows(hook: &Hook, target: &[&str]) {
         "gaps": ["no cursor of theirs"],
         "refusal": "invalidParams",
     });
+    // A gap at the start is told by the result, and by a post in case the result is lost.
+    let mut by_webhook = in_each_mode.clone();
+    by_webhook["gaps"] = json!(["no cursor of theirs", "no cursor of theirs"]);
     let expected = json!({
         "modes": ["poll", "push", "webhook"],
         "poll": in_each_mode,
         "push": in_each_mode,
-        "webhook": in_each_mode,
+        "webhook": by_webhook,
         "errors": [],
     });
     assert_eq!(seen, expected, "{target:?}");
@@ -113,7 +116,9 @@ async fn a_webhook_outlasts_restarts_with_no_refresh_but_not_its_token() {
     let hook = Hook::start().await;
     let redis = Redis::start().await;
     let mut server = replica(&hook, &redis, TOKEN);
-    subscribe(&client_at(&server).await, &hook).await;
+    let id = subscribe(&client_at(&server).await, &hook).await["id"].take();
+    let keys = redis.ask(&format!("keys *webhook:{}", id.as_str().unwrap())).await;
+    let read_record = format!("get {}", keys.trim());
     for signal in ["TERM", "KILL"] {
         // This event is not accepted before the restart.
         hook.react(|_| Reaction::Answer(503, ""));
@@ -127,6 +132,14 @@ async fn a_webhook_outlasts_restarts_with_no_refresh_but_not_its_token() {
         server = replica(&hook, &redis, TOKEN);
         let post = hook.next().await;
         assert!(post.body["data"]["text"] == signal && post.is_signed_with(SECRET), "{post:?}");
+        // Until its cursor is stored, a kill would have this event posted again.
+        let cursor = post.body["cursor"].as_str().unwrap();
+        within(async {
+            while !redis.ask(&read_record).await.contains(cursor) {
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
+        })
+        .await;
     }
     assert_eq!(hook.verifications().len(), 1);
     for key in redis.ask("keys *webhook*").await.lines() {
