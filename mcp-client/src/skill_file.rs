@@ -27,7 +27,7 @@ use serde_json::Value;
 pub struct SkillFile {
     /// Its URI.
     pub uri: String,
-    /// Its path within the skill's folder, which has no `..` and no backslash.
+    /// Its path within the skill's folder, which has no `..`, no backslash and no drive such as `C:`.
     pub path: String,
     /// Its format, if the server has named one.
     pub mime_type: Option<String>,

@@ -65,6 +65,8 @@ async fn rules_for_resources_hide_skills_and_their_files() {
     for rules in [
         json!({"disabledResources": ["skill://secret/SKILL.md", "skill://open/scripts/*"]}),
         json!({"disabledResources": ["merged://s/skill://secret/*", "skill://*/scripts/*"]}),
+        json!({"disabledResources": ["*/secret/SKILL.md", "*/scripts/*"]}),
+        json!({"disabledResources": ["skill://secret/SKILL*", "skill://open/scripts/*"]}),
         json!({"resources": ["skill://open/", "skill://open/SKILL.md", "skill://open/docs/*"]}),
     ] {
         let is_for_the_merge = rules.to_string().contains("merged://");

@@ -2,20 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::{DIGEST_PREFIX, SKILL_MD, folder_of};
+use super::{DIGEST_PREFIX, SKILL_MD, folder_of, format::check_name};
 use crate::{
     protocol::{Skill, SkillResource, SkillResources},
     wire::{Quoted, uri},
 };
 
-/// Fails unless the skill is named like its folder, and lists its `SKILL.md` and only files of that folder, each once.
+/// Fails unless the skill has a valid name, which is its folder's, and lists its `SKILL.md` and only files of that folder, each once.
 pub fn check_entry(skill: &Skill) -> Result<(), String> {
     let Some(folder) = folder_of(&skill.uri) else {
         return Err(format!("its URI does not end in /{SKILL_MD}"));
     };
     let last_segment = folder.rsplit('/').next().unwrap_or_default();
     let name = skill.frontmatter.name();
-    if name.is_empty() || uri::decoded(last_segment).as_deref() != Some(name) {
+    check_name(name)?;
+    if uri::decoded(last_segment).as_deref() != Some(name) {
         return Err(format!("its name {} is not that of its folder", Quoted(name)));
     }
     let SkillResources::Files(files) = &skill.resources else { return Ok(()) };
@@ -48,12 +49,21 @@ pub fn path_in(folder: &str, uri: &str) -> Option<String> {
     let mut segments = Vec::new();
     for segment in path.split('/') {
         let segment = uri::decoded(segment)?;
-        if matches!(segment.as_str(), "" | "." | "..") || segment.contains(['/', '\\', '\0']) {
+        if !is_plain_segment(&segment) {
             return None;
         }
         segments.push(segment);
     }
     Some(segments.join("/"))
+}
+
+/// Whether every file system takes this segment of a path for a name within the folder before it.
+pub fn is_plain_segment(segment: &str) -> bool {
+    // Windows drops the dots and spaces at the end of a name.
+    let has_only_dots = segment.trim_end_matches(['.', ' ']).is_empty();
+    let has_drive =
+        matches!(segment.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic());
+    !has_only_dots && !has_drive && !segment.contains(['/', '\\', '\0'])
 }
 
 fn has_digest_and_size(file: &SkillResource) -> bool {

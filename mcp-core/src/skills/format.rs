@@ -14,9 +14,10 @@ const MAX_COMPATIBILITY: usize = 500;
 /// Fails if a field that the format defines has a value that it does not allow. Other fields may hold anything.
 pub fn check_frontmatter(frontmatter: &Frontmatter) -> Result<(), String> {
     let name = frontmatter.name();
-    if name.len() > MAX_NAME || !name.split('-').all(is_lowercase_word) {
+    check_name(name)?;
+    if !name.is_ascii() {
         return Err(format!(
-            "the name {} must be at most {MAX_NAME} lowercase letters and digits, with single hyphens between them",
+            "the name {} must have only the lowercase letters a to z",
             Quoted(name)
         ));
     }
@@ -38,8 +39,26 @@ pub fn check_frontmatter(frontmatter: &Frontmatter) -> Result<(), String> {
     }
 }
 
+/// Fails unless `name` can be that of a skill, and so is safe as the name of a folder. Its letters may be of any
+/// script, since rmcp serves such names.
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    let letters: String = name.chars().filter(|sign| !is_accent(*sign)).collect();
+    if letters.chars().count() > MAX_NAME || !letters.split('-').all(is_lowercase_word) {
+        return Err(format!(
+            "the name {} must be at most {MAX_NAME} lowercase letters and digits, with single hyphens between them",
+            Quoted(name)
+        ));
+    }
+    Ok(())
+}
+
+/// Whether `sign` is an accent that is written apart from its letter, as macOS may have it in the name of a folder.
+fn is_accent(sign: char) -> bool {
+    matches!(sign, '\u{300}'..='\u{36f}' | '\u{3099}' | '\u{309a}')
+}
+
 fn is_lowercase_word(word: &str) -> bool {
-    !word.is_empty() && word.bytes().all(|sign| sign.is_ascii_lowercase() || sign.is_ascii_digit())
+    !word.is_empty() && word.chars().all(|sign| sign.is_alphanumeric() && !sign.is_uppercase())
 }
 
 fn is_text_of_at_most(characters: usize, value: &Value) -> bool {

@@ -15,7 +15,7 @@ use orion::hazardous::hash::sha2::sha256::Sha256;
 pub use self::yaml::read_frontmatter;
 pub use self::{
     directory::{DIRECTORY_MIME_TYPE, children_of},
-    entry::{check_entry, path_in},
+    entry::{check_entry, is_plain_segment, path_in},
     format::check_frontmatter,
 };
 

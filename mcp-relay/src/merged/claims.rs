@@ -23,6 +23,8 @@ const MAX_URIS: usize = 100_000;
 const MAX_TEMPLATES: usize = 1000;
 /// The longest template, and the longest URI within a skill, that is remembered, in bytes.
 const MAX_TEMPLATE_BYTES: usize = 1024;
+/// How many parents of a URI are looked at, from the outermost. Each directory counts with its slash and without.
+const MAX_PARENTS: usize = 64;
 
 /// What one part has listed.
 #[derive(Default)]
@@ -66,27 +68,38 @@ impl Claims {
         }
     }
 
-    /// Learns the folder of a skill, its files, and the directories between the two.
+    /// Learns the folder of a skill, as many of its files as every host takes, and the directories between the two.
     pub(super) fn add_skill(&mut self, skill: &Skill) {
         let Some(folder) = skills::folder_of(&skill.uri) else { return };
-        // There is room for one more list before all is forgotten.
-        if self.uris.len() > 2 * MAX_URIS {
+        if self.is_full() || skill.uri.len() > MAX_TEMPLATE_BYTES {
             return;
         }
         self.skill_folders.insert(self.hash(folder));
-        let files = skill.files().iter().map(|file| &file.uri).chain([&skill.uri]);
-        for file in
-            files.filter(|file| file.len() <= MAX_TEMPLATE_BYTES && file.starts_with(folder))
-        {
-            for uri in uri::parents(file).filter(|parent| parent.len() >= folder.len()) {
-                self.uris.insert(self.hash(uri));
-            }
-            self.uris.insert(self.hash(file));
+        self.add_file(folder, &skill.uri);
+        for file in skill.files().iter().take(skills::MAX_FILES) {
+            self.add_file(folder, &file.uri);
         }
-        let has_room = folder.len() <= MAX_TEMPLATE_BYTES && self.templates.len() <= MAX_TEMPLATES;
-        if skill.resources == SkillResources::Dynamic && has_room {
+        if skill.resources == SkillResources::Dynamic && self.templates.len() <= MAX_TEMPLATES {
             self.templates.insert(Template::new(&format!("{folder}/{{+path}}")));
         }
+    }
+
+    /// Learns a `file` of the skill in `folder`, and the directories between the two.
+    fn add_file(&mut self, folder: &str, file: &str) {
+        if self.is_full() || file.len() > MAX_TEMPLATE_BYTES || !file.starts_with(folder) {
+            return;
+        }
+        for parent in uri::parents(file).take(MAX_PARENTS) {
+            if parent.len() >= folder.len() {
+                self.uris.insert(self.hash(parent));
+            }
+        }
+        self.uris.insert(self.hash(file));
+    }
+
+    /// Beyond `MAX_URIS` there is room for one more list before all is forgotten.
+    fn is_full(&self) -> bool {
+        self.uris.len() > 2 * MAX_URIS
     }
 
     pub(super) fn note_asked(&mut self, list: &List) {
@@ -102,7 +115,8 @@ impl Claims {
         if self.skill_folders.is_empty() || uri.len() > MAX_TEMPLATE_BYTES {
             return false;
         }
-        uri::parents(uri).chain([uri]).any(|folder| self.skill_folders.contains(&self.hash(folder)))
+        let mut folders = uri::parents(uri).take(MAX_PARENTS).chain([uri]);
+        folders.any(|folder| self.skill_folders.contains(&self.hash(folder)))
     }
 
     /// Whether the part has had `text` in `list`, which is that of the resources or that of the templates.

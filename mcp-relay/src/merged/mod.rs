@@ -138,8 +138,9 @@ impl Merged {
     ///
     /// Such a call is served only for a host that declares apps, and only if the tool's `visibility` allows apps. A host
     /// does not say which page is calling, so the call is refused if another of the caller's parts with apps has a tool
-    /// of that name, or is down. It is also refused if `hides` says so for that part's name and the tool's: tell it of
-    /// the tools that you keep out of a part's list, since that part's page may mean one of those.
+    /// of that name, or if any of the caller's parts does not list its tools now. It is also refused if `hides` says so
+    /// for the name of a part with apps and the tool's: tell it of the tools that you keep out of a part's list, since
+    /// that part's page may mean one of those.
     ///
     /// A caller needs the scopes of the listed name. Middleware around the merge sees only the tool's own name, so this
     /// is not the default: put any middleware that judges tools by their names around the parts.
@@ -279,8 +280,7 @@ impl Merged {
         {
             return Ok(None);
         }
-        let part =
-            app_calls::part_meant(&self.parts, self.uris(), &**hides, name, request, cx).await?;
+        let part = app_calls::part_meant(&self.parts, &**hides, name, request, cx).await?;
         Ok(part.map(|part| names::Named { part, own_name: name.into() }))
     }
 }

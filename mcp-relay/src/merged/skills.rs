@@ -1,7 +1,8 @@
 //! The skills of a merge's parts.
 //!
 //! A host checks that the files of a skill lie in its folder and match their digests. So a skill keeps its URIs only
-//! if all of them lead to its part, and otherwise each gets an alias. No file is ever changed.
+//! if all of them lead to its part, and otherwise each gets an alias. A dynamic skill does not say which files it has,
+//! so it keeps its URI only if there is no other part. No file is ever changed.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -57,6 +58,9 @@ pub(super) async fn get(
     request: Request,
     cx: &Context,
 ) -> Result<Reply, Error> {
+    if let Some(reply) = cx.trial_reply() {
+        return reply;
+    }
     let ResourceParams { uri, .. } = request.params()?;
     let Some(Destination { part, own_uri, is_alias }) = uris.find(&uri, &request, cx).await? else {
         return Err(SKILLS.unknown(&uri));
@@ -80,7 +84,8 @@ pub(super) async fn get(
     }
     if !keeps_its_uris(&skill, &part, &parts.of_caller(cx), uris, cx) {
         let alias = part.alias(&own_uri);
-        let message = format!("Another server has files of this skill; get {}", Quoted(&alias));
+        let message =
+            format!("Another server may have files of this skill; get {}", Quoted(&alias));
         return Err(Error::invalid_params(message));
     }
     Ok(reply)
@@ -93,6 +98,9 @@ pub(super) async fn read_directory(
     request: Request,
     cx: &Context,
 ) -> Result<Reply, Error> {
+    if cx.trial_reply().is_some() {
+        return Reply::new(&ListResourcesResult::new(Vec::new()));
+    }
     let ResourceParams { uri, .. } = request.params()?;
     let not_a_directory = || Error::invalid_params(format!("{} is not a directory", Quoted(&uri)));
     let Some(Destination { part, own_uri, is_alias }) = uris.find(&uri, &request, cx).await? else {
@@ -158,6 +166,9 @@ fn keeps_its_uris(
     uris: UriRouter<'_>,
     cx: &Context,
 ) -> bool {
+    if skill.resources == SkillResources::Dynamic && parts.len() > 1 {
+        return false;
+    }
     let files = skill.files().iter().map(|file| &file.uri);
     files.chain([&skill.uri]).all(|uri| uris.leads_to(uri, part, parts, cx))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use mcp_core::{
-    Context, Error, Method, Notification, RawJson, Reply, Request, apps,
+    Context, Error, Method, RawJson, Reply, Request, apps,
     exchange::Quoted,
     lists::{List, RESOURCES, SKILLS, TEMPLATES, TOOLS},
     protocol::ResourceParams,
@@ -105,7 +105,7 @@ impl<'a> UriRouter<'a> {
         }
         let mut destinations = Vec::new();
         for uri in uris {
-            destinations.extend(self.destination(uri, parts, cx).await);
+            destinations.extend(self.destination(uri, parts, request, cx).await);
         }
         Ok(destinations)
     }
@@ -144,7 +144,7 @@ impl<'a> UriRouter<'a> {
     }
 
     /// Asks each of `parts` for those of the `lists` that it has never been asked for.
-    pub(super) async fn learn_once(
+    async fn learn_once(
         self,
         lists: &[&'static List],
         parts: &[Arc<Part>],
@@ -184,6 +184,7 @@ impl<'a> UriRouter<'a> {
         self,
         uri: &str,
         parts: &[Arc<Part>],
+        request: &Request,
         cx: &Context,
     ) -> Option<Destination> {
         if !is_alias(uri) {
@@ -196,19 +197,20 @@ impl<'a> UriRouter<'a> {
 
         // A page can also be named by the usual kind of alias, which no list shows and so no rule knows.
         let as_listed = part.alias(own_uri);
-        if as_listed != uri && !passes_the_rules_in_front(&as_listed, cx).await {
+        if as_listed != uri && !passes_the_rules_in_front(&as_listed, request, cx).await {
             return None;
         }
         // The rules in front have judged only the alias, and their author knows an alias only if a list shows it.
         let is_shown_in_a_list = is_alias(own_uri) || claimant(own_uri, &parts[..index]).is_some();
         let is_allowed = if is_shown_in_a_list {
-            cx.is_permitted_to_read(own_uri)
+            requests_for(own_uri, request)
+                .is_ok_and(|all| all.iter().all(|own| cx.is_permitted(own)))
         } else {
             // A skill has aliases for all its files as soon as one of them needs one.
             let is_alias_needed = may_be_unlisted(own_uri)
                 || part.claims.lock().is_in_a_skill(own_uri)
                 || !self.leads_to(own_uri, part, parts, cx);
-            is_alias_needed && passes_the_rules_in_front(own_uri, cx).await
+            is_alias_needed && passes_the_rules_in_front(own_uri, request, cx).await
         };
         if !is_allowed {
             return None;
@@ -358,13 +360,14 @@ fn claimant<'a>(uri: &str, parts: &'a [Arc<Part>]) -> Option<&'a Arc<Part>> {
     claimant.map(|part| owner_of_skill(uri, part, parts).unwrap_or(part))
 }
 
-/// If `uri` lies in a skill of `part`, the first of `parts` that has a skill there. No part can then add a file to
-/// the skill of another.
+/// If `part` has `uri` as a skill's file, the first of the `parts` before it that has a skill there. No part can then
+/// add a file to the skill of an earlier one.
 fn owner_of_skill<'a>(uri: &str, part: &Part, parts: &'a [Arc<Part>]) -> Option<&'a Arc<Part>> {
-    if !part.claims.lock().is_in_a_skill(uri) {
+    if !uri.starts_with(SKILL_SCHEME) && !part.claims.lock().is_in_a_skill(uri) {
         return None;
     }
-    parts.iter().find(|other| other.claims.lock().is_in_a_skill(uri))
+    let mut earlier = parts.iter().take_while(|other| other.name != part.name);
+    earlier.find(|other| other.claims.lock().is_in_a_skill(uri))
 }
 
 /// Whether `uri` is that of a page or of a skill's file, which a part need not have among its resources.
@@ -372,13 +375,25 @@ fn may_be_unlisted(uri: &str) -> bool {
     uri.starts_with(apps::SCHEME) || uri.starts_with(SKILL_SCHEME)
 }
 
-/// Whether the middleware in front of the merge would let this caller read `uri`. That is the test for whether a
-/// change to the resource may be passed on.
-async fn passes_the_rules_in_front(uri: &str, cx: &Context) -> bool {
-    match Notification::new(Method::RESOURCE_UPDATED, &ResourceParams::new(uri)) {
-        Ok(change) => cx.may_forward(&change).await,
-        Err(_) => false,
+/// The requests that a caller must be allowed before an alias in `request` may lead to `uri`. Rules judge the requests
+/// about skills in their own way: the read of a directory needs the scopes of the files in it.
+fn requests_for(uri: &str, request: &Request) -> Result<Vec<Request>, Error> {
+    let mut requests = vec![Request::new(Method::RESOURCES_READ, &ResourceParams::new(uri))?];
+    if request.method().is_about_skills() {
+        requests.push(with_param(request, "uri", uri)?);
     }
+    Ok(requests)
+}
+
+/// Whether the scopes and the middleware in front of the merge would let this caller name `uri` in `request`.
+async fn passes_the_rules_in_front(uri: &str, request: &Request, cx: &Context) -> bool {
+    let Ok(trials) = requests_for(uri, request) else { return false };
+    for trial in trials {
+        if !cx.may_pass_on(trial).await {
+            return false;
+        }
+    }
+    true
 }
 
 fn not_found(uri: &str) -> Error {

@@ -129,9 +129,10 @@ impl FoundSkills {
 
 /// Fails if a host that stores the file could take its `path` to lead elsewhere.
 fn check_path(path: &str) -> Result<(), &'static str> {
-    let has_odd_segment = path.split('/').any(|segment| matches!(segment, "" | "." | ".."));
-    if has_odd_segment || path.contains(['\\', '\0']) {
-        return Err("the path must be plain names with / between them, and no backslash");
+    if !path.split('/').all(skills::is_plain_segment) {
+        return Err(
+            "the path must be plain names with / between them, and no backslash or drive such as C:",
+        );
     }
     Ok(())
 }

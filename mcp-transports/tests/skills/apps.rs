@@ -1,5 +1,10 @@
 //! MCP Apps through a merge.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
+
 use mcp_transports::{
     Caller, ClientConfig, Endpoint, ErrorKind,
     memory::InMemory,
@@ -135,4 +140,53 @@ async fn an_apps_call_needs_the_scopes_of_the_listed_name() {
     let client = Client::connect_with(vec![Box::new(transport)], host(MODERN)).await.unwrap();
     assert_eq!(client.call_tool("show", ()).await.unwrap().text(), "a");
     assert_fails(client.call_tool("a.zoom", ()).await, ErrorKind::Peer, &["Unknown tool"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_apps_call_is_refused_while_another_part_does_not_list_its_tools() {
+    for (hangs, has_listed) in [(false, false), (false, true), (true, false), (true, true)] {
+        let is_down = Arc::new(AtomicBool::new(!has_listed));
+        let seen = is_down.clone();
+        let unsteady = app("a").around(move |request, cx, next| {
+            let fails = seen.load(SeqCst) && request.method().as_str() == "tools/list";
+            async move {
+                if !fails {
+                    return next.call(request, cx).await;
+                }
+                if hangs {
+                    std::future::pending::<()>().await;
+                }
+                Err(Error::other("Down"))
+            }
+        });
+        let merged = merge(&[("b", &app("b"))], MODERN).serve_app_calls(|_, _| false);
+        merged.insert("a", unsteady).unwrap();
+        let client = connect(merged, host(MODERN)).await;
+        if has_listed {
+            client.list_tools().await.unwrap();
+        }
+        is_down.store(true, SeqCst);
+        for tool in ["show", "b.zoom"] {
+            assert_fails(client.call_tool(tool, ()).await, ErrorKind::Peer, &["does not list"]);
+        }
+        is_down.store(false, SeqCst);
+        assert_fails(client.call_tool("show", ()).await, ErrorKind::Peer, &["several servers"]);
+        assert_eq!(client.call_tool("b.zoom", ()).await.unwrap().text(), "b");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_apps_call_is_not_judged_by_the_list_of_another_caller() {
+    let only_for_ada =
+        app("a").filter_tools(|cx, _| cx.caller().is_some_and(|caller| caller.id() == "ada"));
+    let merged = merge(&[("b", &app("b"))], MODERN).serve_app_calls(|_, _| false);
+    merged.insert("a", only_for_ada).unwrap();
+    let endpoint = Endpoint::new(merged).unwrap();
+    let client_of = async |id: &str| {
+        let transport = InMemory::new(endpoint.clone()).caller(Caller::new(id));
+        Client::connect_with(vec![Box::new(transport)], host(MODERN)).await.unwrap()
+    };
+    assert_eq!(client_of("bob").await.call_tool("show", ()).await.unwrap().text(), "b");
+    let of_ada = client_of("ada").await.call_tool("show", ()).await;
+    assert_fails(of_ada, ErrorKind::Peer, &["several servers"]);
 }

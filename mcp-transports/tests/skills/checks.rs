@@ -87,7 +87,9 @@ async fn a_dynamic_skill_has_its_front_matter_checked_and_its_reads_kept_in_its_
     let skill = client.list_skills().await.unwrap().remove(0);
     assert_eq!(mismatch(client.read_skill(&skill).await), SkillMismatch::Frontmatter);
     assert!(!client.read_skill_file(&skill, "any/file").await.unwrap().has_digest);
-    for outside in ["../b/x", "skill://a/%2e%2e/b", "skill://ab/x", "x\\..\\..\\y"] {
+    for outside in
+        ["../b/x", "skill://a/%2e%2e/b", "skill://ab/x", "C:/x", "skill://a/c%3Ax", "x\\..\\..\\y"]
+    {
         assert_eq!(
             mismatch(client.read_skill_file(&skill, outside).await),
             SkillMismatch::Unlisted
@@ -111,6 +113,9 @@ async fn an_invalid_entry_is_left_out_of_a_list_and_fails_a_get() {
         changed("/resources/1/uri", "skill://a/%53KILL.md".into()),
         changed("/resources/1/uri", "skill://a/%2e%2e/b".into()),
         changed("/resources/1/uri", "file:///b".into()),
+        changed("/resources/1/uri", "skill://a/C:/Users/x/f".into()),
+        changed("/resources/1/uri", "skill://a/b/c%3Af".into()),
+        changed("/resources/1/uri", "skill://a/..%20/f".into()),
         changed("/resources/1/digest", "md5:0".into()),
         changed("/resources/1/size", (-1).into()),
     ] {
@@ -152,4 +157,30 @@ async fn a_server_without_the_extension_is_asked_nothing() {
     let pinging = tokio::spawn(client.request::<Value>("ping", ()).into_future());
     answer(&mut wire, "ping", json!({})).await;
     pinging.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_skill_whose_name_breaks_the_format_is_refused() {
+    let too_long = "a".repeat(65);
+    for name in ["..", ".", "../../x", "..\\x", "C:", "Upper", "a--b", "-a", &too_long] {
+        let text = skill_md(name, "");
+        let mut invalid = entry(&name.replace('/', "%2F"), &[("SKILL.md", &text)]);
+        invalid["frontmatter"]["name"] = name.into();
+        let skill: Skill = serde_json::from_value(invalid.clone()).unwrap();
+        let (client, reads) = client_with(json!([invalid]), &text).await;
+        assert_eq!(client.list_skills().await.unwrap(), [], "{name}");
+        assert_fails(client.get_skill(&skill.uri).await, ErrorKind::Other, &["lowercase"]);
+        assert_fails(client.read_skill(&skill).await, ErrorKind::Other, &["lowercase"]);
+        assert!(reads.lock().unwrap().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_name_may_have_the_letters_of_any_script() {
+    for name in ["résumé-2", "re\u{301}sume\u{301}", "返金"] {
+        let text = skill_md(name, "");
+        let (client, _) = client_with(json!([entry(name, &[("SKILL.md", &text)])]), &text).await;
+        let skill = client.list_skills().await.unwrap().remove(0);
+        assert_eq!(client.read_skill(&skill).await.unwrap().text(), Some(&*text));
+    }
 }

@@ -113,7 +113,7 @@ fn a_skill_beyond_the_limits_stops_start_up() {
     assert_fails(start(empty_files(20_000)), ErrorKind::Config, &["20000 files"]);
     let large = folder_with(&[("a/SKILL.md", text.as_bytes()), ("a/large", &vec![0; 16 << 20])]);
     assert_stops(&large, &["SKILL.md", "16777216 bytes"]);
-    for path in ["a/../b", "/a/b", "a\\b", "a//b"] {
+    for path in ["a/../b", "/a/b", "a\\b", "a//b", "a/C:/b", "a/.. /b"] {
         assert_fails(start(vec![(path.into(), Vec::new())]), ErrorKind::Config, &["plain names"]);
     }
 }

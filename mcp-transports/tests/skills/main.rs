@@ -4,6 +4,7 @@ mod apps;
 mod checks;
 mod folders;
 mod merged;
+mod rules;
 mod serving;
 
 use mcp_test_support::{script::*, *};

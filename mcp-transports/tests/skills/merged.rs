@@ -1,6 +1,6 @@
 //! Skills through a merge, where two parts may have one URI.
 
-use mcp_transports::{ErrorKind, Method, protocol::Resource};
+use mcp_transports::{Caller, Endpoint, ErrorKind, Method, memory::InMemory, protocol::Resource};
 
 use crate::*;
 
@@ -152,4 +152,97 @@ async fn an_alias_gets_past_neither_a_filter_of_parts_nor_a_rule_in_front() {
     let client = connect(guarded, pinned(MODERN)).await;
     assert!(client.read_resource("merged://b/skill://two/SKILL.md").await.is_err());
     assert!(client.get_skill("merged://b/skill://two/SKILL.md").await.is_err());
+}
+
+fn with_plain_resource(uri: &str) -> Server {
+    Server::new("plain", "1").resource(Resource::new(uri, "n"), async |_| "plain")
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_other_part_supplies_a_file_of_a_dynamic_skill() {
+    let mut dynamic = entry("daily", &[]);
+    dynamic["resources"] = "dynamic".into();
+    for (owner, other) in [("a", "b"), ("b", "a")] {
+        let replica = async || {
+            let merged = merge(&[(other, &with_plain_resource("skill://daily/steps.md"))], MODERN);
+            merged.insert(owner, unlisting(owner, dynamic.clone())).unwrap();
+            connect(merged, pinned(MODERN)).await
+        };
+        let client = replica().await;
+        let listed = resource_uris(&client).await.remove(0);
+        let skill = client.list_skills().await.unwrap().remove(0);
+        for client in [client, replica().await] {
+            let steps = client.read_skill_file(&skill, "steps.md").await.unwrap();
+            assert_eq!(steps.text(), Some(owner));
+            assert_eq!(client.get_skill(&skill.uri).await.unwrap(), skill);
+            let plain = client.read_resource(&listed).await.unwrap();
+            assert_eq!(plain.contents[0].text.as_deref(), Some("plain"));
+        }
+    }
+    let alone = Merged::new("whole", "1");
+    alone.insert("a", unlisting("a", dynamic)).unwrap();
+    assert_eq!(skill_uris(&connect(alone, pinned(MODERN)).await).await, ["skill://daily/SKILL.md"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_resource_in_the_skill_of_an_earlier_part_gets_an_alias() {
+    let plain = with_plain_resource("skill://one/added.md");
+    let client = connect(merge(&[("a", &first()), ("b", &plain)], MODERN), pinned(MODERN)).await;
+    assert_eq!(resource_uris(&client).await.pop().unwrap(), "merged://b/skill://one/added.md");
+    assert!(client.read_resource("skill://one/added.md").await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_huge_entry_leaves_room_to_remember_the_next_skill() {
+    let paths: Vec<String> =
+        (0..1500).map(|index| format!("{index}/{}f", "d/".repeat(80))).collect();
+    let mut files: Vec<(&str, &str)> = paths.iter().map(|path| (path.as_str(), "b")).collect();
+    files.push(("SKILL.md", "b"));
+    let entries = json!([entry("huge", &files), entry("small", &[("SKILL.md", "b")])]);
+    let part = Foreign(move |method: &str, params: Value| match method {
+        "skills/list" => Some(json!({"skills": entries})),
+        "resources/read" => Some(contents(&params, "b")),
+        _ => None,
+    });
+    let merged = merge(&[("a", &first())], MODERN);
+    merged.insert("b", part).unwrap();
+    let client = connect(merged, pinned(MODERN)).await;
+    let skills = client.list_skills().await.unwrap();
+    assert_eq!(skills[3].uri, "skill://small/SKILL.md");
+    assert_eq!(skills[2].uri, "merged://b/skill://huge/SKILL.md");
+    let last = client.read_skill_file(&skills[2], &paths[1499]).await.unwrap();
+    assert_eq!(last.text(), Some("b"));
+}
+
+/// Whether `request` gets a skill or reads a directory whose URI begins with `start`.
+fn browses(request: &Request, start: &str) -> bool {
+    let params: Value = request.params().unwrap_or_default();
+    request.method().is_about_skills()
+        && params["uri"].as_str().is_some_and(|uri| uri.starts_with(start))
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_alias_gets_no_directory_or_entry_that_its_own_uri_would_not() {
+    let parts = || merge(&[("a", &first()), ("b", &second())], MODERN);
+    let restricted = async |start: &'static str| {
+        let caller = Caller::new("ada").restricted(move |_, request| !browses(request, start));
+        let transport = InMemory::new(Endpoint::new(parts()).unwrap()).caller(caller);
+        Client::connect_with(vec![Box::new(transport)], pinned(MODERN)).await.unwrap()
+    };
+    let guarded = parts().around(async |request, cx, next| {
+        if browses(&request, "skill://two") {
+            return Err(Error::invalid_params("Denied"));
+        }
+        next.call(request, cx).await
+    });
+    for (client, refused, allowed) in [
+        (restricted("skill://two").await, "b/skill://two", "a/skill://one"),
+        (restricted("skill://both").await, "b/skill://both", "b/skill://two"),
+        (connect(guarded, pinned(MODERN)).await, "b/skill://two", "a/skill://one"),
+    ] {
+        assert!(client.read_directory(&format!("merged://{refused}")).await.is_err(), "{refused}");
+        assert!(client.get_skill(&format!("merged://{refused}/SKILL.md")).await.is_err());
+        let skill = client.get_skill(&format!("merged://{allowed}/SKILL.md")).await.unwrap();
+        assert_eq!(children(&client, &format!("merged://{allowed}")).await, [skill.uri]);
+    }
 }

@@ -40,7 +40,8 @@ impl Context {
     }
 
     /// Whether this is a read that no caller has sent, and that only finds out whether a caller may hear of a
-    /// change. It is also true of an `events/stream` that only finds out whether an open stream may go on.
+    /// change. It is also true of an `events/stream` that only finds out whether an open stream may go on,
+    /// and of a request that [`Context::may_pass_on`] tries.
     /// Middleware should judge either as any other request, but need not log it or charge for it.
     pub fn is_trial_read(&self) -> bool {
         self.extension::<TrialRead>().is_some()
@@ -51,7 +52,8 @@ impl Context {
     /// and drops the result. That read gets no answer to a question.
     pub async fn may_read(&self, uri: &str, mut extensions: Extensions) -> bool {
         extensions.insert(TrialRead::ToTheResource);
-        self.try_to_read(uri, extensions).await
+        let Ok(read) = read_request(uri) else { return false };
+        self.try_request(read, extensions).await
     }
 
     /// Whether a handler that listens to another server, as a relay does, may pass on this notification. It may
@@ -62,10 +64,18 @@ impl Context {
             return true;
         }
         let Ok(ResourceParams { uri, .. }) = notification.params() else { return false };
+        let Ok(read) = read_request(&uri) else { return false };
+        self.may_pass_on(read).await
+    }
+
+    /// Whether this caller's restrictions and the middleware in front would let `request` reach this handler. A
+    /// handler that takes one URI for another should ask this about the request with the other URI. It must answer
+    /// each request of that method with [`Context::trial_reply`] if that has a reply.
+    pub async fn may_pass_on(&self, request: Request) -> bool {
         let mut extensions = Extensions::new();
         extensions.insert(TrialRead::ToTheFirstForwarder);
         // Boxed, to keep the future of every listener small.
-        Box::pin(self.try_to_read(&uri, extensions)).await
+        Box::pin(self.try_request(request, extensions)).await
     }
 
     /// A context of the same caller that serves only for [`Context::may_forward`]. It can be kept for long, since it
@@ -89,16 +99,15 @@ impl Context {
         Some(Reply::new(&serde_json::json!({"contents": []})))
     }
 
-    /// Reads `uri` as a new call by the same caller, and says whether that has succeeded.
-    async fn try_to_read(&self, uri: &str, extensions: Extensions) -> bool {
-        let Ok(read) = read_request(uri) else { return false };
+    /// Makes `request` as a new call by the same caller, and says whether that has succeeded.
+    async fn try_request(&self, request: Request, extensions: Extensions) -> bool {
         let Some(judge) = self.read_judge() else { return false };
-        if self.caller().is_some_and(|caller| !caller.is_permitted(&read)) {
+        if !self.is_permitted(&request) {
             return false;
         }
         // Taking a permit also lets other tasks run between many quick reads.
         let _permit = self.settings().trial_reads.acquire().await;
-        let trial = self.apart(read, extensions);
+        let trial = self.apart(request, extensions);
         // Whatever the read sends goes nowhere.
         trial.outbox().close(End::Finished);
         judge.run(&trial).await.is_ok()
