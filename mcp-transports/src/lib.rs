@@ -119,7 +119,7 @@ pub use mcp_store_redis::RedisStore;
 /// Events: offering them, and following them.
 pub mod events {
     #[doc(inline)]
-    pub use mcp_client::events::*;
+    pub use mcp_client::events::{Event, EventStream, Follow, Update, receiving};
     #[doc(inline)]
     pub use mcp_server::events::{Emitter, EventBatch, EventSource, NewEvent, ReadFrom};
 }
@@ -128,7 +128,7 @@ pub mod events {
 #[cfg(feature = "webhooks")]
 pub mod webhooks {
     #[doc(inline)]
-    pub use mcp_webhooks::{receiver::*, sender::*};
+    pub use mcp_webhooks::{receiver::WebhookReceiver, sender::Webhooks};
 }
 
 /// The parts of a transport that carries each request separately, as HTTP does.
