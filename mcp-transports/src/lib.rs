@@ -121,6 +121,8 @@ pub mod events {
     #[doc(inline)]
     pub use mcp_client::events::{Event, EventStream, Follow, Update, receiving};
     #[doc(inline)]
+    pub use mcp_core::protocol::DeliveryMode;
+    #[doc(inline)]
     pub use mcp_server::events::{Emitter, EventBatch, EventSource, NewEvent, ReadFrom};
 }
 

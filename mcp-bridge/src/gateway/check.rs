@@ -171,7 +171,9 @@ impl Report {
     /// to stop does not count against it.
     async fn try_out(&mut self, connector: &Connector) -> Result<Option<Client>, Error> {
         let looking = async {
-            let client = connector.connect(upstream::trial_config(), None, None).await?;
+            let client = connector
+                .connect(denials::trial_config(&connector.wanted.filter), None, None)
+                .await?;
             self.compare(&connector.wanted.filter, &client).await?;
             Ok::<_, Error>(client)
         };

@@ -16,9 +16,12 @@ use mcp_core::{
     lists::{List, PageLimits, Pager, SKILLS, TOOLS},
 };
 use mcp_host::filter::{self, Filter, Page, Rule, patterns};
-use mcp_transports::{Error, ErrorCode, OfferKind, RawJson, Request, protocol::Skill};
+use mcp_transports::{
+    ClientConfig, Error, ErrorCode, OfferKind, RawJson, Request, protocol::Skill,
+};
 
 use super::own_request::OwnRequests;
+use crate::upstream;
 
 const LIMITS: PageLimits = PageLimits { pages: 1000, bytes: 64 << 20 };
 /// How many approved names are remembered.
@@ -111,12 +114,22 @@ impl Denials {
     }
 }
 
-/// The rules that deny something which `server` could list. No event type is listed or used in a legacy revision.
+/// The settings of a connection on which the lists can be read that `filter` is about.
+pub fn trial_config(filter: &Filter) -> ClientConfig {
+    // Only the modern revision has events.
+    if filter.0.contains_key(&OfferKind::Event) {
+        ClientConfig::new()
+    } else {
+        upstream::trial_config()
+    }
+}
+
+/// The rules that deny something which `server` can be asked for.
 fn denying_rules<'a>(filter: &'a Filter, server: &impl OwnRequests) -> Vec<(OfferKind, &'a Rule)> {
     let rules = filter.0.iter().map(|(&kind, rule)| (kind, rule));
     rules
         .filter(|(kind, rule)| {
-            !rule.never.is_empty() && (*kind != OfferKind::Event || server.is_modern())
+            !rule.never.is_empty() && (*kind != OfferKind::Event || server.can_see_events())
         })
         .collect()
 }

@@ -16,6 +16,11 @@ pub trait OwnRequests: Sync {
     /// Whether its answers are of the modern revision.
     fn is_modern(&self) -> bool;
 
+    /// Whether a list of event types shows what there is. A legacy caller can neither list nor follow any.
+    fn can_see_events(&self) -> bool {
+        true
+    }
+
     /// One page of a list.
     async fn list(&self, list: &List, cursor: Option<String>) -> Result<Reply, Error>;
 
@@ -71,6 +76,10 @@ pub struct AsCaller<'a> {
 impl OwnRequests for AsCaller<'_> {
     fn is_modern(&self) -> bool {
         self.cx.protocol_version().is_modern()
+    }
+
+    fn can_see_events(&self) -> bool {
+        self.is_modern()
     }
 
     async fn list(&self, list: &List, cursor: Option<String>) -> Result<Reply, Error> {

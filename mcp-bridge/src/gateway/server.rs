@@ -53,7 +53,7 @@ async fn trial(server: &Server) -> Result<(), Error> {
     let Server { name, connector, relay, .. } = server;
     let rules = server.rules();
     let looking = async {
-        let client = connector.connect(upstream::trial_config(), None, None).await?;
+        let client = connector.connect(denials::trial_config(&rules.filter), None, None).await?;
         let checked = rules.denials.check(&rules.filter, None, &client).await;
         if rules.is_first_trial() {
             for idle in denials::idle_patterns(&rules.filter, &client).await {

@@ -106,6 +106,20 @@ async fn any_one_fault_fails_the_check() {
 }
 
 #[tokio::test]
+async fn rules_for_event_types_are_compared_with_the_list() {
+    let (entry, _ticks) = events::clock().await;
+    let servers = json!({
+        "right": with(entry.clone(), json!({"events": ["public"], "disabledEvents": ["private"]})),
+        "wrong": with(entry, json!({"disabledEvents": ["privat"]})),
+        "legacy": with(script(""), json!({"disabledEvents": ["private"]})),
+    });
+    let outcome = Outcome::of(servers, TEAM, &["--token-file", "tokens"]).await;
+    outcome.assert_line("right", "ok", &[]);
+    outcome.assert_line("wrong", "mistake", &["\"privat\""]);
+    outcome.assert_line("legacy", "mistake", &["\"private\""]);
+}
+
+#[tokio::test]
 async fn servers_are_tried_at_once() {
     // Each answers only once the other has started.
     let shared = tempfile::tempdir().unwrap();

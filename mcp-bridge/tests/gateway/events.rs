@@ -13,7 +13,7 @@ pub struct Tick {
 }
 
 /// An entry for a server with the event types `public` and `private`, and the emitter of both.
-async fn clock() -> (Value, Emitter<Tick>) {
+pub async fn clock() -> (Value, Emitter<Tick>) {
     let ticks = Emitter::new();
     let server = Server::new("clock", "1")
         .tool("now", "", |_, ()| async { "noon" })

@@ -223,6 +223,10 @@ impl<A, P: Serialize> UpstreamFeed<A, P> {
         // An upstream that promises more and does not move would be read in a tight loop.
         batch.has_more = given.has_more && end.at != from.at;
         batch.end = end.to_cursor()?;
+        // Whoever has the last event has the whole batch, which need never be read again.
+        if let Some(last) = batch.events.last_mut().and_then(Arc::get_mut) {
+            last.cursor = batch.end.clone();
+        }
         Ok((batch, end))
     }
 }

@@ -22,8 +22,10 @@ async fn a_poll_with_no_cursor_starts_now_and_a_cursor_can_be_used_again() {
         "eventId": "evt 1", "name": "message", "timestamp": "2027-01-15T08:00:00.250Z",
         "data": {"topic": "news", "text": "é\n"},
     }]);
-    for _ in 0..2 {
-        let polled = follower.poll(json!({"cursor": first["cursor"]})).await;
+    // A cursor that was kept in a file may have gained a line end.
+    for end in ["", "\r\n"] {
+        let cursor = first["cursor"].as_str().unwrap().to_owned() + end;
+        let polled = follower.poll(json!({"cursor": cursor})).await;
         assert_eq!(polled["events"], expected);
         assert!(texts(&follower.poll(json!({"cursor": polled["cursor"]})).await).is_empty());
     }

@@ -96,6 +96,7 @@ async fn a_stream_reads_at_its_interval_and_can_be_resumed_in_the_middle_of_a_ba
         cursors.push(event["cursor"].clone());
     }
     assert_eq!(texts(&follower.poll(json!({"cursor": cursors[1]})).await), ["2", "3"]);
+    assert_eq!(cursors[5], follower.now().await);
 }
 
 #[tokio::test(start_paused = true)]

@@ -44,7 +44,7 @@ impl FromStr for Position {
     type Err = ();
 
     fn from_str(cursor: &str) -> Result<Self, ()> {
-        let (number, nonce) = cursor.split_once('-').ok_or(())?;
+        let (number, nonce) = cursor.trim().split_once('-').ok_or(())?;
         Ok(Self {
             number: number.parse().map_err(drop)?,
             nonce: u64::from_str_radix(nonce, 16).map_err(drop)?,
