@@ -141,7 +141,7 @@ impl Outbox {
 
     /// Waits until a frame could be queued at once, or the outbox has ended. Another sender may then still be first.
     pub(crate) async fn room(&self) {
-        let _ = self.lock_with_room().await;
+        drop(self.lock_with_room().await);
     }
 
     /// Locks the queue once it has room. It fails once the outbox has ended.
