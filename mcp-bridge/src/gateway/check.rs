@@ -20,13 +20,7 @@ use super::{
     file::{self, Wanted},
     personal,
 };
-use crate::{
-    callers::Callers,
-    files, flags,
-    stdio::told_to_stop,
-    terminal,
-    upstream::{self, NEEDS_LOGIN},
-};
+use crate::{callers::Callers, files, flags, stdio::told_to_stop, terminal, upstream::NEEDS_LOGIN};
 
 /// Prints a line for each server, and one for each mistake in the token file.
 pub async fn run(flags: &flags::Check) -> Result<ExitCode, BoxError> {

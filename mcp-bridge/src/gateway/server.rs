@@ -32,7 +32,7 @@ use super::{
     personal, relay,
     rules::Rules,
 };
-use crate::upstream::{self, NEEDS_LOGIN, Upstream};
+use crate::upstream::{NEEDS_LOGIN, Upstream};
 
 /// How long the calls and the tasks of a server that is replaced or closed may go on.
 pub const LAST_CALLS: Duration = Duration::from_secs(10);
