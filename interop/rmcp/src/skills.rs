@@ -30,7 +30,11 @@ impl ServerHandler for WithSkills {
         Ok(CATALOG.list_skills())
     }
 
-    async fn get_skill(&self, params: GetSkillRequestParams, _: Context) -> Outcome<GetSkillResult> {
+    async fn get_skill(
+        &self,
+        params: GetSkillRequestParams,
+        _: Context,
+    ) -> Outcome<GetSkillResult> {
         CATALOG.get_skill(&params.uri)
     }
 
@@ -66,7 +70,8 @@ pub async fn call(program: &[String]) -> launch::Outcome {
     for skill in client.list_all_skills().await? {
         skill.validate()?;
         assert_eq!(client.get_skill(GetSkillRequestParams::new(&skill.uri)).await?.skill, skill);
-        let folder = ReadResourceDirectoryRequestParams::new(skill.uri.trim_end_matches("/SKILL.md"));
+        let folder =
+            ReadResourceDirectoryRequestParams::new(skill.uri.trim_end_matches("/SKILL.md"));
         let children = client.read_resource_directory(folder).await?.resources;
         assert!(children.iter().any(|child| child.uri == skill.uri));
 
@@ -75,7 +80,9 @@ pub async fn call(program: &[String]) -> launch::Outcome {
             let mut read = client.read_resource(ReadResourceRequestParams::new(&file.uri)).await?;
             let bytes = match read.contents.remove(0) {
                 ResourceContents::TextResourceContents { text, .. } => text.into_bytes(),
-                ResourceContents::BlobResourceContents { blob, .. } => BASE64_STANDARD.decode(blob)?,
+                ResourceContents::BlobResourceContents { blob, .. } => {
+                    BASE64_STANDARD.decode(blob)?
+                }
                 _ => return Err("neither text nor bytes".into()),
             };
             file.verify(&bytes)?;
