@@ -8,7 +8,7 @@ pub async fn assert_works(era: &str, target: &[&str]) {
     let seen = output(command("node").args(["client.js", era]).args(target)).await;
     let expected = json!({
         "server": "demo",
-        "tools": ["echo", "count", "confirm", "job", "announce"],
+        "tools": ["echo", "count", "confirm", "job", "announce", "publish"],
         "echo": "héllo\n世界",
         "wrongArguments": true,
         "progress": [1, 2, 3],
