@@ -169,8 +169,7 @@ impl Engine {
             None => None,
         };
         if let Some(earlier) = &earlier {
-            record.terms = record.terms.replacing(&earlier.terms);
-            record.progress = earlier.progress.clone();
+            record = record.continuing(earlier);
         }
         let mut subscription = Subscription::new(self.services.clone(), record, grant);
         let result = if earlier.is_some() {

@@ -79,6 +79,12 @@ impl Time {
 }
 
 impl Record {
+    /// This record as the refresh of an `earlier` one, whose progress it keeps.
+    pub(super) fn continuing(self, earlier: &Self) -> Self {
+        let terms = self.terms.replacing(&earlier.terms);
+        Self { terms, progress: earlier.progress.clone(), ..self }
+    }
+
     pub(super) fn destination(&self) -> Result<Destination, Error> {
         let mut secrets = vec![self.terms.secret.parse()?];
         if let Some(old) = &self.terms.old_secret

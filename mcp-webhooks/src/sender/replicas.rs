@@ -167,8 +167,7 @@ impl Replicas {
             let earlier = read(bytes)?;
             let mut record = Record { owner: Some(self.id), ..new.clone() };
             if let Some(earlier) = &earlier {
-                record.terms = record.terms.replacing(&earlier.terms);
-                record.progress = earlier.progress.clone();
+                record = record.continuing(earlier);
             }
             write(&record, grant, earlier)
         })
